@@ -1,0 +1,1 @@
+"""Benchmark scripts. Run one from the checkout with `python -m benchmarks.NAME`."""

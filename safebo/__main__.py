@@ -1,0 +1,5 @@
+"""`python -m safebo` is the `safebo` command."""
+
+from safebo.cli import main
+
+raise SystemExit(main())

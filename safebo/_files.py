@@ -1,0 +1,25 @@
+"""Writing a file so that a crash leaves either the old content or the new."""
+
+import os
+import uuid
+from pathlib import Path
+
+from safebo.errors import StorageError
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    path = Path(path)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    try:
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror}. Check that the folder exists, is writable and has room."
+        ) from error

@@ -1,0 +1,45 @@
+"""The `safebo` command.
+
+Each command is a module with `register(commands)`, which adds its parser and sets `run` as a default.
+Those modules import jax only inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib.util
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from safebo import __version__
+from safebo.errors import SafeBOError
+
+_COMMANDS = ("rank", "select")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"safebo: {message}. See `{self.prog} --help`.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="safebo", description="Safe Bayesian optimization.")
+    parser.add_argument("--version", action="version", version=f"safebo {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in _COMMANDS:
+        if importlib.util.find_spec(f"safebo.cli.{name}"):
+            importlib.import_module(f"safebo.cli.{name}").register(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command. A user's mistake is one line on standard error and exit status 1 or 2."""
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+    except SafeBOError as error:
+        print(f"safebo: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("safebo: interrupted.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,289 @@
+"""Covariance functions. A kernel is one method, `evaluate`; kernels add and multiply."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from safebo._checks import check_positive, check_probability
+from safebo.errors import InputError
+
+__all__ = [
+    "RBF",
+    "Categorical",
+    "Kernel",
+    "Laplace",
+    "Linear",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "Product",
+    "Restrict",
+    "Scaled",
+    "Sum",
+]
+
+Point = Float[Array, " dims"]
+Points = Float[Array, "points dims"]
+Features = Float[Array, "points count"]
+
+
+class Kernel(eqx.Module):
+    """A covariance function k(x, y)."""
+
+    @abc.abstractmethod
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        """k(x, y) for one pair of points."""
+
+    def __call__(self, rows: Float[Array, "rows dims"], columns: Points) -> Float[Array, "rows points"]:
+        """The matrix of k over all pairs."""
+        matrix = jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))(rows, columns)
+        return matrix.astype(columns.dtype)
+
+    def diagonal(self, points: Points) -> Float[Array, " points"]:
+        """k(x, x) at each point."""
+        return jax.vmap(self.evaluate)(points, points).astype(points.dtype)
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
+        """Independent zero-mean columns φ with E[φ(x)φ(y)] = k(x, y), or None if there are none.
+
+        Optional: they make joint samples on large domains cheap.
+        """
+        return None
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other)
+
+    def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
+        return Product(self, other) if isinstance(other, Kernel) else Scaled(self, other)
+
+    __rmul__ = __mul__
+
+
+def _as_leaf(value: ArrayLike | Sequence[float]) -> ArrayLike:
+    return np.asarray(value) if isinstance(value, Sequence) and not isinstance(value, str) else value  # type: ignore[return-value]
+
+
+def _cosine_of_turns(turns: Array) -> Array:
+    """cos(2π·turns) to 1e-7. A polynomial vectorizes on a CPU, where `jnp.cos` does not."""
+    angle = 2 * np.pi * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
+    series = jnp.ones_like(angle)
+    for order in (10, 8, 6, 4, 2):
+        series = 1 - series * angle**2 * (1 / (order * (order + 1)))
+    return angle * series
+
+
+class _Stationary(Kernel):
+    """A unit-variance kernel of (x - y) / lengthscale, with one lengthscale or one per dimension."""
+
+    lengthscale: ArrayLike = eqx.field(default=1.0, converter=_as_leaf)
+
+    def __check_init__(self) -> None:
+        check_positive("lengthscale", self.lengthscale)
+
+    def _inverse_lengthscales(self, dims: int, dtype: np.dtype) -> Point:
+        if jnp.shape(self.lengthscale) not in ((), (1,), (dims,)):
+            raise InputError(
+                f"The kernel has {jnp.size(self.lengthscale)} lengthscales, but points have {dims} "
+                "dimensions. Give one lengthscale, or one per dimension."
+            )
+        return jnp.broadcast_to(1 / jnp.asarray(self.lengthscale, dtype), (dims,))
+
+    def _offsets(self, x: Point, y: Point) -> list[Array]:
+        # One term per dimension fuses into a vectorized loop; a reduction over so short an axis does not.
+        inverse = self._inverse_lengthscales(len(x), jnp.result_type(x, 1.0))
+        return [(x[dim] - y[dim]) * inverse[dim] for dim in range(len(x))]
+
+    def _squared_distance(self, x: Point, y: Point) -> Float[Array, ""]:
+        return jnp.asarray(sum(offset**2 for offset in self._offsets(x, y)))
+
+    @abc.abstractmethod
+    def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
+        """Draws from the spectral density at unit lengthscale, one per column."""
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features:
+        frequency_key, phase_key = jax.random.split(key)
+        dims, dtype = points.shape[1], points.dtype
+        frequencies = self._frequencies(frequency_key, (dims, count), dtype) / (2 * np.pi)
+        scaled = points * self._inverse_lengthscales(dims, dtype)[None]
+        turns = jax.random.uniform(phase_key, (1, count), dtype)
+        for dim in range(dims):
+            turns = turns + scaled[:, dim, None] * frequencies[None, dim]
+        return 2**0.5 * _cosine_of_turns(turns)
+
+
+class RBF(_Stationary):
+    """exp(-r²/2), with r the Euclidean distance in lengthscales."""
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return jnp.exp(-0.5 * self._squared_distance(x, y))
+
+    def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
+        return jax.random.normal(key, shape, dtype)
+
+
+class _Matern(_Stationary):
+    _twice_nu: ClassVar[int]
+
+    def _scaled_distance(self, x: Point, y: Point) -> Float[Array, ""]:
+        """sqrt(2ν)·r. The floor keeps the gradient finite where points coincide."""
+        squared = self._squared_distance(x, y)
+        return jnp.sqrt(self._twice_nu * jnp.maximum(squared, jnp.finfo(squared.dtype).eps ** 2))
+
+    def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
+        # Student's t with 2ν degrees of freedom.
+        dims, count = shape
+        normal = jax.random.normal(key, (dims + self._twice_nu, count), dtype)
+        return normal[:dims] / jnp.sqrt(jnp.mean(normal[dims:] ** 2, axis=0, keepdims=True))
+
+
+class Matern12(_Matern):
+    """exp(-r), with r the Euclidean distance in lengthscales."""
+
+    _twice_nu: ClassVar[int] = 1
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return jnp.exp(-self._scaled_distance(x, y))
+
+
+class Matern32(_Matern):
+    """(1 + s)·exp(-s), with s = √3·r and r the Euclidean distance in lengthscales."""
+
+    _twice_nu: ClassVar[int] = 3
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        scaled = self._scaled_distance(x, y)
+        return (1 + scaled) * jnp.exp(-scaled)
+
+
+class Matern52(_Matern):
+    """(1 + s + s²/3)·exp(-s), with s = √5·r and r the Euclidean distance in lengthscales."""
+
+    _twice_nu: ClassVar[int] = 5
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        scaled = self._scaled_distance(x, y)
+        return (1 + scaled + scaled**2 / 3) * jnp.exp(-scaled)
+
+
+class Laplace(_Stationary):
+    """exp(-‖x - y‖₁ / lengthscale)."""
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return jnp.exp(-sum(jnp.abs(offset) for offset in self._offsets(x, y)))
+
+    def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
+        return jax.random.cauchy(key, shape, dtype)
+
+
+class Linear(Kernel):
+    """φ(x)·φ(y), with φ the feature map, or the identity if none is given."""
+
+    features: Callable[[Point], Array] | None = eqx.field(default=None, static=True)
+
+    def _map(self, x: Point) -> Array:
+        return x if self.features is None else jnp.ravel(self.features(x))
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return jnp.dot(self._map(x), self._map(y), precision="highest")
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features:
+        mapped = jax.vmap(self._map)(points)
+        signs = jax.random.rademacher(key, (mapped.shape[1], count), points.dtype)
+        return jnp.dot(mapped, signs, precision="highest")
+
+
+class Categorical(Kernel):
+    """The product over dimensions of 1 where the integer codes agree and `correlation` where they differ."""
+
+    correlation: float = 0.0
+
+    def __check_init__(self) -> None:
+        if not (isinstance(self.correlation, int | float) and self.correlation == 0):
+            check_probability("A nonzero correlation between categories", self.correlation)
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return jnp.prod(jnp.where(jnp.round(x) == jnp.round(y), 1.0, self.correlation))
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features:
+        dims, dtype = points.shape[1], points.dtype
+        shared_key, phase_key = jax.random.split(key)
+        shared = jax.random.bernoulli(shared_key, self.correlation, (dims, count))
+        # A uniform frequency makes any two distinct integers uncorrelated; a zero one makes them equal.
+        uniform = jax.random.uniform(phase_key, (dims + 1, count), dtype)
+        turns = jnp.dot(jnp.round(points), jnp.where(shared, 0, uniform[1:]), precision="highest")
+        return 2**0.5 * _cosine_of_turns(turns + uniform[:1])
+
+
+class Scaled(Kernel):
+    """variance · k(x, y); also written `variance * kernel`."""
+
+    kernel: Kernel
+    variance: ArrayLike
+
+    def __check_init__(self) -> None:
+        check_positive("A kernel's variance", self.variance)
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return self.variance * self.kernel.evaluate(x, y)
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
+        features = self.kernel.random_features(key, points, count)
+        return None if features is None else jnp.sqrt(jnp.asarray(self.variance, points.dtype)) * features
+
+
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    @abc.abstractmethod
+    def _combine(self, left: Array, right: Array) -> Array: ...
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return self._combine(self.left.evaluate(x, y), self.right.evaluate(x, y))
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
+        left_key, right_key = jax.random.split(key)
+        left = self.left.random_features(left_key, points, count)
+        right = self.right.random_features(right_key, points, count)
+        return None if left is None or right is None else self._combine(left, right)
+
+
+class Sum(_Pair):
+    """k₁ + k₂; also written `left + right`."""
+
+    def _combine(self, left: Array, right: Array) -> Array:
+        return left + right
+
+
+class Product(_Pair):
+    """k₁ · k₂; also written `left * right`."""
+
+    def _combine(self, left: Array, right: Array) -> Array:
+        return left * right
+
+
+class Restrict(Kernel):
+    """k applied to the listed dimensions alone."""
+
+    kernel: Kernel
+    dims: tuple[int, ...] = eqx.field(static=True, converter=tuple)
+
+    def _select(self, points: Array) -> Array:
+        if not self.dims or not all(0 <= dim < points.shape[-1] for dim in self.dims):
+            raise InputError(
+                f"The kernel is restricted to dimensions {list(self.dims)}, but points have dimensions "
+                f"0 to {points.shape[-1] - 1}. List at least one of those."
+            )
+        return jnp.stack([points[..., dim] for dim in self.dims], axis=-1)
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return self.kernel.evaluate(self._select(x), self._select(y))
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
+        return self.kernel.random_features(key, self._select(points), count)
