@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from safebo._checks import check_positive, check_probability
+from safebo._checks import check_count, check_finite, check_positive, check_probability, is_traced
 from safebo.errors import InputError
 
 __all__ = [
@@ -33,8 +33,24 @@ Points = Float[Array, "points dims"]
 Features = Float[Array, "points count"]
 
 
+def _as_points(points: ArrayLike) -> Points:
+    """Floats, since a result takes the dtype of its points."""
+    points = jnp.asarray(points)
+    if points.ndim != 2 or not points.shape[1]:
+        raise InputError(f"Points have shape {points.shape}. Give one row per point, as shape (n, dims).")
+    return points.astype(jnp.result_type(points, 1.0))
+
+
+def _check_kernel(part: object) -> None:
+    if not isinstance(part, Kernel):
+        raise InputError(f"{part!r:.60} cannot be part of a kernel. Give a kernel object such as RBF(0.2).")
+
+
 class Kernel(eqx.Module):
     """A covariance function k(x, y)."""
+
+    # Makes NumPy leave `array * kernel` to the kernel.
+    __array_ufunc__: ClassVar[None] = None
 
     @abc.abstractmethod
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
@@ -42,11 +58,18 @@ class Kernel(eqx.Module):
 
     def __call__(self, rows: Float[Array, "rows dims"], columns: Points) -> Float[Array, "rows points"]:
         """The matrix of k over all pairs."""
+        rows, columns = _as_points(rows), _as_points(columns)
+        if rows.shape[1] != columns.shape[1]:
+            raise InputError(
+                f"The two sets of points have {rows.shape[1]} and {columns.shape[1]} dimensions. Give both "
+                "the same number."
+            )
         matrix = jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))(rows, columns)
         return matrix.astype(columns.dtype)
 
     def diagonal(self, points: Points) -> Float[Array, " points"]:
         """k(x, x) at each point."""
+        points = _as_points(points)
         return jax.vmap(self.evaluate)(points, points).astype(points.dtype)
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
@@ -66,7 +89,10 @@ class Kernel(eqx.Module):
 
 
 def _as_leaf(value: ArrayLike | Sequence[float]) -> ArrayLike:
-    return np.asarray(value) if isinstance(value, Sequence) and not isinstance(value, str) else value  # type: ignore[return-value]
+    check_finite("lengthscale", value)
+    if not isinstance(value, Sequence):
+        return value
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
 
 
 def _cosine_of_turns(turns: Array) -> Array:
@@ -107,6 +133,7 @@ class _Stationary(Kernel):
         """Draws from the spectral density at unit lengthscale, one per column."""
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features:
+        points = _as_points(points)
         frequency_key, phase_key = jax.random.split(key)
         dims, dtype = points.shape[1], points.dtype
         frequencies = self._frequencies(frequency_key, (dims, count), dtype) / (2 * np.pi)
@@ -193,6 +220,7 @@ class Linear(Kernel):
         return jnp.dot(self._map(x), self._map(y), precision="highest")
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features:
+        points = _as_points(points)
         mapped = jax.vmap(self._map)(points)
         signs = jax.random.rademacher(key, (mapped.shape[1], count), points.dtype)
         return jnp.dot(mapped, signs, precision="highest")
@@ -204,13 +232,14 @@ class Categorical(Kernel):
     correlation: float = 0.0
 
     def __check_init__(self) -> None:
-        if not (isinstance(self.correlation, int | float) and self.correlation == 0):
+        if not is_traced(self.correlation) and not np.array_equal(self.correlation, 0):
             check_probability("A nonzero correlation between categories", self.correlation)
 
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
         return jnp.prod(jnp.where(jnp.round(x) == jnp.round(y), 1.0, self.correlation))
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features:
+        points = _as_points(points)
         dims, dtype = points.shape[1], points.dtype
         shared_key, phase_key = jax.random.split(key)
         shared = jax.random.bernoulli(shared_key, self.correlation, (dims, count))
@@ -227,19 +256,26 @@ class Scaled(Kernel):
     variance: ArrayLike
 
     def __check_init__(self) -> None:
+        _check_kernel(self.kernel)
         check_positive("A kernel's variance", self.variance)
+        if np.ndim(self.variance):
+            raise InputError(f"A kernel's variance has shape {np.shape(self.variance)}. Give one number.")
 
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
         return self.variance * self.kernel.evaluate(x, y)
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         features = self.kernel.random_features(key, points, count)
-        return None if features is None else jnp.sqrt(jnp.asarray(self.variance, points.dtype)) * features
+        return None if features is None else jnp.sqrt(jnp.asarray(self.variance, features.dtype)) * features
 
 
 class _Pair(Kernel):
     left: Kernel
     right: Kernel
+
+    def __check_init__(self) -> None:
+        _check_kernel(self.left)
+        _check_kernel(self.right)
 
     @abc.abstractmethod
     def _combine(self, left: Array, right: Array) -> Array: ...
@@ -274,6 +310,11 @@ class Restrict(Kernel):
     kernel: Kernel
     dims: tuple[int, ...] = eqx.field(static=True, converter=tuple)
 
+    def __check_init__(self) -> None:
+        _check_kernel(self.kernel)
+        for dim in self.dims:
+            check_count("A dimension", dim, minimum=0)
+
     def _select(self, points: Array) -> Array:
         if not self.dims or not all(0 <= dim < points.shape[-1] for dim in self.dims):
             raise InputError(
@@ -286,4 +327,4 @@ class Restrict(Kernel):
         return self.kernel.evaluate(self._select(x), self._select(y))
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
-        return self.kernel.random_features(key, self._select(points), count)
+        return self.kernel.random_features(key, self._select(_as_points(points)), count)
