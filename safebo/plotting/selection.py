@@ -1,0 +1,54 @@
+"""Figures for data selection: the gain of each pick, and learning curves by rule."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from safebo.errors import InputError
+from safebo.plotting.style import new_figure, plot_band, rule_style
+from safebo.selection import Selection
+
+__all__ = ["plot_gains", "plot_learning_curves"]
+
+
+def plot_gains(selections: Mapping[str, Selection]) -> Figure:
+    """Gain against pick, by rule. Each rule has its own panel, since their gains differ in units."""
+    if not selections:
+        raise InputError("There is nothing to plot. Give a selection by rule, such as {'vtl': selection}.")
+    figure, panels = new_figure(columns=len(selections))
+    for panel, (rule, selection) in zip(panels, selections.items(), strict=True):
+        panel.plot(np.arange(1, len(selection) + 1), selection.gains, marker=".", **rule_style(rule))
+        panel.set(title=rule, xlabel="pick", ylabel="gain")
+        panel.set_ylim(bottom=selection.gains.min(initial=0))
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def plot_learning_curves(
+    labels: ArrayLike, accuracy: Mapping[str, ArrayLike], hits: Mapping[str, ArrayLike], title: str = ""
+) -> Figure:
+    """Accuracy on the target classes and the count of picks from them, against the number of labels.
+
+    Each rule has one row per seed. Bands are one standard error, and the legend is in order of final accuracy.
+    """
+    if not accuracy or set(accuracy) != set(hits):
+        raise InputError("accuracy and hits must name the same rules, and at least one.")
+    for rule, runs in [*accuracy.items(), *hits.items()]:
+        if np.shape(runs)[1:] != np.shape(labels):
+            raise InputError(
+                f"The curves of {rule} have shape {np.shape(runs)}. "
+                f"Give one row per seed, of {np.size(labels)} values."
+            )
+    figure, (left, right) = new_figure(columns=2, size=(6.0, 4.8))
+    for rule in sorted(accuracy, key=lambda rule: -np.asarray(accuracy[rule])[:, -1].mean()):
+        plot_band(left, labels, accuracy[rule], rule)
+        plot_band(right, labels, hits[rule], rule)
+    left.set(xlabel="labels", ylabel="accuracy on the target classes")
+    left.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    right.set(xlabel="labels", ylabel="picks from the target classes")
+    figure.legend(*left.get_legend_handles_labels(), loc="outside right center", frameon=False, handlelength=3)
+    figure.suptitle(title)
+    return figure

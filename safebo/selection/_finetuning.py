@@ -1,0 +1,173 @@
+"""The active fine-tuning loop: embed, select, label, train, repeat."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Int, PyTree
+
+from safebo._checks import check_count, check_finite
+from safebo.errors import InputError, unknown_name
+from safebo.selection._embeddings import EMBEDDINGS, Model, as_examples, check_model, class_probabilities
+from safebo.selection._rules import find_rule
+from safebo.selection._select import Selection, as_indices, select
+from safebo.selection._training import Loss, check_classes, cross_entropy, padded, train
+
+_ADAM = optax.adam(1e-3)  # One object, so that every call shares its compiled training.
+_OPTIONS = ("noise_std", "max_targets", "min_gain", "allow_copies", "radius", "dtype")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Round:
+    """One round's picks, everything labelled so far, and the parameters trained on it."""
+
+    number: int
+    selection: Selection
+    labelled: Int[np.ndarray, " labelled"]
+    labels: np.ndarray
+    params: PyTree
+    loss: float
+
+
+def finetune(
+    model: Model,
+    params: PyTree,
+    pool: Any,
+    labels: Any,
+    targets: Any = None,
+    *,
+    rounds: int,
+    k: int = 10,
+    rule: str = "vtl",
+    embedding: str | Callable[[Model, PyTree, Any], Any] = "last-layer",
+    labelled: Any = (),
+    condition_on_labelled: bool = True,
+    max_candidates: int | None = None,
+    optimizer: optax.GradientTransformation = _ADAM,
+    loss: Loss | None = None,
+    steps: int = 100,
+    minibatch: int = 32,
+    restart: bool = True,
+    seed: int = 0,
+    **options: Any,
+) -> Iterator[Round]:
+    """Yield a `Round` for each batch of `k` pool items selected, labelled and trained on.
+
+    Args:
+        model, params: The network and its starting parameters.
+        pool, targets: The network's inputs, one example along the first axis.
+        labels: Every pool item's label, or a function from pool indices to their labels, which is asked
+            once about each item.
+        rounds: How many batches to select. `min_gain` may end the loop earlier.
+        embedding: "last-layer", "loss-gradient", "tangent", or a function `(model, params, inputs)`.
+        labelled: Pool items to train on before the first round.
+        condition_on_labelled: Condition on earlier rounds' picks. Otherwise they are only excluded, and
+            it is left to the new embeddings to show what the network has learned.
+        max_candidates: Embed only this many unlabelled items, drawn afresh each round.
+        optimizer, steps, minibatch: Each round's training, from a fresh optimizer state.
+        loss: `loss(outputs, label)` for one example. By default, cross-entropy on class numbers.
+        restart: Train from the starting parameters each round, rather than from the last round's.
+        options: Passed to `select`: noise_std, max_targets, min_gain, allow_copies, radius and dtype.
+    """
+    check_model(model)
+    method = find_rule(rule)
+    for name, count in {"rounds": rounds, "k": k, "steps": steps, "minibatch": minibatch}.items():
+        check_count(name, count)
+    check_count("seed", seed, minimum=0)
+    if max_candidates is not None:
+        check_count("max_candidates", max_candidates, minimum=k)
+    for name in set(options) - set(_OPTIONS):
+        raise unknown_name("option", name, _OPTIONS)
+    if not callable(embedding) and embedding not in EMBEDDINGS:
+        raise unknown_name("embedding", embedding, EMBEDDINGS)
+    embed = embedding if callable(embedding) else EMBEDDINGS[embedding]
+    pool = as_examples("pool", pool)
+    targets = _target_examples(targets, pool, rule) if method.needs_targets else None
+    first = as_indices("labelled", labelled, len(pool))
+    capacity = len(first) + rounds * k
+    if capacity > len(pool):
+        raise InputError(
+            f"{rounds} rounds of {k} need {rounds * k} unlabelled items, but the pool has "
+            f"{len(pool) - len(first)}. Lower rounds or k."
+        )
+    classes = class_probabilities(model, params, pool[:1]).shape[1] if loss is None else None
+    ask = _labeller(labels, len(pool), classes)
+
+    def choose(current: PyTree, labelled: np.ndarray) -> Selection:
+        random = np.random.default_rng([seed, len(labelled), 0])
+        unlabelled = np.setdiff1d(np.arange(len(pool)), labelled)
+        known = labelled if condition_on_labelled else labelled[:0]
+        rows = np.union1d(known, random.permutation(unlabelled)[:max_candidates])
+        inputs = pool if len(rows) == len(pool) else pool[rows]
+        needs_probabilities = method.needs_probabilities or (rule == "probcover" and loss is None)
+        selection = select(
+            embed(model, current, inputs) if method.needs_embeddings else np.ones((len(rows), 1)),
+            None if targets is None else embed(model, current, targets),
+            k,
+            rule,
+            chosen=np.searchsorted(rows, known),
+            probabilities=class_probabilities(model, current, inputs) if needs_probabilities else None,
+            seed=int(random.integers(2**31)),
+            **options,
+        )
+        return Selection(rows[selection.indices], selection.gains)
+
+    def fit(start: PyTree, labelled: np.ndarray, answers: np.ndarray) -> tuple[PyTree, float]:
+        # Whole passes in random order, so that a short training still sees every example.
+        random = np.random.default_rng([seed, len(labelled), 1])
+        passes = np.tile(np.arange(len(labelled)), (-(-steps * minibatch // len(labelled)), 1))
+        order = random.permuted(passes, axis=1).ravel()[: steps * minibatch].reshape(steps, minibatch)
+        examples = padded(pool[labelled], capacity), padded(answers, capacity)
+        trained, value = train(model, loss or cross_entropy, optimizer, start, examples, jnp.asarray(order))
+        return trained, float(value)
+
+    def loop() -> Iterator[Round]:
+        labelled, answers = first, [ask(first)] if len(first) else []
+        current, value = fit(params, labelled, answers[0]) if answers else (params, 0.0)
+        for number in range(1, rounds + 1):
+            # Checked after the round was yielded, so that the caller has the labels that it paid for.
+            if not np.isfinite(value):
+                raise InputError(f"The training loss is {value}. Lower the learning rate, or check the inputs.")
+            selection = choose(current, labelled)
+            if not len(selection):
+                return
+            labelled = np.concatenate([labelled, selection.indices])
+            answers.append(ask(selection.indices))
+            known = np.concatenate(answers)
+            current, value = fit(params if restart else current, labelled, known)
+            yield Round(number, selection, labelled.copy(), known, current, value)
+
+    return loop()
+
+
+def _target_examples(targets: Any, pool: Any, rule: str) -> Any:
+    if targets is None:
+        raise InputError(f"{rule} needs targets. Give some example inputs, or use undirected-vtl.")
+    targets = as_examples("targets", targets)
+    if targets.shape[1:] != pool.shape[1:]:
+        raise InputError(
+            f"A pool item has shape {pool.shape[1:]} and a target {targets.shape[1:]}. "
+            "Give both as inputs of the model."
+        )
+    return targets
+
+
+def _labeller(labels: Any, count: int, classes: int | None) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from pool indices to checked labels."""
+
+    def checked(answers: Any, expected: int) -> np.ndarray:
+        check_finite("labels", answers)
+        answers = np.asarray(answers)
+        if answers.shape[:1] != (expected,):
+            raise InputError(f"Got labels of shape {answers.shape} for {expected} items. Give one for each.")
+        if classes is None:
+            return answers
+        check_classes(answers, classes)
+        return answers.astype(np.int64)
+
+    if callable(labels):
+        return lambda indices: checked(labels(indices.copy()), len(indices))
+    return checked(labels, count).__getitem__
