@@ -50,7 +50,7 @@ def solve(
 
     It works in float64 and returns NumPy, whatever the caller's flag and even inside a trace.
     """
-    with jax.core.eval_context(), jax.enable_x64(True):
+    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
         advance = jax.jit(step)
         linearize = jax.jit(jax.vmap(jax.jacfwd(step, (0, 1))))
 

@@ -10,6 +10,7 @@ Everything here runs under jit, vmap and scan, in the dtype of the gains.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -52,7 +53,8 @@ _COST = ilqr.QuadraticCost(
     final_weights=(5.0,) * 12,
 )
 
-Gains = Float[ArrayLike, " 4"]
+Gains = Float[ArrayLike, " 4"] | Sequence[float]
+PIDGains = Float[ArrayLike, " 8"] | Sequence[float]
 Scalar = Float[Array, ""]
 Trajectory = Float[Array, "steps+1 12"]
 
@@ -166,7 +168,7 @@ def _outputs(cost: Scalar, flight: Flight) -> Float[Array, " 2"]:
 
 
 def fly_pid(
-    gains: Float[ArrayLike, " 8"], disturbance: Gains = DISTURBANCE, thrust_bias: ArrayLike = THRUST_BIAS
+    gains: PIDGains, disturbance: Gains = DISTURBANCE, thrust_bias: ArrayLike = THRUST_BIAS
 ) -> Flight:
     """`fly` under a thrust bias, with the four gains followed by the four integral gains."""
     check_not_negative("gains", gains)
@@ -177,7 +179,7 @@ def fly_pid(
 
 
 def pid_outputs(
-    gains: Float[ArrayLike, " 8"], disturbance: Gains = DISTURBANCE, thrust_bias: ArrayLike = THRUST_BIAS
+    gains: PIDGains, disturbance: Gains = DISTURBANCE, thrust_bias: ArrayLike = THRUST_BIAS
 ) -> Float[Array, " 2"]:
     """`outputs` for the PID form, with J + 200·(mean |altitude error| over the last second) in place of J.
 

@@ -18,7 +18,7 @@ outputs, pid_outputs = jax.jit(quadcopter.outputs), jax.jit(quadcopter.pid_outpu
 
 def test_first_use_inside_a_float32_trace_gives_float64_nominal_controls():
     quadcopter.nominal.cache_clear()
-    jax.clear_caches()
+    quadcopter._fly.clear_cache()
     with jax.enable_x64(False):
         sweep = jax.jit(lambda gains: jax.lax.map(jax.vmap(quadcopter.outputs), gains))
         found = np.asarray(sweep(np.full((1, 1, 4), 10, np.float32)))
