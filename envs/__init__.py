@@ -1,1 +1,5 @@
 """Benchmark tasks."""
+
+from safebo.envs.registry import make_task
+
+__all__ = ["make_task"]

@@ -6,17 +6,73 @@ Names load on first use, so that `import safebo` and `safebo --help` do not pay 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from safebo.errors import InputError, SafeBOError
+from safebo.errors import InputError, SafeBOError, StorageError
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from safebo.belief import Belief
+    from safebo.confidence import ConstantWidth, ScheduledWidth, TheoryWidth
+    from safebo.domains import Box, Finite, grid
+    from safebo.lipschitz import Lipschitz
+    from safebo.model import Limit, Model, Prior
+    from safebo.optimizer import LineSearch, Optimizer, Status
     from safebo.selection import select
+    from safebo.study import Choice, Constraint, Objective, Range, Study
+    from safebo.tasks import Task, World
 
-_SUBMODULES = ("bandit", "confidence", "envs", "kernels", "selection")
-_HOMES = {"select": "selection"}
+_SUBMODULES = (
+    "bandit",
+    "confidence",
+    "envs",
+    "experiments",
+    "gp",
+    "kernels",
+    "rules",
+    "safety",
+    "selection",
+    "targets",
+)
+_EXPORTS = {
+    "belief": ("Belief",),
+    "confidence": ("ConstantWidth", "ScheduledWidth", "TheoryWidth"),
+    "domains": ("Box", "Finite", "grid"),
+    "lipschitz": ("Lipschitz",),
+    "model": ("Limit", "Model", "Prior"),
+    "optimizer": ("LineSearch", "Optimizer", "Status"),
+    "selection": ("select",),
+    "study": ("Choice", "Constraint", "Objective", "Range", "Study"),
+    "tasks": ("Task", "World"),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
-__all__ = ["InputError", "SafeBOError", "select"]
+__all__ = [
+    "Belief",
+    "Box",
+    "Choice",
+    "ConstantWidth",
+    "Constraint",
+    "Finite",
+    "InputError",
+    "Limit",
+    "LineSearch",
+    "Lipschitz",
+    "Model",
+    "Objective",
+    "Optimizer",
+    "Prior",
+    "Range",
+    "SafeBOError",
+    "ScheduledWidth",
+    "Status",
+    "StorageError",
+    "Study",
+    "Task",
+    "TheoryWidth",
+    "World",
+    "grid",
+    "select",
+]
 
 
 def __getattr__(name: str) -> Any:

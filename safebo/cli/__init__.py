@@ -13,7 +13,22 @@ from typing import NoReturn
 from safebo import __version__
 from safebo.errors import SafeBOError
 
-_COMMANDS = ("rank", "select")
+_COMMANDS = (
+    "run",
+    "list",
+    "plot",
+    "init",
+    "ask",
+    "tell",
+    "add",
+    "fail",
+    "undo",
+    "best",
+    "status",
+    "export",
+    "rank",
+    "select",
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,1 @@
+"""Running rules on tasks: one run, sweeps over seeds, and their results."""

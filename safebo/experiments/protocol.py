@@ -1,0 +1,128 @@
+"""From a task and a rule's name to an optimizer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike
+
+from safebo._checks import check_count
+from safebo.confidence import TheoryWidth, Width
+from safebo.domains import Box, Domain
+from safebo.errors import InputError, unknown_name
+from safebo.lipschitz import Lipschitz
+from safebo.model import Model
+from safebo.optimizer import Optimizer
+from safebo.optimizer.setup import checked_seeds
+from safebo.rules.base import RuleFunction
+from safebo.rules.registry import build_rule, find_rule
+from safebo.safety import BoundedNoise, Certificate
+from safebo.tasks import Task, World
+
+CERTIFICATES = ("default", "lipschitz")
+_SLOPE_POINTS, _SLOPE_SAMPLES = 100, 10
+
+
+def estimate_lipschitz(domain: Domain, model: Model) -> Lipschitz:
+    """For each output, the steepest slope along an axis that ten prior samples show at up to 100 places."""
+    generator = np.random.default_rng(0)
+    if isinstance(domain, Box):
+        starts = generator.uniform(domain.low, domain.high, (_SLOPE_POINTS, domain.dims))
+        ends = starts + 1e-3 * np.eye(domain.dims)[generator.integers(domain.dims, size=_SLOPE_POINTS)] * (
+            domain.high - domain.low
+        )
+    else:
+        points = np.asarray(domain.points)
+        starts = generator.permutation(points)[:_SLOPE_POINTS]
+        distances = (np.abs(points - start).sum(axis=1) for start in starts)
+        ends = points[[np.where(distance > 0, distance, np.inf).argmin() for distance in distances]]
+    lengths = np.maximum(np.abs(ends - starts).sum(axis=1), np.finfo(float).tiny)
+    constants = []
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        both = jnp.asarray(np.concatenate([starts, ends]), float)
+        for prior in model.priors:
+            variances, axes = np.linalg.eigh(np.asarray(prior.kernel(both, both)))
+            root = (
+                axes * np.sqrt(np.maximum(variances, 0))
+            ) @ axes.T  # Symmetric, so the same on every machine.
+            draws = np.asarray(prior.mean_at(both))[:, None] + root @ generator.standard_normal(
+                (len(both), _SLOPE_SAMPLES)
+            )
+            constants.append((np.abs(draws[len(starts) :] - draws[: len(starts)]) / lengths[:, None]).max())
+    return Lipschitz(np.array(constants))
+
+
+def _lipschitz_for(task: Task, name: str) -> Lipschitz | None:
+    needs = find_rule(name).needs
+    if needs == "estimated":
+        return task.estimated_lipschitz or estimate_lipschitz(task.domain, task.model)
+    return task.lipschitz if needs == "true" else None
+
+
+def _width(task: Task, beta: ArrayLike | Width | str | None, delta: float) -> ArrayLike | Width:
+    if not isinstance(beta, str):
+        return task.beta if beta is None else beta
+    if beta != "theory":
+        raise InputError(f"beta must be a number or 'theory', but is {beta!r}.")
+    if task.norm_bound is None:
+        raise InputError(
+            "The theory width needs a bound on the RKHS norm, and this task states none. Try gp-sample."
+        )
+    return TheoryWidth(task.norm_bound, delta)
+
+
+def _certificate(task: Task, certificate: Certificate | str) -> Certificate | None:
+    if not isinstance(certificate, str):
+        return certificate
+    if certificate not in CERTIFICATES:
+        raise unknown_name("certificate", certificate, CERTIFICATES)
+    if certificate == "default":
+        return None
+    if task.lipschitz is None or task.noise_bound is None:
+        raise InputError(
+            "The Lipschitz certificate needs true Lipschitz constants and bounded noise, and this task lacks "
+            "one of them. Try gp-sample-bounded."
+        )
+    return BoundedNoise(task.lipschitz, task.noise_bound)
+
+
+def build_optimizer(
+    task: Task,
+    rule: str | RuleFunction,
+    *,
+    rounds: int | None = None,
+    batch: int = 1,
+    beta: ArrayLike | Width | str | None = None,
+    delta: float = 0.05,
+    certificate: Certificate | str = "default",
+) -> Optimizer:
+    """The optimizer that runs a rule on a task, with room for all its readings.
+
+    Args:
+        task: The task, whose settings hold where none is given here.
+        rule: A name as in `safebo list`, `module:Name`, a rule, or a function.
+        rounds: How many rounds it will run.
+        batch: Readings in each round.
+        beta: A number, a `Width`, or "theory".
+        delta: The theory width's probability of failure.
+        certificate: A certificate, "lipschitz" for `BoundedNoise` with the task's constants, or "default":
+            the one that the rule is published with, or else the task's.
+    """
+    rounds = task.rounds if rounds is None else rounds
+    check_count("rounds", rounds)
+    check_count("batch", batch)
+    published = None
+    if isinstance(rule, str):
+        rule, published = build_rule(rule, task.targets, _lipschitz_for(task, rule))
+    if isinstance(task.world, World):
+        seeds = len(checked_seeds(task.domain, task.world.seeds, float))
+    else:
+        seeds = len(jax.eval_shape(lambda key: jnp.asarray(task.draw_world(key).seeds), jax.random.key(0)))
+    return Optimizer(
+        task.domain,
+        task.model,
+        rule,
+        beta=_width(task, beta, delta),
+        certificate=_certificate(task, certificate) or published or task.certificate,
+        capacity=seeds * task.seed_readings + rounds * batch,
+        search=task.search,
+    )

@@ -1,0 +1,152 @@
+"""The posterior under any kernel: k = K - VVᵀ, with V = K(·, X)L⁻ᵀ and LLᵀ the covariance of the readings.
+
+Its memory is points × capacity. It takes readings anywhere, and can be moved to other points.
+"""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from safebo._blocks import Indices, Mask, Values, column_block, map_over, top
+from safebo._pytrees import replace
+from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
+from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
+from safebo.information import squared_correlation
+from safebo.kernels import Kernel
+from safebo.model import Prior
+
+Points = Float[Array, "points dims"]
+
+
+class ExactPosterior(Posterior):
+    """A posterior in the space of its readings, of which it has room for a fixed number."""
+
+    priors: tuple[Prior, ...]
+    points: Points
+    projection: Float[Array, "points capacity"]  # V
+    read_points: Float[Array, "capacity dims"]  # X
+    cholesky: Float[Array, "capacity capacity"]  # L, padded with the identity
+    innovations: Float[Array, "outputs capacity"]  # L⁻¹(y - prior mean)
+
+    @classmethod
+    def from_prior(cls, priors: tuple[Prior, ...], points: Points, capacity: int) -> Self:
+        (size, dims), dtype = points.shape, points.dtype
+        return cls(
+            **prior_fields(priors, points),
+            priors=jax.tree.map(jnp.asarray, priors),
+            points=points,
+            projection=jnp.zeros((size, capacity), dtype),
+            read_points=jnp.broadcast_to(points[0], (capacity, dims)),
+            cholesky=jnp.eye(capacity, dtype=dtype),
+            innovations=jnp.zeros((len(priors), capacity), dtype),
+        )
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.priors[0].kernel
+
+    @property
+    def capacity(self) -> int:
+        return len(self.cholesky)
+
+    def _whiten(self, values: Float[Array, "rows capacity"]) -> Float[Array, "rows capacity"]:
+        """values · L⁻ᵀ, ignoring the slots that hold no reading."""
+        used = jnp.arange(self.capacity) < self.count
+        return solve_triangular(self.cholesky, jnp.where(used[None], values, 0).T, lower=True).T
+
+    def moved(self, points: Points) -> Self:
+        """The same posterior, on other points."""
+        prior = prior_fields(self.priors, points)
+        projection = self._whiten(self.kernel(points, self.read_points))
+        prior["mean"] += (projection @ self.innovations.T).T
+        prior["variance"] = jnp.maximum(prior["variance"] - jnp.einsum("pc,pc->p", projection, projection), 0)
+        prior.update(count=self.count, log_det=self.log_det)
+        return replace(self, **prior, points=points, projection=projection)
+
+    def covariance(self, rows: Indices, columns: Indices) -> Float[Array, "rows columns"]:
+        prior = self.kernel(self.points[rows], self.points[columns])
+        return prior - self.projection[rows] @ self.projection[columns].T
+
+    def columns(self, indices: Indices) -> Float[Array, "points block"]:
+        return self.kernel(self.points, self.points[indices]) - self.projection @ self.projection[indices].T
+
+    def multiply(self, vector: Values, where: Mask | None = None) -> Values:
+        def prior_product(indices: Indices) -> Float[Array, " block"]:
+            return self.kernel(self.points[indices], self.points) @ vector
+
+        where = jnp.ones(len(vector), bool) if where is None else where
+        prior = map_over(where, self.block_size, prior_product, jnp.zeros_like(vector))
+        return prior - self.projection @ (vector @ self.projection)
+
+    def sample_deviations(self, key: PRNGKeyArray, count: int) -> Float[Array, "points count"]:
+        size = len(self.points)
+        if size <= EXACT_SAMPLE_LIMIT:
+            return sample_gaussian(key, self.columns(jnp.arange(size)), self.prior_variance, count)
+        # Matheron's rule: draw from the prior, and subtract what readings of that draw would have explained.
+        prior_key, noise_key = jax.random.split(key)
+        draws = sample_prior(prior_key, self.kernel, jnp.concatenate([self.points, self.read_points]), count)
+        noise = jax.random.normal(noise_key, (self.capacity, count), draws.dtype)
+        readings = draws[size:] + self.priors[0].noise_std_at(self.read_points)[:, None] * noise
+        return draws[:size] - self.projection @ self._whiten(readings.T).T
+
+    def observe(self, index: Int[Array, ""], readings: Readings) -> Self:
+        return self._observe(self, index, index, readings)
+
+    def observe_at(self, point: Float[Array, " dims"], readings: Readings | None = None) -> Self:
+        """Condition on readings taken anywhere; without readings, condition the covariance alone."""
+        there = self.moved(point[None])
+        return self._observe(
+            there, jnp.int32(0), jnp.int32(-1), there.mean[:, 0] if readings is None else readings
+        )
+
+    def _observe(self, source: Self, row: Int[Array, ""], index: Int[Array, ""], readings: Readings) -> Self:
+        is_read = jnp.isfinite(readings).all() & (self.count < self.capacity)
+        point, projected, total = source.points[row], source.projection[row], source.reading_variance[row]
+        scale = jax.lax.rsqrt(total)
+        covariance = self.kernel(point[None], self.points)[0] - self.projection @ projected
+        column = jnp.where(is_read, covariance * scale, 0)
+        innovation = jnp.where(is_read, (readings - source.mean[:, row]) * scale, 0)
+        slot = jnp.where(is_read, self.count, self.capacity)  # Writes past the end are dropped.
+        cholesky_row = jnp.where(jnp.arange(self.capacity) == slot, jnp.sqrt(total), projected)
+        return self._conditioned(
+            Update(index, column, source.noise_variance[row] / total),
+            innovation,
+            is_read,
+            projection=self.projection.at[:, slot].set(column, mode="drop"),
+            read_points=self.read_points.at[slot].set(point, mode="drop"),
+            cholesky=self.cholesky.at[slot].set(cholesky_row, mode="drop"),
+            innovations=self.innovations.at[:, slot].set(innovation, mode="drop"),
+        )
+
+    @property
+    def block_size(self) -> int:
+        return column_block(len(self.points))
+
+    def summarize(self, weights: Values, previous: Values | None = None) -> Values:
+        return weights
+
+    def target_mass(self, summary: Values, indices: Indices) -> Float[Array, " block"]:
+        return summary @ self.columns(indices) ** 2
+
+    def target_mass_ceiling(self, summary: Values, ceiling: Values) -> Values:
+        # The triangle inequality, since the exact change would take points × targets kernel values.
+        column = self.latest.column
+        return (jnp.sqrt(ceiling) + jnp.abs(column) * jnp.sqrt(summary @ column**2)) ** 2
+
+    def residual_solver(self, targets: Mask, budget: int, previous: Values) -> tuple[Values, BlockFunction]:
+        def residual(indices: Indices) -> Float[Array, " block"]:
+            # Beyond the budget, keep the targets most correlated with these points: they screen off the rest.
+            cross = self.columns(indices)
+            closeness = squared_correlation(
+                cross, self.variance[:, None], self.reading_variance[None, indices]
+            )
+            closeness = jnp.where(targets[:, None], closeness, 0)
+            closeness /= jnp.maximum(closeness.max(axis=0, keepdims=True), jnp.finfo(cross.dtype).tiny)
+            kept = top(jnp.where(targets, closeness.max(axis=1), -jnp.inf), budget)
+            explained = self.explained_variance(kept, targets[kept], cross[kept])
+            return jnp.nan_to_num(jnp.maximum(self.variance[indices] - explained, 0))
+
+        return previous, residual

@@ -1,0 +1,140 @@
+"""The posterior under a smooth kernel: k = (ΦR)(ΦR)ᵀ, with Φ the prior's factor and R of size rank × rank.
+
+A reading costs one pass over Φ however many came before. Carrying the square root R, and not RRᵀ, keeps
+k positive semidefinite over long runs and in float32.
+"""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from safebo._blocks import Indices, Mask, Values, fold
+from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
+from safebo.model import Prior
+
+# A sum that has shrunk this much by subtraction is rebuilt before cancellation shows.
+_REBUILD_BELOW = 0.25
+
+
+class Gram(eqx.Module):
+    """Φᵀ diag(weights) Φ, and the largest total weight since it was last built from nothing."""
+
+    weights: Values
+    matrix: Float[Array, "rank rank"]
+    peak: Float[Array, ""]
+
+
+class LowRankPosterior(Posterior):
+    """A posterior in the weights of a factored prior. It takes readings at its own points only."""
+
+    features: Float[Array, "points rank"]
+    root: Float[Array, "rank rank"]
+    precision: Values  # Σ 1/ρ² over the readings at each point
+    latest_weights: Float[Array, " rank"]  # latest.column = Φ · latest_weights
+
+    @classmethod
+    def from_prior(
+        cls,
+        priors: tuple[Prior, ...],
+        points: Float[Array, "points dims"],
+        features: Float[Array, "points rank"],
+    ) -> Self:
+        size, rank = features.shape
+        return cls(
+            **prior_fields(priors, points),
+            features=jnp.asarray(features, points.dtype),
+            root=jnp.eye(rank, dtype=points.dtype),
+            precision=jnp.zeros(size, points.dtype),
+            latest_weights=jnp.zeros(rank, points.dtype),
+        )
+
+    def _column_weights(self, indices: Indices) -> Float[Array, "rank block"]:
+        return self.root @ (self.features[indices] @ self.root).T
+
+    def _product(self, projected: Float[Array, " rank"]) -> Values:
+        return self.features @ (self.root @ (projected @ self.root))
+
+    def covariance(self, rows: Indices, columns: Indices) -> Float[Array, "rows columns"]:
+        return (self.features[rows] @ self.root) @ (self.features[columns] @ self.root).T
+
+    def columns(self, indices: Indices) -> Float[Array, "points block"]:
+        return self.features @ self._column_weights(indices)
+
+    def multiply(self, vector: Values, where: Mask | None = None) -> Values:
+        return self._product(vector @ self.features)
+
+    def sample_deviations(self, key: PRNGKeyArray, count: int) -> Float[Array, "points count"]:
+        return self.features @ (self.root @ jax.random.normal(key, (len(self.root), count), self.root.dtype))
+
+    def observe(self, index: Int[Array, ""], readings: Readings) -> Self:
+        is_read = jnp.isfinite(readings).all()
+        projected = jnp.where(is_read, self.features[index] @ self.root, 0)
+        noise = self.noise_variance[index]
+        total = projected @ projected + noise
+        scale = jax.lax.rsqrt(total)
+        weights = self.root @ projected * scale
+        # Potter's update of a square root.
+        root = self.root - jnp.outer(weights, projected / (jnp.sqrt(total) + jnp.sqrt(noise)))
+        return self._conditioned(
+            Update(index, self.features @ weights, noise / total),
+            jnp.where(is_read, (readings - self.mean[:, index]) * scale, 0),
+            is_read,
+            root=root,
+            precision=self.precision.at[index].add(jnp.where(is_read, 1 / noise, 0)),
+            latest_weights=jnp.where(is_read, weights, self.latest_weights),
+        )
+
+    @property
+    def block_size(self) -> int:
+        # Growing with the set keeps the number of blocks, each of which scans the set, about constant.
+        size = len(self.variance)
+        return min(size, max(4, size // 100))
+
+    def summarize(self, weights: Values, previous: Gram | None = None) -> Gram:
+        empty = Gram(jnp.zeros_like(weights), jnp.zeros_like(self.root), jnp.zeros((), weights.dtype))
+        previous = empty if previous is None else previous
+        total = weights.sum()
+        rebuild = total < _REBUILD_BELOW * previous.peak
+        change = jnp.where(rebuild, weights, weights - previous.weights)
+
+        def add(carry: tuple[Array, Array], indices: Indices, is_member: Array) -> tuple[Array, Array]:
+            matrix, keep = carry
+            rows = self.features[indices]
+            return keep * matrix + (
+                rows * jnp.where(is_member, change[indices], 0)[:, None]
+            ).T @ rows, keep**0
+
+        # Clearing the matrix inside the loop spares the rounds with no change a pass over it.
+        changed = (change != 0) | (rebuild & (jnp.arange(len(change)) == 0))
+        matrix, _ = fold(changed, self.block_size, add, (previous.matrix, 1 - rebuild.astype(weights.dtype)))
+        return Gram(weights, matrix, jnp.where(rebuild, total, jnp.maximum(total, previous.peak)))
+
+    def target_mass(self, summary: Gram, indices: Indices) -> Float[Array, " block"]:
+        weights = self._column_weights(indices)
+        return jnp.maximum(((summary.matrix @ weights) * weights).sum(axis=0), 0)
+
+    def target_mass_ceiling(self, summary: Gram, ceiling: Values) -> Values:
+        # The exact change, n - 2w·(k w_A) - w²‖w_A‖² with k the new covariance, plus room for rounding.
+        column, projected = self.latest.column, summary.matrix @ self.latest_weights
+        change = 2 * column * self._product(projected) + column**2 * (projected @ self.latest_weights)
+        return ceiling * (1 + 64 * jnp.finfo(ceiling.dtype).eps) - change
+
+    def residual_solver(self, targets: Mask, budget: int, previous: Gram) -> tuple[Gram, BlockFunction]:
+        # Knowing f at a target is a reading there with noise j, so the weights' precision is I + ΦᵀWΦ.
+        gram = self.summarize(self.precision + targets / self.jitter, previous)
+        rounding = 4 * jnp.finfo(gram.matrix.dtype).eps * jnp.diag(gram.matrix)
+        factor = jnp.linalg.cholesky(gram.matrix + jnp.diag(1 + rounding))
+
+        def residual(indices: Indices) -> Float[Array, " block"]:
+            # φᵀΛ⁻¹φ is the maximum over z of (φᵀz)² / zᵀΛz. Evaluating that at the ill-conditioned solve's z,
+            # with Λ applied through Φ, squares the solve's error.
+            features = self.features[indices].T
+            solved = cho_solve((factor, True), features)
+            energy = (solved**2).sum(axis=0) + gram.weights @ (self.features @ solved) ** 2
+            return jnp.nan_to_num((features * solved).sum(axis=0) ** 2 / energy)
+
+        return gram, residual

@@ -1,0 +1,156 @@
+"""What every representation of a GP posterior offers: blocks and products, never the whole matrix."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from safebo._blocks import Indices, Mask, Values
+from safebo._pytrees import replace
+from safebo.model import Prior
+
+Readings = Float[Array, " outputs"]
+BlockFunction = Callable[[Indices], Float[Array, " block"]]
+
+
+def relative_jitter(dtype: Any) -> float:
+    """Added to a covariance's diagonal before factoring it, as a share of the prior variance."""
+    return 1e-10 if dtype == jnp.float64 else 1e-3
+
+
+class Update(eqx.Module):
+    """The latest reading, which changed the covariance from k to k - column·columnᵀ.
+
+    Attributes:
+        index: The point that was read, or -1 for a place outside the set.
+        column: k(·, x) / sqrt(v(x)).
+        kept: ρ²(x) / v(x), the least share of any variance that the reading left.
+    """
+
+    index: Int[Array, ""]
+    column: Values
+    kept: Float[Array, ""]
+
+
+class Posterior(eqx.Module):
+    """The posterior of outputs that share kernel and noise, and therefore one covariance k.
+
+    Attributes:
+        mean: μ of each output.
+        variance: σ² of the latent function.
+        noise_variance: ρ².
+        prior_variance: The largest prior variance over the points: the outputs' unit.
+        count: Readings so far.
+        log_det: ln det(I + P^-½ K P^-½) over the readings.
+    """
+
+    mean: Float[Array, "outputs points"]
+    variance: Values
+    noise_variance: Values
+    prior_variance: Float[Array, ""]
+    count: Int[Array, ""]
+    log_det: Float[Array, ""]
+    latest: Update
+
+    @property
+    def reading_variance(self) -> Values:
+        """v = σ² + ρ²."""
+        return self.variance + self.noise_variance
+
+    @property
+    def jitter(self) -> Float[Array, ""]:
+        return relative_jitter(self.variance.dtype) * self.prior_variance
+
+    @abc.abstractmethod
+    def covariance(self, rows: Indices, columns: Indices) -> Float[Array, "rows columns"]:
+        """k(rows, columns)."""
+
+    @abc.abstractmethod
+    def columns(self, indices: Indices) -> Float[Array, "points block"]:
+        """k(·, indices)."""
+
+    @abc.abstractmethod
+    def multiply(self, vector: Values, where: Mask | None = None) -> Values:
+        """k · vector; if `where` is given, only those entries need be right."""
+
+    @abc.abstractmethod
+    def sample_deviations(self, key: PRNGKeyArray, count: int) -> Float[Array, "points count"]:
+        """Joint samples of N(0, k)."""
+
+    @abc.abstractmethod
+    def observe(self, index: Int[Array, ""], readings: Readings) -> Self:
+        """Condition on one reading of each output at a point of the set. Unless all are finite, do nothing."""
+
+    def imagine(self, index: Int[Array, ""]) -> Self:
+        """Condition the covariance on a reading that has not arrived. An index of -1 does nothing."""
+        return self.observe(index, jnp.where(index >= 0, self.mean[:, index], jnp.nan))
+
+    # The rest serves ITL and VTL. A summary is whatever makes questions about a target set cheap; passing
+    # the previous round's lets a representation update it instead of starting again.
+
+    @property
+    @abc.abstractmethod
+    def block_size(self) -> int:
+        """How many points `target_mass` should be asked about at once."""
+
+    @abc.abstractmethod
+    def summarize(self, weights: Values, previous: Any = None) -> Any:
+        """A summary of the points, with these weights."""
+
+    @abc.abstractmethod
+    def target_mass(self, summary: Any, indices: Indices) -> Float[Array, " block"]:
+        """Σ_a k(a, x)², given the summary of the targets' indicator."""
+
+    @abc.abstractmethod
+    def target_mass_ceiling(self, summary: Any, ceiling: Values) -> Values:
+        """Carry an upper bound on `target_mass` across the latest reading."""
+
+    @abc.abstractmethod
+    def residual_solver(self, targets: Mask, budget: int, previous: Any) -> tuple[Any, BlockFunction]:
+        """A summary for the next round, and a function that gives σ²(x | f at the targets)."""
+
+    def explained_variance(
+        self, targets: Indices, is_target: Bool[Array, " block"], cross: Float[Array, "block others"]
+    ) -> Float[Array, " others"]:
+        """k(x, A)(k(A, A) + jI)⁻¹k(A, x) for a few targets, given `cross` = k(A, x)."""
+        among = jnp.where(is_target[:, None] & is_target[None], self.covariance(targets, targets), 0)
+        factor = jnp.linalg.cholesky(among + self.jitter * jnp.eye(len(targets), dtype=among.dtype))
+        whitened = solve_triangular(factor, jnp.where(is_target[:, None], cross, 0), lower=True)
+        return (whitened**2).sum(axis=0)
+
+    def _conditioned(
+        self, update: Update, innovation: Readings, is_read: Bool[Array, ""], **changes: Any
+    ) -> Self:
+        """The posterior after `update`, given (reading - μ) / sqrt(v). Both must be zero unless `is_read`."""
+        latest = Update(
+            jnp.where(is_read, update.index, self.latest.index).astype(jnp.int32),
+            jnp.where(is_read, update.column, self.latest.column),
+            jnp.where(is_read, update.kept, self.latest.kept),
+        )
+        return replace(
+            self,
+            mean=self.mean + innovation[:, None] * update.column[None],
+            variance=jnp.maximum(self.variance - update.column**2, 0),
+            count=self.count + is_read,
+            log_det=self.log_det - jnp.where(is_read, jnp.log(update.kept), 0),
+            latest=latest,
+            **changes,
+        )
+
+
+def prior_fields(priors: tuple[Prior, ...], points: Float[Array, "points dims"]) -> dict[str, Any]:
+    """The fields of a `Posterior` that has seen nothing."""
+    variance, zero = priors[0].kernel.diagonal(points), jnp.zeros((), points.dtype)
+    return {
+        "mean": jnp.stack([prior.mean_at(points) for prior in priors]),
+        "variance": variance,
+        "noise_variance": priors[0].noise_std_at(points) ** 2,
+        "prior_variance": jnp.where(variance.max() > 0, variance.max(), 1),
+        "count": jnp.int32(0),
+        "log_det": zero,
+        "latest": Update(jnp.int32(-1), jnp.zeros_like(variance), zero + 1),
+    }

@@ -1,0 +1,44 @@
+"""Joint samples of a GP: exact on few points, and with the right covariance on average on many."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from safebo.kernels import Kernel
+
+EXACT_SAMPLE_LIMIT = 320
+_FEATURES = 512
+
+
+def _root(covariance: Float[Array, "size size"], scale: Float[Array, ""]) -> Float[Array, "size size"]:
+    jitter = scale * (1e-10 if covariance.dtype == jnp.float64 else 1e-4)
+    return jnp.linalg.cholesky(covariance + jitter * jnp.eye(len(covariance), dtype=covariance.dtype))
+
+
+def sample_gaussian(
+    key: PRNGKeyArray, covariance: Float[Array, "size size"], scale: Float[Array, ""], count: int
+) -> Float[Array, "size count"]:
+    """Samples of N(0, covariance), whose rounding errors are relative to `scale`."""
+    return _root(covariance, scale) @ jax.random.normal(key, (len(covariance), count), covariance.dtype)
+
+
+def sample_prior(
+    key: PRNGKeyArray, kernel: Kernel, points: Float[Array, "points dims"], count: int
+) -> Float[Array, "points count"]:
+    """Samples of GP(0, kernel) through random features, drawn afresh for each call.
+
+    A kernel without features is sampled exactly on random landmarks and interpolated, with the variance
+    that is left over drawn independently at each point.
+    """
+    basis_key, weight_key, rest_key = jax.random.split(key, 3)
+    features = kernel.random_features(basis_key, points, _FEATURES)
+    if features is not None:
+        return features @ jax.random.normal(weight_key, (_FEATURES, count), points.dtype) * _FEATURES**-0.5
+    landmarks = jax.random.choice(basis_key, points, (min(_FEATURES, len(points)),), replace=False)
+    variance = kernel.diagonal(points)
+    root = _root(kernel(landmarks, landmarks), variance.max())
+    features = solve_triangular(root, kernel(landmarks, points), lower=True).T
+    rest = jnp.sqrt(jnp.maximum(variance - (features**2).sum(axis=1), 0))
+    smooth = features @ jax.random.normal(weight_key, (len(landmarks), count), points.dtype)
+    return smooth + rest[:, None] * jax.random.normal(rest_key, smooth.shape, points.dtype)

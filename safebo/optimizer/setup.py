@@ -1,0 +1,128 @@
+"""Checking an optimizer's inputs, and choosing how its priors are represented."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from safebo._checks import check_finite, check_positive, is_traced
+from safebo._memory import require_memory
+from safebo.confidence import ConstantWidth, Width
+from safebo.domains import Box, Domain, Finite, same_point
+from safebo.errors import InputError, unknown_name
+from safebo.gp.exact import ExactPosterior
+from safebo.gp.factor import factor_prior
+from safebo.gp.low_rank import LowRankPosterior
+from safebo.gp.posterior import Posterior
+from safebo.model import Model
+from safebo.optimizer.state import Status
+from safebo.safety import Certificate
+
+Points = Float[Array, "points dims"]
+_REPRESENTATIONS = ("auto", "exact")
+
+
+def check_problem(domain: Domain, model: Model, width: Width, certificate: Certificate) -> None:
+    if not isinstance(domain, Finite | Box):
+        raise InputError(f"domain must be Finite(points) or Box(low, high), but is {type(domain).__name__}.")
+    if not isinstance(model, Model):
+        raise InputError(f"model must be a Model, but is {type(model).__name__}.")
+    if not isinstance(certificate, Certificate):
+        raise InputError(f"certificate must be one such as ConfidenceBounds(), but is {certificate!r:.60}.")
+    if isinstance(width, ConstantWidth) and np.shape(width.beta) not in ((), (len(model.priors),)):
+        raise InputError(f"beta has shape {np.shape(width.beta)}. Give one number, or one per output.")
+    points = domain.points if isinstance(domain, Finite) else (domain.low + domain.high)[None] / 2
+    for prior in model.priors:
+        if callable(prior.noise_std):
+            check_positive("noise_std", prior.noise_std_at(jnp.asarray(points)))
+        if callable(prior.mean):
+            check_finite("mean", prior.mean_at(jnp.asarray(points)))
+
+
+def factor_priors(
+    domain: Domain, model: Model, capacity: int, representation: str
+) -> tuple[Array | None, ...]:
+    """The low-rank factor of each group's prior, or None where it stays exact."""
+    if representation not in _REPRESENTATIONS:
+        raise unknown_name("representation", representation, _REPRESENTATIONS)
+    factors: list[Array | None] = []
+    for group in model.groups:
+        kernel, factor = model.priors[group[0]].kernel, None
+        if isinstance(domain, Finite) and representation == "auto" and not is_traced((domain, kernel)):
+            factor = factor_prior(
+                kernel, np.asarray(domain.points, jax.dtypes.canonicalize_dtype(domain.points.dtype))
+            )
+        factors.append(None if factor is None else jax.device_put(factor))
+    size = len(domain.points) if isinstance(domain, Finite) else capacity
+    exact = sum(factor is None for factor in factors)
+    what = f"Room for {capacity:,} readings on {size:,} points"
+    require_memory(2 * 8 * exact * capacity * (size + capacity), what, "Use fewer points or rounds.")
+    return tuple(factors)
+
+
+def prior_posteriors(
+    model: Model, points: Points, factors: tuple[Array | None, ...], capacity: int
+) -> tuple[Posterior, ...]:
+    groups = [tuple(model.priors[output] for output in group) for group in model.groups]
+    return tuple(
+        ExactPosterior.from_prior(priors, points, capacity)
+        if factor is None
+        else LowRankPosterior.from_prior(priors, points, factor)
+        for priors, factor in zip(groups, factors, strict=True)
+    )
+
+
+def _as_array(name: str, value: Any, dtype: Any) -> Array:
+    try:
+        return jnp.asarray(value if is_traced(value) else np.asarray(value, float), dtype)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a rectangular array of numbers, but is {value!r:.60}.") from None
+
+
+def checked_rows(name: str, value: Any, dims: int, dtype: Any) -> Points:
+    rows = _as_array(name, value, dtype)
+    if rows.ndim != 2 or rows.shape[1] != dims:
+        raise InputError(
+            f"{name} must have one point per row, shape (rows, {dims}), but has shape {rows.shape}."
+        )
+    return rows
+
+
+def checked_seeds(domain: Domain, seeds: Any, dtype: Any) -> Points:
+    seeds = checked_rows("seeds", np.zeros((0, domain.dims)) if seeds is None else seeds, domain.dims, dtype)
+    check_finite("seeds", seeds)
+    if isinstance(domain, Box):
+        inside, remedy = domain.contains(seeds), "Move it inside the box."
+    else:
+        inside, remedy = (
+            same_point(jnp.asarray(domain.points), seeds).any(axis=0),
+            "Use one of the domain's points.",
+        )
+    if not is_traced(inside) and not inside.all():
+        raise InputError(f"The seed {seeds[inside.argmin()].tolist()} is not in the domain. {remedy}")
+    return seeds
+
+
+def checked_readings(
+    model: Model, domain: Domain, points: Any, readings: Any, dtype: Any
+) -> tuple[Array, Array]:
+    if points is None or readings is None:
+        raise InputError("Give points and readings together.")
+    points, readings = _as_array("points", points, dtype), _as_array("readings", readings, dtype)
+    if points.ndim not in (1, 2) or points.shape[-1] != domain.dims:
+        raise InputError(
+            f"A point has {domain.dims} coordinates, but got shape {points.shape}. Give one point, or one per row."
+        )
+    expected = (*points.shape[:-1], len(model.priors))
+    if readings.shape != expected:
+        raise InputError(
+            f"readings must have shape {expected}, one number per output, but has shape {readings.shape}."
+        )
+    return points, readings
+
+
+def raise_if_failed(status: Array) -> None:
+    if not is_traced(status) and status != Status.OK:
+        raise InputError(Status(int(status)).message)
