@@ -8,21 +8,28 @@ import abc
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from safebo._checks import check_not_negative, check_positive, check_probability
 
 __all__ = [
+    "AnytimeKLWidth",
     "ConstantWidth",
     "Evidence",
     "Interval",
+    "LogKLWidth",
     "ScheduledWidth",
     "TheoryWidth",
     "Width",
+    "bernoulli_kl",
     "gaussian_interval",
     "intersect",
+    "kl_interval",
 ]
+
+_NEWTON_STEPS = 5  # From `_log_reach`'s start, enough to reach float64's rounding error.
 
 
 class Interval(eqx.Module):
@@ -59,6 +66,49 @@ def intersect(previous: Interval, present: Interval) -> tuple[Interval, Bool[Arr
 def gaussian_interval(mean: Float[Array, "*shape"], std: Float[Array, "*shape"], beta: ArrayLike) -> Interval:
     """μ ± β·σ."""
     return Interval(mean - beta * std, mean + beta * std)
+
+
+def bernoulli_kl(mean: ArrayLike, other: ArrayLike) -> Float[Array, "*shape"]:
+    """kl(m, q) = m ln(m/q) + (1 - m) ln((1 - m)/(1 - q)), with 0 ln 0 = 0."""
+    mean = jnp.asarray(mean)
+    shift = other - mean
+    # log1p keeps the digits that matter when q is close to m.
+    ones = jnp.where(mean > 0, mean * jnp.log1p(shift / mean), 0)
+    zeros = jnp.where(mean < 1, (1 - mean) * jnp.log1p(-shift / (1 - mean)), 0)
+    return jnp.maximum(-ones - zeros, 0)
+
+
+def _log_reach(near: Array, far: Array, level: Array) -> Array:
+    """s = ln((1 - m)/(1 - q)) for the q > m with kl(m, q) = level, where near = m and far = 1 - m.
+
+    kl is convex and rising in s, so Newton's method, started beyond the root, never steps inside it.
+    """
+    near = jnp.maximum(near, jnp.finfo(near.dtype).tiny ** 0.5)
+    # Both starts lie beyond the root: kl >= (q - m)² / (2 min(q, 1 - m)), and kl >= (1 - m)s + m ln m.
+    shift = jnp.minimum(level + jnp.sqrt(level * (level + 2 * near)), jnp.sqrt(2 * far * level))
+    start = jnp.minimum(-jnp.log1p(-jnp.minimum(shift / far, 1)), (level - near * jnp.log(near)) / far)
+
+    def improve(_: int, reach: Array) -> Array:
+        shift = -far * jnp.expm1(-reach)
+        excess = far * reach - near * jnp.log1p(shift / near) - level
+        return reach - jnp.maximum(excess, 0) * (near + shift) / shift
+
+    reach = jax.lax.fori_loop(0, _NEWTON_STEPS, improve, start)
+    return jnp.where((far > 0) & (level > 0), reach, 0)
+
+
+def kl_interval(mean: ArrayLike, count: ArrayLike, beta: ArrayLike) -> Interval:
+    """{q : n·kl(m, q) <= β} for the mean m of n labels in [0, 1], rounded outwards; [0, 1] where n = 0."""
+    dtype = jnp.result_type(mean, count, beta, float)
+    mean, count, beta = jnp.broadcast_arrays(*(jnp.asarray(x, dtype) for x in (mean, count, beta)))
+    seen = count > 0
+    level = beta / jnp.where(seen, count, 1)
+    sides = jnp.stack([1 - mean, mean])
+    down, up = _log_reach(sides, sides[::-1], jnp.stack([level, level]))
+    slack = 8 * jnp.finfo(dtype).eps
+    lower = mean * jnp.exp(-down * (1 + slack)) * (1 - slack)
+    upper = jnp.minimum((mean - (1 - mean) * jnp.expm1(-up)) * (1 + slack), 1)
+    return Interval(jnp.where(seen, lower, 0), jnp.where(seen, upper, 1))
 
 
 class Evidence(eqx.Module):
@@ -127,3 +177,42 @@ class TheoryWidth(Width):
     def __call__(self, evidence: Evidence) -> Float[Array, " streams"]:
         risk = 2 * jnp.log(evidence.streams / self.delta) * jnp.ones_like(evidence.count)
         return self.norm_bound + jnp.sqrt(evidence.log_det + risk)
+
+
+class AnytimeKLWidth(Width):
+    """β = ln(2K√n/δ) for K streams, each with its own count n, for `kl_interval`.
+
+    All intervals hold at all times with probability 1 - δ under any sampling rule, provided that a
+    stream's labels are independent draws at one rate. The Beta(½, ½) mixture martingale is at least
+    exp(n·kl)/(2√n); Ville's inequality and a union bound over the streams do the rest.
+    """
+
+    delta: ArrayLike = 0.05
+
+    def __check_init__(self) -> None:
+        check_probability("delta", self.delta)
+
+    def __call__(self, evidence: Evidence) -> Float[Array, " streams"]:
+        return jnp.log(2 * evidence.streams * jnp.sqrt(jnp.maximum(evidence.count, 1))) - jnp.log(self.delta)
+
+
+class LogKLWidth(Width):
+    """β = scale·ln(nᵃKᵇ/δ), with a = `count_power` and b = `stream_power`, for `kl_interval`.
+
+    The defaults give ln(n/δ): a heuristic, with no guarantee.
+    """
+
+    delta: ArrayLike = 0.05
+    scale: ArrayLike = 1.0
+    count_power: ArrayLike = 1.0
+    stream_power: ArrayLike = 0.0
+
+    def __check_init__(self) -> None:
+        check_probability("delta", self.delta)
+        check_positive("scale", self.scale)
+        check_not_negative("count_power", self.count_power)
+        check_not_negative("stream_power", self.stream_power)
+
+    def __call__(self, evidence: Evidence) -> Float[Array, " streams"]:
+        over_time = self.count_power * jnp.log(jnp.maximum(evidence.count, 1))
+        return self.scale * (over_time + self.stream_power * jnp.log(evidence.streams) - jnp.log(self.delta))

@@ -1,0 +1,43 @@
+"""Active bipartite ranking: order cells by their rate of positives, from as few labels as possible."""
+
+from safebo.bandit.active_rank import ActiveRank
+from safebo.bandit.baselines import ActiveClassification, Naive, Passive
+from safebo.bandit.bound import Certificate, certificate
+from safebo.bandit.cells import Cells
+from safebo.bandit.certified import Certified
+from safebo.bandit.hardness import Complexity, complexity
+from safebo.bandit.methods import METHODS
+from safebo.bandit.ranker import Ranker
+from safebo.bandit.roc import Curve, auc, regret, roc_curve, scores_of
+from safebo.bandit.simulation import Runs, simulate
+from safebo.bandit.state import Method, State
+from safebo.bandit.step import Request, Status, ask, init, tell
+
+__all__ = [
+    "METHODS",
+    "ActiveClassification",
+    "ActiveRank",
+    "Cells",
+    "Certificate",
+    "Certified",
+    "Complexity",
+    "Curve",
+    "Method",
+    "Naive",
+    "Passive",
+    "Ranker",
+    "Request",
+    "Runs",
+    "State",
+    "Status",
+    "ask",
+    "auc",
+    "certificate",
+    "complexity",
+    "init",
+    "regret",
+    "roc_curve",
+    "scores_of",
+    "simulate",
+    "tell",
+]
