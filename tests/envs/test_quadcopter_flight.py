@@ -74,7 +74,9 @@ def test_float32_gains_stay_float32():
 
 
 def test_drawn_disturbances_keep_the_seed_safe_and_the_optimum():
-    drawn = [np.asarray(quadcopter.draw_disturbance(jax.random.key(seed))) for seed in range(5)]
+    drawn = [
+        np.asarray(quadcopter.draw_disturbance(jax.random.key(seed, impl="unsafe_rbg"))) for seed in range(5)
+    ]
     assert len(np.unique(drawn)) == 20
     for disturbance in drawn:
         flight = quadcopter.fly(np.array(quadcopter.SAFE_SEED), disturbance)
