@@ -72,10 +72,13 @@ def bernoulli_kl(mean: ArrayLike, other: ArrayLike) -> Float[Array, "*shape"]:
     """kl(m, q) = m ln(m/q) + (1 - m) ln((1 - m)/(1 - q)), with 0 ln 0 = 0."""
     mean = jnp.asarray(mean)
     shift = other - mean
-    # log1p keeps the digits that matter when q is close to m.
-    ones = jnp.where(mean > 0, mean * jnp.log1p(shift / mean), 0)
-    zeros = jnp.where(mean < 1, (1 - mean) * jnp.log1p(-shift / (1 - mean)), 0)
-    return jnp.maximum(-ones - zeros, 0)
+
+    def term(old: Array, new: ArrayLike, change: Array) -> Array:
+        # log1p keeps the digits that matter when q is close to m.
+        log_ratio = jnp.where(change > -old / 2, jnp.log1p(change / old), jnp.log(new / old))
+        return jnp.where(old == 0, 0, -old * log_ratio)
+
+    return jnp.maximum(term(mean, other, shift) + term(1 - mean, 1 - other, -shift), 0)
 
 
 def _log_reach(near: Array, far: Array, level: Array) -> Array:

@@ -119,7 +119,7 @@ class Ranker:
         """The score of each feature row's cell."""
         if self.cells is None:
             raise InputError(
-                "This ranker knows no features. Make it with Ranker(Cells(rows)), or index ranker.scores by cell."
+                "This ranker knows no features. Make it with Ranker(Cells(rows)), or use ranker.scores."
             )
         return self.scores[self.cells.assign(rows)]
 

@@ -1,6 +1,7 @@
 """Run a method against known rates, over many seeds at once."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from numbers import Integral
 
@@ -14,7 +15,7 @@ from safebo.bandit import step
 from safebo.bandit._inputs import DEFAULT_BUDGET, as_labels, as_rates, as_weights
 from safebo.bandit.bound import Certificate
 from safebo.bandit.methods import named_method
-from safebo.bandit.roc import regret, scores_of
+from safebo.bandit.roc import regret
 from safebo.bandit.state import Method, State
 from safebo.errors import InputError
 
@@ -78,7 +79,8 @@ class _Batch:
                 self.state, *_propose(self.method, self.state, self.certificate), float(budget)
             )
             if not np.asarray(counts).any():
-                self.certificate = self.rank()
+                if not self.method.reads_certificate:
+                    self.certificate = self.rank()
                 return np.asarray(status)
             self._label(np.asarray(counts), budget)
             if self.method.reads_certificate:
@@ -132,13 +134,17 @@ def simulate(
         raise InputError(f"checkpoints must rise, and stay within the budget of {budget:,} labels.")
     starts = [step.init(len(truth), epsilon, delta, weights=shares, seed=seed) for seed in numbers]
 
+    @functools.lru_cache(maxsize=2 * len(numbers))  # Runs that have stopped keep their ranking.
+    def regret_of(order: bytes) -> float:
+        return regret(-np.argsort(np.frombuffer(order, np.int64)), truth, shares)
+
     regrets, bounds = [], []
     with jax.enable_x64():
         batch = _Batch(method, truth, starts, numbers)
         for stop in [*stops, budget]:
             status = batch.run_until(stop)
-            ranking = np.array(batch.certificate.order)
-            regrets.append([regret(scores_of(order), truth, shares) for order in ranking])
+            ranking = np.array(batch.certificate.order, np.int64)
+            regrets.append([regret_of(order.tobytes()) for order in ranking])
             bounds.append(np.array(batch.certificate.bound))
     return Runs(
         labels=batch.labels().astype(np.int64),

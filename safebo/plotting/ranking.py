@@ -1,0 +1,103 @@
+"""Figures for active ranking. Each takes simulated runs by method name."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from safebo.bandit import Runs, roc_curve, scores_of
+from safebo.plotting.style import BLACK, new_figure, plot_band, rule_style
+
+__all__ = ["plot_labels", "plot_regret", "plot_roc"]
+
+
+def legend_below(figure: Figure, panel: Axes) -> None:
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+
+
+def _nest_lines(panel: Axes) -> None:
+    """Draw earlier methods thicker, since methods often coincide: active-rank starts as passive does."""
+    lines = [line for line in panel.lines if not str(line.get_label()).startswith("_")]
+    for line, width in zip(lines[::-1], np.linspace(1.2, 3.6, len(lines)), strict=True):
+        line.set_linewidth(width)
+
+
+def regret_axes(panel: Axes, quantity: str) -> None:
+    # Regret reaches exactly 0, which a plain log scale cannot show.
+    panel.set_yscale("symlog", linthresh=1e-3, linscale=0.4)
+    panel.set(xscale="log", xlabel="labels", ylabel=quantity)
+    panel.set_ylim(bottom=-1e-4)
+
+
+def plot_regret(runs: Mapping[str, Runs], epsilon: float | None = None) -> Figure:
+    """Mean regret and certificate against labels, from runs with checkpoints. A dot marks the mean stop."""
+    figure, panels = new_figure(1, 2, size=(5.2, 4.2))
+    finished = [run.labels.max() for run in runs.values() if (run.status == "finished").all()]
+    horizon = 3 * max(finished, default=np.inf)
+    for name, run in runs.items():
+        stop = run.labels.mean()
+        shown = run.checkpoints < min(stop, horizon)
+        for panel, curve, final in zip(
+            panels, (run.regret_curve, run.certificate_curve), (run.regret, run.certificate), strict=True
+        ):
+            if stop > horizon:
+                plot_band(panel, run.checkpoints[shown], curve[:, shown], name)
+                continue
+            plot_band(panel, [*run.checkpoints[shown], stop], np.column_stack([curve[:, shown], final]), name)
+            if (run.status == "finished").all():
+                panel.plot(stop, final.mean(), "o", color=rule_style(name)["color"])
+    for panel, quantity in zip(panels, ("true regret d∞", "certified bound on d∞"), strict=True):
+        _nest_lines(panel)
+        if epsilon is not None:
+            panel.axhline(epsilon, color=BLACK, linewidth=0.8, linestyle=":", label=f"ε = {epsilon:g}")
+        regret_axes(panel, quantity)
+    panels[1].set_yscale("log")
+    panels[1].autoscale(axis="y")
+    legend_below(figure, panels[0])
+    return figure
+
+
+def plot_roc(runs: Mapping[str, Runs], rates: ArrayLike, weights: ArrayLike | None = None) -> Figure:
+    """The final ROC curve of each method's median run, and its gap to the best curve."""
+    figure, (curves, gaps) = new_figure(1, 2, size=(5.2, 4.2))
+    best = roc_curve(rates, rates, weights)
+    for name, run in runs.items():
+        median = np.argsort(run.regret)[len(run.regret) // 2]
+        own = roc_curve(scores_of(run.ranking[median]), rates, weights)
+        curves.plot(*own, **rule_style(name))
+        corners = np.union1d(own.false_positive_rate, best.false_positive_rate)
+        gaps.plot(corners, np.interp(corners, *best) - np.interp(corners, *own), **rule_style(name))
+    _nest_lines(curves)
+    _nest_lines(gaps)
+    curves.plot(*best, color=BLACK, linewidth=7, alpha=0.15, zorder=1, label="best possible")
+    curves.set(xlabel="false positive rate", ylabel="true positive rate")
+    gaps.set(xlabel="false positive rate", ylabel="gap to the best curve")
+    gaps.set_ylim(top=max(gaps.get_ylim()[1], 1e-3))
+    legend_below(figure, curves)
+    return figure
+
+
+def draw_labels(panel: Axes, counts: Mapping[str, np.ndarray], rates: ArrayLike) -> None:
+    """Each method's share of labels by cell, from its mean `counts`."""
+    order = np.argsort(np.asarray(rates), kind="stable")
+    for name, mean in counts.items():
+        panel.plot(mean[order] / max(mean.sum(), 1), drawstyle="steps-mid", **rule_style(name))
+    panel.set(xlabel="cells, by rising rate", ylabel="share of the method's labels")
+    if any(mean.any() for mean in counts.values()):
+        panel.set_yscale("log")
+        # Cells that a method has abandoned leave the panel, so as not to flatten the other methods.
+        if panel.get_ylim()[0] < 1e-3 / len(order):
+            panel.set_ylim(1e-3 / len(order), 1)
+    _nest_lines(panel)
+
+
+def plot_labels(runs: Mapping[str, Runs], rates: ArrayLike) -> Figure:
+    """Where the labels went, beside the cells' rates."""
+    figure, (truth, spent) = new_figure(1, 2, size=(5.2, 4.2))
+    truth.plot(np.sort(np.asarray(rates)), ".", color=BLACK)
+    truth.set(xlabel="cells, by rising rate", ylabel="rate of positives")
+    draw_labels(spent, {name: run.counts.mean(axis=0) for name, run in runs.items()}, rates)
+    legend_below(figure, spent)
+    return figure
