@@ -1,0 +1,161 @@
+"""`safebo run`: compare rules on a task."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from safebo.cli._results import explain, report
+from safebo.cli._shared import Commands, add_json_flag, configure_jax
+from safebo.errors import InputError, SafeBOError, StorageError
+
+if TYPE_CHECKING:
+    from safebo.experiments import Results
+
+
+def _seeds(text: str) -> int | range:
+    if not (match := re.fullmatch(r"(\d+)(?:-(\d+))?", text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a range such as 10-19")
+    return int(match[1]) if match[2] is None else range(int(match[1]), min(int(match[2]), 2**32) + 1)
+
+
+def _beta(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    try:
+        return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    except ValueError:
+        return name, _beta(value)
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "run", help="compare rules on a task", description="Compare rules on a task."
+    )
+    add = parser.add_argument
+    add("task", metavar="TASK", help="a name from `safebo list`, module:Name, or a table's TOML file")
+    add("--rules", metavar="A,B", help="names from `safebo list`, or module:Name (default: the default rule)")
+    add(
+        "--seeds",
+        type=_seeds,
+        default=10,
+        metavar="N",
+        help="a count, or a range such as 10-19 (default: 10)",
+    )
+    add("--rounds", type=int, metavar="T", help="rounds in each run (default: the task's)")
+    add("--out", type=Path, metavar="DIR", help="folder to fill or resume (default: a new one in results/)")
+    add(
+        "--set", type=_option, action="append", default=[], metavar="NAME=VALUE", help="an option of the task"
+    )
+    add("--batch", type=int, default=1, metavar="B", help="readings in each round (default: 1)")
+    add("--beta", type=_beta, help="width of the bounds: a number, or 'theory' (default: the task's)")
+    add("--delta", type=float, default=0.05, help="the theory width's probability of failure (default: 0.05)")
+    add(
+        "--certificate", default="default", metavar="NAME", help="'lipschitz' for bounded noise, or 'default'"
+    )
+    add("--no-plots", action="store_true", help="draw no figures; `safebo plot DIR` draws them later")
+    add("--quiet", action="store_true", help="show no progress")
+    add_json_flag(parser)
+    add = parser.add_argument_group("devices and clusters").add_argument
+    add("--dtype", choices=("float64", "float32"), default="float64", help="precision (default: float64)")
+    add("--threads", type=int, metavar="N", help="cores to keep busy (default: all)")
+    add("--chunk", type=int, metavar="N", help="most seeds for one device at a time (default: what fits)")
+    add("--shard", metavar="I/N", help="compute only every Nth seed; all shards share one --out")
+    add("--scheduler", metavar="ADDRESS", help="compute on the workers of a Dask scheduler")
+    parser.set_defaults(run=run)
+
+
+def _new_folder(task: str) -> Path:
+    """results/TASK, or results/TASK-2 and so on: made here, so that two commands never share one."""
+    name = re.sub(r"[^\w-]+", "-", Path(task).name.removesuffix(".toml"))[:60].strip("-") or "task"
+    for number in itertools.count(1):
+        folder = Path("results", name if number == 1 else f"{name}-{number}")
+        try:
+            folder.parent.mkdir(exist_ok=True)
+            if not os.path.lexists(folder):
+                with contextlib.suppress(FileExistsError):
+                    folder.mkdir()
+                    break
+        except OSError as error:
+            raise StorageError(
+                f"Cannot create {folder}: {error.strerror}. Name a folder with --out."
+            ) from error
+    return folder
+
+
+class _Lines:
+    """Progress for a log file: a line at each tenth, where a terminal gets a bar."""
+
+    def __init__(self) -> None:
+        self._tenths = 0
+
+    def __call__(self, done: int, total: int) -> None:
+        if 10 * done // total > self._tenths:
+            self._tenths = 10 * done // total
+            print(f"{done}/{total} runs", file=sys.stderr, flush=True)
+
+
+def _sweep(options: argparse.Namespace, folder: Path) -> "Results":
+    from safebo.experiments import sweep
+    from safebo.rules.registry import DEFAULT_RULE
+
+    passed = ("seeds", "rounds", "batch", "beta", "delta", "certificate", "dtype", "shard", "scheduler")
+    # Whatever a user's module prints must not break the JSON.
+    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+        return sweep(
+            options.task,
+            DEFAULT_RULE if options.rules is None else options.rules,
+            options=dict(options.set),
+            out=folder,
+            progress=not options.quiet and (sys.stderr.isatty() or _Lines()),
+            **{name: getattr(options, name) for name in (*passed, "threads", "chunk")},
+        )
+
+
+def _refuse_if_all_failed(results: "Results") -> None:
+    for row in results.overview():
+        if "ok" not in row["statuses"]:
+            raise SafeBOError(f"Every run of {row['rule']!r} failed. {explain(next(iter(row['statuses'])))}")
+
+
+def run(options: argparse.Namespace) -> None:
+    # OpenBLAS's idle threads spin, and slow jax's own several times over. It reads this when it is loaded.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if options.shard is not None and options.out is None:
+        raise InputError("--shard needs --out, a folder that all the shards share.")
+    configure_jax()
+    folder = options.out or _new_folder(options.task)
+    try:
+        results = _sweep(options, folder)
+    except KeyboardInterrupt:
+        if any(folder.glob("runs/*/*.npz")):
+            print(
+                f"Finished runs are kept. To resume, repeat the command with --out {folder}", file=sys.stderr
+            )
+        raise
+    finally:
+        if options.out is None:
+            with contextlib.suppress(OSError):  # They go only if they are empty.
+                folder.rmdir()
+                folder.parent.rmdir()
+    figures = []
+    if results.rules and not options.no_plots:
+        from safebo.experiments import load_results
+        from safebo.plotting import save_figures
+
+        figures = save_figures(load_results(folder), folder)
+    report(results, folder, figures, options.json)
+    _refuse_if_all_failed(results)

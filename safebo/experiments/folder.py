@@ -1,0 +1,232 @@
+"""Result folders, format 1.
+
+    settings.json          the settings that every run shares; written once
+    runs/RULE/rule.json    the rule's name and digest
+    runs/RULE/*.npz        some seeds' runs, as plain arrays; no pickle
+
+Files appear whole or not at all and never change, so any number of processes may fill one folder.
+"""
+
+import dataclasses
+import hashlib
+import io
+import json
+import os
+import re
+import time
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from safebo._files import write_atomically
+from safebo.errors import InputError, StorageError
+from safebo.experiments.driver import Picture, Run
+from safebo.experiments.results import Part, Results, join
+
+FORMAT, VERSION = "safebo-results", 1
+SETTINGS, SUMMARY = "settings.json", "summary.csv"
+
+_RUN_FIELDS = [field.name for field in dataclasses.fields(Run) if field.name not in ("metrics", "picture")]
+_PICTURE_FIELDS = [field.name for field in dataclasses.fields(Picture)]
+_SECONDS_BETWEEN_WRITES = 2.0
+
+
+def _read_json(path: Path, keys: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError:
+        content = None
+    if (
+        isinstance(content, dict)
+        and isinstance(content.get("version"), int)
+        and content.get("format") == FORMAT
+    ):
+        if content["version"] > VERSION:
+            raise StorageError(f"{path} has format version {content['version']}. Upgrade safebo to read it.")
+        if all(key in content for key in keys):
+            return content
+    raise StorageError(f"{path} is damaged, or not safebo's. Restore it, or use another folder.")
+
+
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot create the folder {path.parent}: {error.strerror}. Use another."
+        ) from error
+    write_atomically(
+        path, (json.dumps({"format": FORMAT, "version": VERSION, **content}, indent=2) + "\n").encode()
+    )
+
+
+def _read_header(folder: Path) -> dict[str, Any]:
+    return _read_json(folder / SETTINGS, ("settings", "problem"))
+
+
+def _encode(part: Part, origin: Mapping[str, Any]) -> bytes:
+    arrays: dict[str, Any] = {name: getattr(part.runs, name) for name in _RUN_FIELDS}
+    arrays |= {f"metrics/{name}": values for name, values in part.runs.metrics.items()}
+    for seed, picture in part.pictures.items():
+        arrays |= {f"picture/{seed}/{name}": getattr(picture, name) for name in _PICTURE_FIELDS}
+    header = json.dumps({**origin, "environment": part.environment})
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, header=np.array(header), seed=part.seeds, **arrays)
+    return buffer.getvalue()
+
+
+def _read_part(path: Path, rule: str, origin: Mapping[str, Any]) -> Part:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = json.loads(str(arrays["header"]))
+        metrics = {name.partition("/")[2]: arrays[name] for name in arrays if name.startswith("metrics/")}
+        pictures = {
+            int(seed): Picture(**{name: arrays[f"picture/{seed}/{name}"] for name in _PICTURE_FIELDS})
+            for seed in {name.split("/")[1] for name in arrays if name.startswith("picture/")}
+        }
+        runs = Run(**{name: arrays[name] for name in _RUN_FIELDS}, metrics=metrics, picture=None)
+        part = Part(rule, arrays["seed"], runs, pictures, header["environment"])
+    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        raise StorageError(f"{path} is damaged. Delete it, and run the sweep again to replace it.") from error
+    if any(header.get(key) != value for key, value in origin.items()):
+        raise StorageError(f"{path} comes from a sweep with other settings. Move it out of the folder.")
+    return part
+
+
+def _part_files(folder: Path, rule: str = "*") -> list[Path]:
+    return sorted(folder.glob(f"runs/{rule}/[0-9]*.npz"))
+
+
+def load_results(folder: str | os.PathLike[str]) -> Results:
+    """Every run in a result folder, whether or not its sweep has finished."""
+    folder = Path(folder)
+    if not (folder / SETTINGS).is_file():
+        raise StorageError(f"{folder} has no {SETTINGS}. Name a folder that `safebo run` or `sweep` wrote.")
+    header = _read_header(folder)
+    places = {file.parent.name for file in _part_files(folder)}
+    rules = {
+        place: _read_json(folder / "runs" / place / "rule.json", ("name", "digest", "position"))
+        for place in places
+    }
+    parts = [
+        _read_part(file, rule["name"], {"settings": header["settings"], "rule": rule["digest"]})
+        for place, rule in sorted(rules.items(), key=lambda item: (item[1]["position"], item[0]))
+        for file in _part_files(folder, place)
+    ]
+    return Results(header["settings"], header["problem"], parts)
+
+
+def file_name(rule: str) -> str:
+    """A name that is safe everywhere, and distinct even where case is ignored."""
+    plain = re.sub(r"[^a-z0-9-]", "_", rule.lower())[:60]
+    return plain if plain == rule and rule else f"{plain}-{hashlib.sha256(rule.encode()).hexdigest()[:8]}"
+
+
+class Folder:
+    """A folder that one sweep fills. Opening it checks that it may; nothing is written before a run is."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        settings: Mapping[str, Any],
+        problem: Mapping[str, Any],
+        digests: Mapping[str, str],
+    ) -> None:
+        self.path, self._settings, self._problem, self._digests = Path(path), settings, problem, digests
+        self._waiting: list[Part] = []
+        self._written_at = -float("inf")
+        self._check()
+
+    def _rule_file(self, rule: str) -> Path:
+        return self.path / "runs" / file_name(rule) / "rule.json"
+
+    def _origin(self, rule: str) -> dict[str, Any]:
+        return {"settings": self._settings, "rule": self._digests[rule]}
+
+    def _check(self) -> None:
+        try:
+            nearest = next(each for each in (self.path, *self.path.absolute().parents) if each.exists())
+        except OSError as error:
+            raise StorageError(f"Cannot use {self.path}: {error.strerror}. Name another folder.") from error
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise StorageError(f"Cannot write results: {nearest} is not a writable folder. Name another.")
+        # Looked for first, since a shard that is running writes its settings before its summary.
+        if (self.path / SUMMARY).exists() and not (self.path / SETTINGS).exists():
+            raise StorageError(f"{self.path} has a {SUMMARY} that is not a sweep's. Use another folder.")
+        if (self.path / SETTINGS).exists():
+            stored = _read_header(self.path)["settings"]
+            for key, value in self._settings.items():
+                if stored.get(key) != value:
+                    change = f"{key} = {json.dumps(stored.get(key))}, not {json.dumps(value)}"
+                    raise InputError(
+                        f"{self.path} holds a sweep with other settings: "
+                        f"{'the task or its data has changed' if key == 'task_digest' else change}. "
+                        "Use another folder."
+                    )
+        for rule, digest in self._digests.items():
+            file = self._rule_file(rule)
+            if file.exists() and _read_json(file, ("digest",))["digest"] != digest:
+                raise InputError(
+                    f"Rule {rule!r} has changed since its runs were stored. Use another folder, or delete "
+                    f"{file.parent}."
+                )
+
+    def stored(self, rule: str) -> list[Part]:
+        return [
+            _read_part(file, rule, self._origin(rule)) for file in _part_files(self.path, file_name(rule))
+        ]
+
+    def add(self, part: Part | None) -> None:
+        """Quick runs are gathered, lest each cost a file. None only writes those that have waited enough."""
+        if part is not None:
+            self._waiting.append(part)
+        if time.monotonic() - self._written_at >= _SECONDS_BETWEEN_WRITES:
+            self.flush()
+
+    def flush(self) -> None:
+        while self._waiting:
+            first = self._waiting[0]
+            alike = [
+                (part.rule, part.environment) == (first.rule, first.environment) for part in self._waiting
+            ]
+            self._write(join([part for part, same in zip(self._waiting, alike, strict=True) if same]))
+            self._waiting = [part for part, same in zip(self._waiting, alike, strict=True) if not same]
+            self._written_at = time.monotonic()
+
+    def _write(self, part: Part) -> None:
+        file = self._rule_file(part.rule)
+        if not file.exists() or not (self.path / SETTINGS).exists():
+            self._check()  # Another sweep may have taken the folder meanwhile.
+            self._write_headers(part)
+        digest = hashlib.sha256(part.seeds.tobytes()).hexdigest()[:8]
+        write_atomically(
+            file.with_name(f"{part.seeds[0]:06d}-{digest}.npz"), _encode(part, self._origin(part.rule))
+        )
+
+    def _write_headers(self, part: Part) -> None:
+        if not (self.path / SETTINGS).exists():
+            header = {"settings": self._settings, "problem": self._problem, "environment": part.environment}
+            _write_json(self.path / SETTINGS, header)
+        ours = [self._rule_file(rule) for rule in self._digests]
+        others = sum(file not in ours for file in self.path.glob("runs/*/rule.json"))
+        position = others + list(self._digests).index(part.rule)
+        _write_json(
+            self._rule_file(part.rule),
+            {"name": part.rule, "digest": self._digests[part.rule], "position": position},
+        )
+
+
+def refresh_summary(folder: Path) -> Results:
+    """Write summary.csv for the whole folder, and again if another process added runs meanwhile."""
+    while True:
+        files, results = _part_files(folder), load_results(folder)
+        results.write_summary(folder / SUMMARY)
+        if files == _part_files(folder):
+            return results

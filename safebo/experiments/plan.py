@@ -1,0 +1,236 @@
+"""From the arguments of a sweep to a checked plan: which task, rules and seeds, under which settings."""
+
+import contextlib
+import dataclasses
+import json
+import numbers
+import os
+import re
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from safebo._checks import check_count, check_probability
+from safebo._memory import require_memory
+from safebo.envs.registry import make_task
+from safebo.errors import InputError, SafeBOError, unknown_name
+from safebo.experiments.fingerprint import fingerprint, is_users_file
+from safebo.experiments.protocol import build_optimizer
+from safebo.optimizer import Optimizer
+from safebo.rules.base import RuleFunction, as_rule
+from safebo.rules.registry import RULES, find_rule
+from safebo.tasks import Task
+
+DTYPES = ("float64", "float32")
+RuleChoice = str | RuleFunction
+Rules = RuleChoice | Iterable[RuleChoice] | Mapping[str, RuleChoice]
+TaskChoice = str | os.PathLike[str] | Task
+
+_SEED_LIMIT = 2**32
+
+
+@contextlib.contextmanager
+def blamed_on(what: str | None) -> Iterator[None]:
+    """Turn a fault in a user's own code into an error that says where it lies. None blames nobody."""
+    try:
+        yield
+    except SafeBOError:
+        raise
+    except Exception as error:
+        if what is None:
+            raise
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users_file(each.filename)]
+        place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+        cause = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+        raise InputError(f"{what} failed{place}: {cause:.300}") from error
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """All that a process needs in order to compute any run of a sweep."""
+
+    task: Task
+    task_name: str
+    task_is_users: bool
+    rules: dict[str, RuleChoice]
+    rounds: int
+    batch: int
+    beta: Any
+    delta: float
+    certificate: Any
+    dtype: str
+
+    @contextlib.contextmanager
+    def working_on(self, name: str) -> Iterator[None]:
+        """The plan's precision, which jax keeps per thread, and the blame for a rule's faults."""
+        is_users = self.task_is_users or not isinstance(self.rules[name], str)
+        blame = f"Rule {name!r} on task {self.task_name!r}" if is_users else None
+        with jax.enable_x64(self.dtype == "float64"), blamed_on(blame):
+            yield
+
+    def optimizer(self, name: str) -> Optimizer:
+        with self.working_on(name):
+            return build_optimizer(
+                self.task,
+                self.rules[name],
+                rounds=self.rounds,
+                batch=self.batch,
+                beta=self.beta,
+                delta=self.delta,
+                certificate=self.certificate,
+            )
+
+    def require_room_for(self, seeds: int) -> None:
+        """Refuse a sweep whose records alone would not fit. Stacking them needs a second copy."""
+        per_round = np.dtype(self.dtype).itemsize * ((self.batch + 1) * self.task.domain.dims + 2)
+        require_memory(
+            2 * len(self.rules) * seeds * self.rounds * per_round,
+            f"The results of {len(self.rules) * seeds:,} runs of {self.rounds:,} rounds",
+            "Use fewer seeds or rounds.",
+        )
+
+
+def make_plan(
+    task: TaskChoice,
+    rules: Rules,
+    options: Mapping[str, Any],
+    *,
+    rounds: int | None,
+    batch: int,
+    beta: Any,
+    delta: float,
+    certificate: Any,
+    dtype: Any,
+) -> tuple[Plan, dict[str, Any]]:
+    """The plan, and its settings as JSON values: runs are comparable only if all of those are equal."""
+    dtype = getattr(dtype, "__name__", str(dtype))
+    if dtype not in DTYPES:
+        raise unknown_name("dtype", dtype, DTYPES)
+    check_count("batch", batch)
+    check_probability("delta", delta)
+    with jax.enable_x64(True):
+        named = _named_rules(rules)
+        task, name, digest, is_users = _find_task(task, options)
+    rounds = task.rounds if rounds is None else rounds
+    check_count("rounds", rounds)
+    settings = {
+        "task": name,
+        "options": {key: _plain(options[key]) for key in sorted(options)},
+        "task_digest": digest,
+        "rounds": int(rounds),
+        "batch": int(batch),
+        "beta": _plain(task.beta if beta is None else beta),
+        "delta": float(delta) if isinstance(beta, str) else None,
+        "certificate": _plain(certificate),
+        "dtype": dtype,
+    }
+    task = jax.tree.map(_on_host, task)
+    return Plan(
+        task, name, is_users, named, int(rounds), int(batch), beta, delta, certificate, dtype
+    ), settings
+
+
+def describe_problem(task: Task) -> dict[str, Any]:
+    """What figures need to know of a task, as JSON values."""
+    return {
+        "objective": task.model.objective,
+        "limits": [[side.output, side.sign, float(side.threshold)] for side in task.model.sides],
+        "references": {name: float(value) for name, value in task.references.items()},
+    }
+
+
+def rule_digest(rule: RuleChoice) -> str:
+    return rule if isinstance(rule, str) else fingerprint(rule)
+
+
+def _on_host(leaf: Any) -> Any:
+    """Floats in float64 on the host, so that the sweep's dtype alone decides the precision."""
+    is_floats = isinstance(leaf, np.ndarray | jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+    return np.asarray(leaf, np.float64) if is_floats else leaf
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        value = value.tolist()
+    try:
+        return json.loads(json.dumps(os.fspath(value) if isinstance(value, Path) else value, allow_nan=False))
+    except (TypeError, ValueError):
+        return f"{type(value).__name__} {fingerprint(value)}"
+
+
+def _find_task(task: TaskChoice, options: Mapping[str, Any]) -> tuple[Task, str, str | None, bool]:
+    """The task, its name, a digest unless it is built in, and whether it holds a user's code."""
+    if isinstance(task, Task):
+        if options:
+            raise InputError("options go with a task's name. Build the Task object with them instead.")
+        return task, "custom", fingerprint(task), True
+    if not isinstance(task, str | os.PathLike):
+        raise InputError(f"task must be a name such as 'bumps-1d', or a Task, but is {task!r:.60}.")
+    name = os.fspath(task)
+    is_users = ":" in name
+    shown = ", ".join(f"{key}={value!r}" for key, value in options.items())
+    with blamed_on(f"Task {name!r}" + (f" with {shown}" if shown else "") if is_users or options else None):
+        found = make_task(name, **options)
+    return found, name, fingerprint(found) if is_users else None, is_users
+
+
+def _named_rules(rules: Rules) -> dict[str, RuleChoice]:
+    if isinstance(rules, str):
+        rules = [name.strip() for name in rules.split(",") if name.strip()]
+    if isinstance(rules, Mapping):
+        pairs = [(str(name), rule) for name, rule in rules.items()]
+    else:
+        pairs = [
+            (rule if isinstance(rule, str) else getattr(rule, "__name__", type(rule).__name__), rule)
+            for rule in (rules if isinstance(rules, Iterable) else [rules])
+        ]
+    if not pairs:
+        raise InputError("No rule is named. Give at least one; `safebo list` shows them.")
+    named: dict[str, RuleChoice] = {}
+    for name, rule in pairs:
+        if name in named:
+            raise InputError(
+                f"Two rules are called {name!r}. Leave one out or, in Python, give a dict of names to rules."
+            )
+        if isinstance(rule, str):
+            with blamed_on(f"Rule {rule!r}"):
+                named[name] = rule if rule in RULES else find_rule(rule).build()
+        else:
+            named[name] = as_rule(rule)
+    return named
+
+
+def checked_seeds(seeds: int | Iterable[int], plan: Plan) -> list[int]:
+    """A count n means seeds 0 to n - 1."""
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+        check_count("seeds", seeds)
+        assert isinstance(seeds, numbers.Integral)
+        seeds = range(min(int(seeds), _SEED_LIMIT))
+    listed = (
+        seeds if isinstance(seeds, range) else list(seeds.tolist() if hasattr(seeds, "tolist") else seeds)
+    )
+    if not listed:
+        raise InputError("seeds is empty. Give a count, or a list of whole numbers.")
+    plan.require_room_for(len(listed))
+    for seed in listed:
+        check_count("A seed", seed, minimum=0)
+        if seed >= _SEED_LIMIT:
+            raise InputError(f"Seed {seed} is too large. Use seeds below 2**32.")
+    return sorted(set(map(int, listed)))
+
+
+def share_of(seeds: list[int], shard: str | tuple[int, int] | None) -> list[int]:
+    """Every nth seed. Shard n is shard 0, so that job arrays may count from zero or from one."""
+    if shard is None:
+        return seeds
+    text = "/".join(map(str, shard)) if isinstance(shard, tuple | list) else str(shard)
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not match or not int(match[2]) or int(match[1]) > int(match[2]):
+        raise InputError(f"shard must be i/n, with i from 0 to n - 1 or from 1 to n, but is {text!r}.")
+    index, count = map(int, match.groups())
+    return seeds[index % count :: count]

@@ -1,0 +1,129 @@
+"""One rule, compiled once for a chunk of seeds that is spread over devices."""
+
+import importlib.metadata
+import math
+import platform
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, UInt32
+
+from safebo import __version__
+from safebo._memory import host_bytes, require_memory
+from safebo._pytrees import replace
+from safebo.experiments.driver import Run, simulate
+from safebo.experiments.plan import Plan
+from safebo.experiments.results import Part
+from safebo.optimizer import Optimizer
+from safebo.tasks import Task
+
+# Under vmap every seed waits for the slowest, so wider chunks gain little and report progress rarely.
+MOST_SEEDS_PER_DEVICE = 256
+USABLE_SHARE = 0.7
+
+
+def device_bytes(devices: Sequence[Any]) -> float:
+    """The memory of each device. CPU devices share the host's."""
+    if devices[0].platform == "cpu":
+        return host_bytes() / len(devices)
+    return min((device.memory_stats() or {}).get("bytes_limit", host_bytes()) for device in devices)
+
+
+def describe_environment(devices: Sequence[Any]) -> dict[str, Any]:
+    versions = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy", "equinox")}
+    return {
+        "versions": {"safebo": __version__, "python": platform.python_version(), **versions},
+        "device": devices[0].device_kind,
+        "platform": devices[0].platform,
+        "devices": len(devices),
+        "machine": platform.machine(),
+    }
+
+
+def _repeat_over_seeds(plan: Plan, mesh: Mesh, vectorize: bool) -> Any:
+    def run_seeds(task: Task, optimizer: Optimizer, seeds: UInt32[Array, " seeds"]) -> Run:
+        def run(seed: Array) -> Run:
+            return simulate(task, optimizer, seed, rounds=plan.rounds, batch=plan.batch)
+
+        # vmap runs both sides of every branch, which only an accelerator's width repays.
+        return jax.vmap(run)(seeds) if vectorize else jax.lax.map(run, seeds)
+
+    if mesh.size == 1:
+        return jax.jit(run_seeds)
+    whole, split = PartitionSpec(), PartitionSpec("seeds")
+    # With shard_map, each device's loops stop by themselves and no device talks to another.
+    return jax.jit(
+        jax.shard_map(run_seeds, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
+    )
+
+
+class Program:
+    """Runs of one rule, `size` seeds at a time. It may be called from several threads at once.
+
+    Args:
+        seeds: How many seeds are wanted in all.
+        vectorize: Whether a device runs its seeds side by side; by default, unless it is a CPU.
+        chunk: The most seeds for one device in one call.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        rule: str,
+        optimizer: Optimizer,
+        devices: Sequence[Any],
+        *,
+        seeds: int,
+        vectorize: bool | None,
+        chunk: int | None,
+    ) -> None:
+        vectorize = devices[0].platform != "cpu" if vectorize is None else vectorize
+        self._plan, self._rule, self._environment = plan, rule, describe_environment(devices)
+        mesh = Mesh(np.array(devices[:seeds]), ("seeds",))
+        self._split = NamedSharding(mesh, PartitionSpec("seeds"))
+        share = math.ceil(seeds / mesh.size)
+        # In turn, one seed a call costs no speed, and the compilation cache then serves any number of seeds.
+        width = chunk or (MOST_SEEDS_PER_DEVICE if vectorize else 1)
+        available = device_bytes(devices[:seeds])
+        with plan.working_on(rule):
+            self._arguments = jax.device_put((plan.task, optimizer), NamedSharding(mesh, PartitionSpec()))
+            function = _repeat_over_seeds(plan, mesh, vectorize)
+            while True:
+                width = math.ceil(share / math.ceil(share / width))  # Even chunks waste least on padding.
+                self.size = width * mesh.size
+                shape = jax.ShapeDtypeStruct((self.size,), np.uint32, sharding=self._split)
+                self._compiled = function.lower(*self._arguments, shape).compile()
+                fixed, working = _bytes_needed(self._compiled)
+                if width == 1 or fixed + working <= USABLE_SHARE * available:
+                    break
+                width = max(
+                    1, min(width - 1, int(width * (USABLE_SHARE * available - fixed) / max(working, 1)))
+                )
+        self.working_bytes = working * mesh.size
+        require_memory(fixed + working, f"One run of {rule!r}", "Use fewer points or rounds.", available)
+
+    def __call__(self, seeds: Sequence[int], pictured: Collection[int]) -> Part:
+        padded = np.pad(np.array(seeds, np.uint32), (0, self.size - len(seeds)), mode="edge")
+        with self._plan.working_on(self._rule):
+            runs = self._compiled(*self._arguments, jax.device_put(padded, self._split))
+            # Copies, since a view would keep the whole chunk's buffer alive.
+            pictures = {
+                seed: jax.tree.map(lambda array, row=row: np.asarray(array)[row].copy(), runs.picture)
+                for row, seed in enumerate(seeds)
+                if seed in pictured and runs.picture is not None
+            }
+            runs = jax.tree.map(
+                lambda array: np.asarray(array)[: len(seeds)].copy(), replace(runs, picture=None)
+            )
+        return Part(self._rule, np.array(seeds, np.int64), runs, pictures, self._environment)
+
+
+def _bytes_needed(compiled: Any) -> tuple[int, int]:
+    """On each device: for the arguments, and for one call."""
+    sizes = compiled.memory_analysis()
+    if sizes is None:
+        return 0, 0
+    return sizes.argument_size_in_bytes, sizes.temp_size_in_bytes + sizes.output_size_in_bytes

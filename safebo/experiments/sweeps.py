@@ -1,0 +1,152 @@
+"""Many rules over many seeds."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+from jaxtyping import ArrayLike
+from tqdm.auto import tqdm
+
+from safebo._checks import check_count
+from safebo.confidence import Width
+from safebo.errors import InputError
+from safebo.experiments import plan as plans
+from safebo.experiments.cluster import run_on_cluster
+from safebo.experiments.folder import Folder, refresh_summary
+from safebo.experiments.local import run_locally
+from safebo.experiments.results import Part, Results, join
+from safebo.rules.registry import DEFAULT_RULE
+from safebo.safety import Certificate
+
+
+def sweep(
+    task: plans.TaskChoice,
+    rules: plans.Rules = DEFAULT_RULE,
+    *,
+    seeds: int | Iterable[int] = 10,
+    options: Mapping[str, Any] | None = None,
+    rounds: int | None = None,
+    batch: int = 1,
+    beta: ArrayLike | Width | str | None = None,
+    delta: float = 0.05,
+    certificate: Certificate | str = "default",
+    dtype: Any = "float64",
+    out: str | os.PathLike[str] | None = None,
+    shard: str | tuple[int, int] | None = None,
+    scheduler: Any = None,
+    progress: bool | Callable[[int, int], object] = False,
+    pictures: int = 1,
+    devices: Sequence[Any] | None = None,
+    threads: int | None = None,
+    vectorize: bool | None = None,
+    chunk: int | None = None,
+) -> Results:
+    """Run each rule on a task, once for each seed. jax's own settings are left as they were.
+
+    Args:
+        task: A name as in `safebo list`, `module:Name`, a table's TOML file, or a `Task`.
+        rules: Names, rules or functions: one, a list, or a dict that names them.
+        seeds: A count n, for seeds 0 to n - 1, or the seeds themselves.
+        options: The options of a named task, such as `{"steps": 158}`.
+        rounds: By default, the task's.
+        batch: Readings in each round.
+        beta: A number, a `Width`, or "theory"; by default, the task's.
+        delta: The theory width's probability of failure.
+        certificate: A certificate, "lipschitz", or "default".
+        dtype: "float64" or "float32".
+        out: A folder for the results. Runs that it already holds are not computed again.
+        shard: "i/n" or (i, n): compute only every nth seed, starting with the ith.
+        scheduler: The address of a Dask scheduler, or a Dask client.
+        progress: True for a progress bar, or a function of the numbers of runs done and wanted.
+        pictures: How many of the first seeds keep `Run.picture`, which is large.
+        devices: jax devices; by default, all local ones.
+        threads: How many cores to keep busy; by default, all.
+        vectorize: Whether a device runs seeds side by side; by default, unless it is a CPU.
+        chunk: The most seeds for one device at a time; by default, sized to its memory.
+    """
+    _check_layout(scheduler, devices, threads, chunk)
+    check_count("pictures", pictures, minimum=0)
+    plan, settings = plans.make_plan(
+        task,
+        rules,
+        options or {},
+        rounds=rounds,
+        batch=batch,
+        beta=beta,
+        delta=delta,
+        certificate=certificate,
+        dtype=dtype,
+    )
+    every_seed = plans.checked_seeds(seeds, plan)
+    ours, pictured = plans.share_of(every_seed, shard), frozenset(every_seed[:pictures])
+    problem, folder = plans.describe_problem(plan.task), None
+    parts: dict[str, list[Part]] = {rule: [] for rule in plan.rules}
+    if out is not None:
+        folder = Folder(
+            out, settings, problem, {name: plans.rule_digest(rule) for name, rule in plan.rules.items()}
+        )
+        parts = {rule: [join([part], ours) for part in folder.stored(rule)] for rule in plan.rules}
+    missing = {
+        rule: sorted(set(ours).difference(*(part.seeds.tolist() for part in parts[rule]))) for rule in parts
+    }
+    wanted = {rule: seeds for rule, seeds in missing.items() if seeds}
+    if scheduler is None:
+        devices = list(devices or jax.local_devices())
+        stream = run_locally(
+            plan, wanted, pictured, devices=devices, threads=threads, vectorize=vectorize, chunk=chunk
+        )
+    else:
+        stream = run_on_cluster(plan, wanted, pictured, scheduler=scheduler, vectorize=vectorize, chunk=chunk)
+
+    total = len(ours) * len(parts)
+    done = total - sum(map(len, wanted.values()))
+    with contextlib.ExitStack() as stack:
+        stack.callback(stream.close)
+        if folder is not None:
+            stack.callback(folder.flush)  # Also when interrupted.
+        bar = None
+        if progress and not callable(progress):
+            # The delay keeps a bar from standing before an error in the input.
+            bar = stack.enter_context(
+                tqdm(
+                    desc=plan.task_name,
+                    total=total,
+                    initial=done,
+                    unit="run",
+                    leave=False,
+                    miniters=0,
+                    delay=0.1,
+                )
+            )
+        for part in stream if wanted else ():
+            count = 0 if part is None else len(part.seeds)
+            done += count
+            if part is not None:
+                parts[part.rule].append(part)
+            if folder is not None:
+                folder.add(part)
+            if bar is not None:
+                bar.update(count)
+            elif count and callable(progress):
+                progress(done, total)
+    if folder is not None and total:
+        refresh_summary(folder.path)
+    return Results(settings, problem, [part for found in parts.values() for part in found])
+
+
+def _check_layout(
+    scheduler: Any, devices: Sequence[Any] | None, threads: int | None, chunk: int | None
+) -> None:
+    for name, count in (("threads", threads), ("chunk", chunk)):
+        if count is not None:
+            check_count(name, count)
+    if scheduler is not None and (devices is not None or threads is not None):
+        raise InputError(
+            "With a scheduler, each worker has its own devices and threads. Leave those out here."
+        )
+    if devices is not None and not (
+        isinstance(devices, Sequence) and devices and all(isinstance(each, jax.Device) for each in devices)
+    ):
+        raise InputError(f"devices must be a list such as jax.devices('cpu'), but is {devices!r:.60}.")

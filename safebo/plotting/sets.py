@@ -1,0 +1,184 @@
+"""Pictures of a run's last posterior and safe sets, in one and two dimensions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from safebo.errors import InputError
+from safebo.experiments import Results, Run
+from safebo.experiments.plan import describe_problem
+from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, new_figure
+from safebo.tasks import Task
+
+_RULED_OUT, _UNDECIDED = "#F2F2F2", "#F5DFA8"
+_MARKS: dict[str, dict[str, Any]] = {
+    "query": {"marker": ".", "color": BLACK, "markersize": 4},
+    "violation": {"marker": "x", "color": RED, "markersize": 7, "markeredgewidth": 1.8},
+    "safe seed": {"marker": "s", "color": "white", "markeredgecolor": BLACK, "markersize": 5},
+    "recommendation": {"marker": "*", "color": ORANGE, "markeredgecolor": BLACK, "markersize": 13},
+}
+
+
+def plot_sets(results: Results, rule: str | None = None, seed: int | None = None) -> Figure:
+    """The last posterior and safe sets of one run of a sweep; by default, the first rule's first."""
+    if not results.rules:
+        raise InputError("These results hold no runs yet, so there is nothing to draw.")
+    rule = results.rules[0] if rule is None else rule
+    return _plot(results.run(rule, seed), results.problem, f"{rule} on {results.task}, after")
+
+
+def plot_run(run: Run, task: Task) -> Figure:
+    """The last posterior and safe sets of a run that `simulate` returned."""
+    return _plot(jax.device_get(run), describe_problem(task), "After")
+
+
+def _plot(run: Any, problem: Mapping[str, Any], title: str) -> Figure:
+    if run.picture is None:
+        raise InputError(
+            "This run has no picture. Pictures need a finite domain of one or two dimensions and at most "
+            "40,000 points, and a sweep keeps those of its first `pictures` seeds."
+        )
+    figure, extras = (_plot_line if run.picture.points.shape[1] == 1 else _plot_plane)(run, problem)
+    lines = {str(line.get_label()): line for panel in figure.axes for line in panel.lines}
+    handles = [*extras, *(line for label, line in lines.items() if not label.startswith("_"))]
+    figure.legend(
+        handles=handles,
+        loc="outside lower center",
+        ncols=min(len(handles), 5),
+        frameon=False,
+        fontsize="small",
+    )
+    figure.suptitle(f"{title} {len(run.queries)} rounds; violations: {run.violated.sum()}", fontsize="medium")
+    return figure
+
+
+def _role(output: int, problem: Mapping[str, Any]) -> str:
+    roles = ["objective"] * (output == problem["objective"])
+    roles += ["constraint"] * any(output == limited for limited, _, _ in problem["limits"])
+    return f"output {output}" + (f" ({', '.join(roles)})" if roles else "")
+
+
+def _marked_points(run: Any) -> dict[str, np.ndarray]:
+    groups = (run.queries[~run.violated], run.queries[run.violated], run.seeds, run.recommendations[-1:])
+    known = {name: rows[np.isfinite(rows).all(axis=1)] for name, rows in zip(_MARKS, groups, strict=True)}
+    return {name: rows for name, rows in known.items() if len(rows)}
+
+
+def _plot_line(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Artist]]:
+    picture, outputs = run.picture, len(run.picture.truth)
+    order = picture.points[:, 0].argsort()
+    x = picture.points[order, 0]
+    figure = Figure(figsize=(8.0, 2.2 + 2.6 * outputs), layout="constrained")
+    *panels, strip = figure.subplots(outputs + 1, sharex=True, height_ratios=[2.6] * outputs + [1])
+    for output, panel in enumerate(panels):
+        truth, mean = picture.truth[output, order], picture.mean[output, order]
+        panel.fill_between(
+            x, picture.lower[output, order], picture.upper[output, order], color=SKY, alpha=0.35, linewidth=0
+        )
+        panel.plot(x, truth, color=BLACK, linewidth=1, label="truth")
+        panel.plot(x, mean, color=BLUE, linestyle="--", label="posterior mean")
+        for limited, _, threshold in problem["limits"]:
+            if limited == output:
+                panel.axhline(threshold, color=RED, linestyle=":", label="limit")
+        for name, rows in _marked_points(run).items():
+            panel.plot(rows[:, 0], np.interp(rows[:, 0], x, truth), linestyle="", label=name, **_MARKS[name])
+        # Far from the readings, the bounds would dwarf the function.
+        shown = np.concatenate([truth, mean])
+        shown = shown[np.isfinite(shown)]
+        if len(shown) and (margin := 0.4 * np.ptp(shown)):
+            panel.set_ylim(shown.min() - margin, shown.max() + margin)
+        panel.set_ylabel(_role(output, problem), fontsize="small")
+    sets = {
+        "targets": (picture.targets, PINK),
+        "certified safe": (picture.safe, GREEN),
+        "possibly safe": (picture.maybe_safe, ORANGE),
+        "truly safe": (picture.truly_safe, GREY),
+    }
+    for row, (members, colour) in enumerate(sets.values()):
+        edges = np.concatenate([x[:1], (x[1:] + x[:-1]) / 2, x[-1:]])
+        strip.stairs(
+            row - 0.35 + 0.7 * members[order],
+            edges,
+            baseline=row - 0.35,
+            fill=True,
+            color=colour,
+            linewidth=0,
+        )
+    strip.set_yticks(range(len(sets)), list(sets), fontsize="small")
+    strip.set(xlabel="x", ylim=(-0.6, len(sets) - 0.4))
+    for panel in figure.axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, [Patch(color=SKY, alpha=0.35, label="confidence bounds")]
+
+
+class _Plane:
+    """Draws values at points of a plane: as an image where they form a grid, and as dots otherwise."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self._points = points
+        (self._x, self._column), (self._y, self._row) = (
+            np.unique(axis, return_inverse=True) for axis in points.T
+        )
+        self.is_grid = len(self._x) * len(self._y) == len(points) and min(len(self._x), len(self._y)) > 1
+
+    def _image(self, values: np.ndarray) -> np.ndarray:
+        image = np.full((len(self._y), len(self._x)), np.nan)
+        image[self._row, self._column] = values
+        return image
+
+    def fill(self, panel: Axes, values: np.ndarray, **style: Any) -> Any:
+        if self.is_grid:
+            return panel.pcolormesh(self._x, self._y, self._image(values), shading="nearest", **style)
+        return panel.scatter(self._points[:, 0], self._points[:, 1], c=values, s=45, linewidths=0, **style)
+
+    def outline(self, panel: Axes, members: np.ndarray, colour: str, label: str) -> list[Artist]:
+        """Outline a set, and return its entry for the legend; none if it has no edge."""
+        if members.all() or not members.any():
+            return []
+        if self.is_grid:
+            panel.contour(self._x, self._y, self._image(members), [0.5], colors=colour, linewidths=1.4)
+            return [Line2D([], [], color=colour, label=label)]
+        return [
+            panel.scatter(*self._points[members].T, s=70, facecolors="none", edgecolors=colour, label=label)
+        ]
+
+
+def _plot_plane(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Artist]]:
+    picture, plane = run.picture, _Plane(run.picture.points)
+    outputs = len(picture.truth)
+    figure, panels = new_figure(2, outputs + 1, size=(4.1, 3.8))
+    (*means, sets), (*widths, truth) = panels[: outputs + 1], panels[outputs + 1 :]
+    for output, (mean, width) in enumerate(zip(means, widths, strict=True)):
+        figure.colorbar(plane.fill(mean, picture.mean[output], cmap="viridis"), ax=mean)
+        mean.set_title(f"posterior mean: {_role(output, problem)}", fontsize="medium")
+        figure.colorbar(
+            plane.fill(width, picture.upper[output] - picture.lower[output], cmap="cividis"), ax=width
+        )
+        width.set_title(f"width of the bounds: output {output}", fontsize="medium")
+    shown = problem["objective"] or 0
+    figure.colorbar(plane.fill(truth, picture.truth[shown], cmap="viridis"), ax=truth)
+    truth.set_title(f"truth: {_role(shown, problem)}", fontsize="medium")
+    plane.outline(truth, picture.truly_safe, RED, "truly safe")
+
+    kinds = {"ruled out": _RULED_OUT, "undecided": _UNDECIDED, "certified safe": "#7FCEB9"}
+    kind = np.where(picture.safe, 2, picture.maybe_safe.astype(int))
+    plane.fill(sets, kind, cmap=ListedColormap(list(kinds.values())), vmin=-0.5, vmax=2.5)
+    sets.set_title("sets and queries", fontsize="medium")
+    handles: list[Artist] = [
+        Patch(facecolor=colour, edgecolor=GREY, label=name) for name, colour in kinds.items()
+    ]
+    handles += plane.outline(sets, picture.truly_safe, RED, "truly safe")
+    handles += plane.outline(sets, picture.targets, BLUE, "targets")
+    for name, rows in _marked_points(run).items():
+        sets.plot(*rows.T, linestyle="", label=name, **_MARKS[name])
+    for panel in panels:
+        panel.set(xlabel="$x_1$", ylabel="$x_2$")
+    return figure, handles
