@@ -49,6 +49,8 @@ def plot_learning_curves(
     left.set(xlabel="labels", ylabel="accuracy on the target classes")
     left.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     right.set(xlabel="labels", ylabel="picks from the target classes")
-    figure.legend(*left.get_legend_handles_labels(), loc="outside right center", frameon=False, handlelength=3)
+    figure.legend(
+        *left.get_legend_handles_labels(), loc="outside right center", frameon=False, handlelength=3
+    )
     figure.suptitle(title)
     return figure

@@ -88,7 +88,9 @@ def _loss_gradient(model: Model, params: PyTree, x: Array) -> Array:
     return jnp.outer(residual[-jnp.size(model.head(params, hidden)) :], hidden).ravel()
 
 
-def _tangent(model: Model, params: PyTree, output: int | None, width: int | None, key: Array, x: Array) -> Array:
+def _tangent(
+    model: Model, params: PyTree, output: int | None, width: int | None, key: Array, x: Array
+) -> Array:
     def value(params: PyTree) -> Array:
         outputs = jnp.ravel(model(params, x))
         if output is not None and output >= len(outputs):

@@ -12,6 +12,7 @@ from jaxtyping import Int, PyTree
 from safebo._checks import check_count, check_finite
 from safebo.errors import InputError, unknown_name
 from safebo.selection._embeddings import EMBEDDINGS, Model, as_examples, check_model, class_probabilities
+from safebo.selection._rows import as_matrix
 from safebo.selection._rules import find_rule
 from safebo.selection._select import Selection, as_indices, select
 from safebo.selection._training import Loss, check_classes, cross_entropy, padded, train
@@ -43,6 +44,7 @@ def finetune(
     k: int = 10,
     rule: str = "vtl",
     embedding: str | Callable[[Model, PyTree, Any], Any] = "last-layer",
+    normalize: bool = False,
     labelled: Any = (),
     condition_on_labelled: bool = True,
     max_candidates: int | None = None,
@@ -63,6 +65,7 @@ def finetune(
             once about each item.
         rounds: How many batches to select. `min_gain` may end the loop earlier.
         embedding: "last-layer", "loss-gradient", "tangent", or a function `(model, params, inputs)`.
+        normalize: Scale each embedding to length 1, so that `noise_std` keeps its meaning as they grow.
         labelled: Pool items to train on before the first round.
         condition_on_labelled: Condition on earlier rounds' picks. Otherwise they are only excluded, and
             it is left to the new embeddings to show what the network has learned.
@@ -81,9 +84,10 @@ def finetune(
         check_count("max_candidates", max_candidates, minimum=k)
     for name in set(options) - set(_OPTIONS):
         raise unknown_name("option", name, _OPTIONS)
-    if not callable(embedding) and embedding not in EMBEDDINGS:
-        raise unknown_name("embedding", embedding, EMBEDDINGS)
-    embed = embedding if callable(embedding) else EMBEDDINGS[embedding]
+    select([[0.0]], k=1, rule="random", **options)  # Checks their values before any label is asked for.
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise InputError("optimizer must be one of optax's, such as optax.adam(1e-3).")
+    embed = _embedder(model, embedding, normalize)
     pool = as_examples("pool", pool)
     targets = _target_examples(targets, pool, rule) if method.needs_targets else None
     first = as_indices("labelled", labelled, len(pool))
@@ -104,8 +108,8 @@ def finetune(
         inputs = pool if len(rows) == len(pool) else pool[rows]
         needs_probabilities = method.needs_probabilities or (rule == "probcover" and loss is None)
         selection = select(
-            embed(model, current, inputs) if method.needs_embeddings else np.ones((len(rows), 1)),
-            None if targets is None else embed(model, current, targets),
+            embed(current, inputs) if method.needs_embeddings else np.ones((len(rows), 1)),
+            None if targets is None else embed(current, targets),
             k,
             rule,
             chosen=np.searchsorted(rows, known),
@@ -130,7 +134,9 @@ def finetune(
         for number in range(1, rounds + 1):
             # Checked after the round was yielded, so that the caller has the labels that it paid for.
             if not np.isfinite(value):
-                raise InputError(f"The training loss is {value}. Lower the learning rate, or check the inputs.")
+                raise InputError(
+                    f"The training loss is {value}. Lower the learning rate, or check the inputs."
+                )
             selection = choose(current, labelled)
             if not len(selection):
                 return
@@ -141,6 +147,26 @@ def finetune(
             yield Round(number, selection, labelled.copy(), known, current, value)
 
     return loop()
+
+
+def _embedder(model: Model, embedding: Any, normalize: bool) -> Callable[[PyTree, Any], np.ndarray]:
+    if not callable(embedding) and embedding not in EMBEDDINGS:
+        raise unknown_name("embedding", embedding, EMBEDDINGS)
+    function = embedding if callable(embedding) else EMBEDDINGS[embedding]
+
+    def embed(params: PyTree, inputs: Any) -> np.ndarray:
+        rows = np.asarray(as_matrix("The embedding", function(model, params, inputs)))
+        if len(rows) != len(inputs):
+            raise InputError(f"The embedding gave {len(rows)} rows for {len(inputs)} inputs. Give one each.")
+        if not normalize:
+            return rows
+        rows = rows.astype(
+            np.float64
+        )  # A confident model's loss gradient underflows when squared in float32.
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        return rows / np.where(lengths > 0, lengths, 1)
+
+    return embed
 
 
 def _target_examples(targets: Any, pool: Any, rule: str) -> Any:

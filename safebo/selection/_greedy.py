@@ -44,8 +44,8 @@ class _Batch:
         self._posteriors = [LinearPosterior(rows, problem.noise_variance, problem.k) for rows in histories]
         directions = self._posteriors[0].times(self._targets)
         self._moments = _scores.Moments(
-            jnp.array(np.stack([posterior.variances(pool) for posterior in self._posteriors])),
-            jnp.array(pool.times(directions)),
+            jnp.array(_scores.pad(np.stack([posterior.variances(pool) for posterior in self._posteriors]))),
+            jnp.array(_scores.pad(pool.times(directions))),
             jnp.array(np.maximum((directions * self._targets).sum(axis=1), 0).astype(pool.dtype)),
         )
 
@@ -56,7 +56,7 @@ class _Batch:
         pool = self._problem.pool
         directions = np.stack([posterior.observe(pool.row(index)) for posterior in self._posteriors])
         on_targets = (self._targets @ directions[0]).astype(pool.dtype)
-        self._moments = _scores.condition(self._moments, pool.times(directions), on_targets)
+        self._moments = _scores.condition(self._moments, _scores.pad(pool.times(directions)), on_targets)
 
 
 def _check_noise(problem: Problem) -> None:

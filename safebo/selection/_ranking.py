@@ -14,14 +14,16 @@ _tie_margins = jax.jit(tie_margin)
 
 
 def best(scores: Float[ArrayLike, " rows"], available: Bool[np.ndarray, " rows"]) -> tuple[int, float]:
-    index, score = _scores.best(scores, available)
+    """JAX's scores are padded already."""
+    padded = _scores.pad(scores) if isinstance(scores, np.ndarray) else scores
+    index, score = _scores.best(padded, _scores.pad(available))
     return int(index), float(score)
 
 
 def top(scores: Float[ArrayLike, " rows"], problem: Problem) -> Picks:
     """The rows that repeated calls of `best` would take, for the price of one sort."""
-    scores = np.where(problem.available, np.asarray(scores), -np.inf)
-    thresholds = scores - np.asarray(_tie_margins(scores))
+    scores = np.where(problem.available, np.asarray(scores)[: problem.pool.count], -np.inf)
+    thresholds = scores - np.asarray(_tie_margins(_scores.pad(scores)))[: len(scores)]
     order = np.argsort(-scores, kind="stable")
     taken = np.zeros(len(scores), dtype=bool)
     tied: list[int] = []

@@ -27,6 +27,8 @@ def as_matrix(name: str, value: Any) -> np.ndarray | Array:
         raise InputError(f"{name} must be an array, not a path. Give safebo.selection.load({str(value)!r}).")
     if hasattr(value, "toarray"):
         raise InputError(f"{name} is sparse. Give a dense array, such as {name}.toarray().")
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries. Fill them, or remove their rows.")
     if isinstance(value, jax.core.Tracer):
         raise InputError(f"{name} is traced. Call select outside jit, vmap and grad.")
     try:
@@ -54,7 +56,7 @@ class Rows:
     """A checked matrix of embeddings, read in `dtype` whatever it is stored in."""
 
     def __init__(self, name: str, value: Any, dtype: np.dtype) -> None:
-        array = as_matrix(name, value)
+        array = given = as_matrix(name, value)
         if array.dtype != dtype or (isinstance(array, np.ndarray) and not array.flags.forc):
             if array.size * dtype.itemsize <= _CONVERT_ONCE_BYTES:
                 with np.errstate(over="ignore"):
@@ -63,23 +65,23 @@ class Rows:
                 array = np.asarray(array)  # JAX would convert the whole of it for every product.
         self._array, self.dtype = array, dtype
         self.count, self.width = array.shape
-        self.squared_norms = self._checked_squared_norms(name)
+        self.squared_norms = self._checked_squared_norms(name, given)
 
-    def _checked_squared_norms(self, name: str) -> Float[np.ndarray, " rows"]:
+    def _checked_squared_norms(self, name: str, given: np.ndarray | Array) -> Float[np.ndarray, " rows"]:
         with np.errstate(over="ignore", invalid="ignore"):
             norms = np.concatenate([np.einsum("ij,ij->i", block, block) for _, block in self.blocks()])
         # Scores square a covariance and add many up, so a norm must stay far below the largest float.
         bad = np.flatnonzero(~(norms < np.sqrt(np.finfo(self.dtype).max) * 1e-4))
         if len(bad):
-            if np.isfinite(self.take(bad[:1])).all():
+            if np.isfinite(np.asarray(given[bad[0]], dtype=np.float64)).all():
                 raise InputError(f"Row {bad[0]} of {name} is too large for {self.dtype}. Rescale {name}.")
             others = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
             raise InputError(f"{name} holds NaN or infinity in row {bad[0]}{others}. Remove or repair them.")
         return norms
 
-    def blocks(self, entries: int = _BLOCK_ENTRIES) -> Iterator[tuple[slice, Float[np.ndarray, "_ width"]]]:
+    def blocks(self, entries: int = 0) -> Iterator[tuple[slice, Float[np.ndarray, "_ width"]]]:
         """Consecutive rows, about `entries` numbers at a time."""
-        array, step = np.asarray(self._array), max(entries // self.width, 16)
+        array, step = np.asarray(self._array), max((entries or _BLOCK_ENTRIES) // self.width, 16)
         for start in range(0, self.count, step):
             span = slice(start, start + step)
             yield span, array[span].astype(self.dtype, copy=False)

@@ -6,11 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from safebo import information
 
 _UNROLLED_TARGETS = 16
+_PADDED_BELOW = 2**16
 
 
 class Moments(NamedTuple):
@@ -22,6 +24,18 @@ class Moments(NamedTuple):
 
 
 Score: TypeAlias = Callable[[Moments, ArrayLike], Float[Array, " rows"]]
+
+
+def pad(values: np.ndarray) -> np.ndarray:
+    """Zeros after the last row, so that pools of nearly one size share their compiled code.
+
+    In a large pool the copy would cost more than compiling does.
+    """
+    count = values.shape[-1]
+    extra = -count % max(2 ** count.bit_length() // 8, 64)
+    if count >= _PADDED_BELOW or extra == 0:
+        return values
+    return np.concatenate([values, np.zeros((*values.shape[:-1], extra), dtype=values.dtype)], axis=-1)
 
 
 def _sum_over_targets(term: Callable[[Array, Array], Array], moments: Moments) -> Float[Array, " rows"]:

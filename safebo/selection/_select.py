@@ -130,7 +130,9 @@ def _length(name: str, value: Any) -> float:
     length = _number(name, value)
     check_positive(name, length)
     if not 1e-18 < length < 1e18:
-        raise InputError(f"{name} must lie between 1e-18 and 1e18, but is {length:g}. Rescale the embeddings.")
+        raise InputError(
+            f"{name} must lie between 1e-18 and 1e18, but is {length:g}. Rescale the embeddings."
+        )
     return length
 
 

@@ -1,0 +1,147 @@
+"""Active fine-tuning for a few target classes, with every selection rule.
+
+    python -m benchmarks.finetuning                       # MNIST, a convolutional network from scratch
+    python -m benchmarks.finetuning FOLDER --classes 0,1  # a linear head on a frozen network's embeddings
+
+FOLDER holds embeddings.npy (one row per item) and labels.npy. An interrupted run resumes from --out.
+"""
+
+import argparse
+import dataclasses
+import functools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+
+from benchmarks.finetuning_data import Data, read_folder, small_mnist, split
+from benchmarks.finetuning_networks import convolutional, linear_head
+from benchmarks.finetuning_results import Curve, Results, draw, run_cached, table
+from safebo import SafeBOError
+from safebo._checks import check_count
+from safebo.errors import unknown_name
+from safebo.selection import RULES, class_probabilities, finetune
+
+COMPARED = tuple(rule for rule in RULES if rule not in ("mm-itl-top-b", "ctl-top-b"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocol:
+    """The defaults are those of the MNIST experiment."""
+
+    classes: tuple[str, ...] = ("3", "6", "9")
+    targets: int = 30
+    max_targets: int = 10
+    candidates: int = 1000
+    rounds: int = 25
+    k: int = 4
+    noise_std: float = 1.0
+    embedding: str = "loss-gradient"
+    normalize: bool = True
+    condition_on_labelled: bool = False
+    learning_rate: float = 0.01
+    steps: int = 60
+    minibatch: int = 16
+
+
+FROZEN = Protocol(targets=100, rounds=10, k=10, embedding="last-layer", condition_on_labelled=True)
+_adam = functools.cache(optax.adam)  # The same object, so that runs share their compiled training.
+
+
+def _as_published(protocol: Protocol, rule: str) -> Protocol:
+    """Some baselines are defined on their own embedding, or measure distance from what is labelled."""
+    if rule in ("max-distance", "typiclust", "probcover"):
+        return dataclasses.replace(protocol, embedding="last-layer", condition_on_labelled=True)
+    if rule == "kmeans++":  # BADGE reads a gradient's length as doubt.
+        return dataclasses.replace(
+            protocol, embedding="loss-gradient", normalize=False, condition_on_labelled=False
+        )
+    if rule == "undirected-vtl":  # BAIT
+        return dataclasses.replace(protocol, max_targets=protocol.candidates, condition_on_labelled=True)
+    return protocol
+
+
+def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
+    """The seed fixes the split, the starting weights and the candidates, which every rule therefore shares."""
+    protocol, wanted = _as_published(protocol, rule), data.is_among(protocol.classes)
+    pool, targets, test = split(wanted, protocol.targets, seed)
+    random = np.random.default_rng([seed, 1])
+    with jax.enable_x64(False):
+        if data.inputs.ndim == 3:
+            model, params = convolutional(len(data.classes), random)
+        else:
+            model, params = linear_head(data.inputs.shape[1], len(data.classes), random)
+        curve = Curve([], [], [])
+        for step in finetune(
+            model,
+            params,
+            data.inputs[pool],
+            data.labels[pool],
+            data.inputs[targets],
+            rounds=protocol.rounds,
+            k=protocol.k,
+            rule=rule,
+            embedding=protocol.embedding,
+            normalize=protocol.normalize,
+            condition_on_labelled=protocol.condition_on_labelled,
+            max_candidates=protocol.candidates,
+            optimizer=_adam(protocol.learning_rate),
+            steps=protocol.steps,
+            minibatch=protocol.minibatch,
+            seed=seed,
+            noise_std=protocol.noise_std,
+            max_targets=protocol.max_targets,
+        ):
+            predicted = class_probabilities(model, step.params, data.inputs[test]).argmax(axis=1)
+            curve.labels.append(len(step.labelled))
+            curve.accuracy.append(float(np.mean(predicted == data.labels[test])))
+            curve.hits.append(int(wanted[pool[step.labelled]].sum()))
+    return curve
+
+
+def compare(data: Data, protocol: Protocol, rules: Sequence[str], seeds: int, out: Path) -> Results:
+    check_count("seeds", seeds)
+    for rule in set(rules) - set(RULES):
+        raise unknown_name("selection rule", rule, RULES)
+    settings = {"experiment": "finetuning", "data": data.digest(), **dataclasses.asdict(protocol)}
+    return run_cached(functools.partial(run_once, data, protocol), rules, seeds, settings, out)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--classes", type=_names, help="the target classes, such as 3,6,9")
+    parser.add_argument("--rules", type=_names, default=COMPARED)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--out", type=Path, default=Path("results/finetuning"))
+    fields = dataclasses.asdict(Protocol())
+    for name, default in list(fields.items())[1:]:
+        flag, frozen = f"--{name.replace('_', '-')}", getattr(FROZEN, name)
+        note = f"default {default}" + (f", or {frozen} with a folder" if frozen != default else "")
+        if isinstance(default, bool):
+            parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=note)
+        else:
+            parser.add_argument(flag, type=type(default), help=note)
+    options = parser.parse_args(arguments)
+    if options.folder and not options.classes:
+        parser.error("name the folder's target classes with --classes")
+    given = {name: getattr(options, name) for name in fields if getattr(options, name) is not None}
+    protocol = dataclasses.replace(FROZEN if options.folder else Protocol(), **given)
+    try:
+        data = read_folder(options.folder) if options.folder else small_mnist()
+        results = compare(data, protocol, options.rules, options.seeds, options.out)
+    except SafeBOError as error:
+        sys.exit(str(error))
+    draw(results, str(options.folder or "MNIST"), options.out / "finetuning.png")
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()

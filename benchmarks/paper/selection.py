@@ -1,0 +1,104 @@
+"""Data selection on MNIST (Hübotter et al. 2024, section 4): on pixels, and with a network in the loop.
+
+python -m benchmarks.paper.selection OUT [--quick]
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks import finetuning, selection_pixels
+from benchmarks.finetuning_data import small_mnist
+from benchmarks.finetuning_results import Results, draw, final_accuracy, percent, table, target_share
+from benchmarks.paper.claims import Claim
+from safebo._files import write_atomically
+
+SEEDS = 5
+QUICK_RULES = ("vtl", "itl", "ctl", "cosine", "random")
+TRANSDUCTIVE = ("vtl", "itl", "mm-itl", "ctl")
+
+# Share of picks from the target digits, and accuracy on them, from an independent NumPy implementation.
+# Its splits are not ours, so the figures can agree only to within sampling error.
+PIXEL_REFERENCE = {"vtl": (0.87, 0.92), "cosine": (0.50, 0.73), "random": (0.33, 0.72)}
+PIXEL_TOLERANCE = 0.05
+
+
+def _pixel_claims(results: Results) -> list[Claim]:
+    claims = []
+    for rule, (share, accuracy) in PIXEL_REFERENCE.items():
+        shares, accuracies = target_share(results[rule]), final_accuracy(results[rule])
+        claims.append(
+            Claim(
+                "MNIST pixels",
+                f"{rule} takes {share:.0%} of its picks from the target digits and is {accuracy:.0%} accurate "
+                f"on them, each to within {100 * PIXEL_TOLERANCE:.0f} points",
+                f"{percent(shares)} and {percent(accuracies)}",
+                bool(max(abs(shares.mean() - share), abs(accuracies.mean() - accuracy)) <= PIXEL_TOLERANCE),
+            )
+        )
+    return claims
+
+
+def _network_claims(results: Results) -> list[Claim]:
+    accuracy = {rule: float(final_accuracy(curves).mean()) for rule, curves in results.items()}
+    share = {rule: float(target_share(curves).mean()) for rule, curves in results.items()}
+
+    def ahead(claim: str, leaders: list[str], others: list[str]) -> Claim:
+        measured = ", ".join(f"{rule} {percent(final_accuracy(results[rule]))}" for rule in leaders + others)
+        holds = min(accuracy[rule] for rule in leaders) > max(accuracy[rule] for rule in others)
+        return Claim("MNIST network", claim, measured, holds)
+
+    baselines = [rule for rule in results if rule.removesuffix("-top-b") not in TRANSDUCTIVE]
+    claims = [
+        ahead(
+            "ITL and VTL beat random and cosine similarity in accuracy", ["itl", "vtl"], ["random", "cosine"]
+        ),
+        Claim(
+            "MNIST network",
+            "ITL and VTL pick the target digits at least twice as often as random does",
+            ", ".join(f"{rule} {percent(target_share(results[rule]))}" for rule in ("itl", "vtl", "random")),
+            min(share["itl"], share["vtl"]) >= 2 * share["random"],
+        ),
+        ahead(
+            "ITL, VTL and CTL are more accurate than the best baseline",
+            ["itl", "vtl", "ctl"],
+            [max(baselines, key=accuracy.__getitem__)],
+        ),
+    ]
+    return claims + [
+        ahead(f"Conditioning makes {rule.upper()} more accurate than its top b", [rule], [f"{rule}-top-b"])
+        for rule in ("itl", "vtl")
+        if f"{rule}-top-b" in results
+    ]
+
+
+def run(out: Path, quick: bool) -> list[Claim]:
+    """Write selection.md and two figures into `out`. `quick` checks the code, and is too small to judge by."""
+    rules, seeds = (QUICK_RULES, 1) if quick else (finetuning.COMPARED, SEEDS)
+    protocol = finetuning.Protocol(rounds=3, steps=20, candidates=250) if quick else finetuning.Protocol()
+    network = finetuning.compare(small_mnist(), protocol, rules, seeds, out)
+    pixels = selection_pixels.compare(rules, seeds, out)
+    draw(
+        pixels,
+        "MNIST pixels and logistic regression, for the digits 3, 6 and 9",
+        out / "selection-pixels.png",
+    )
+    draw(
+        network, "MNIST and a convolutional network, for the digits 3, 6 and 9", out / "selection-network.png"
+    )
+    spread = f"Mean ± standard error over {seeds} seeds." if seeds > 1 else "One seed."
+    report = (
+        f"### Pixels and logistic regression\n\n{selection_pixels.PICKS} picks. {spread}\n\n{table(pixels)}\n\n"
+        f"### Convolutional network\n\n{protocol.rounds} rounds of {protocol.k} picks. {spread}\n\n"
+        f"{table(network)}\n"
+    )
+    write_atomically(out / "selection.md", report.encode())
+    return _pixel_claims(pixels) + _network_claims(network)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--quick", action="store_true")
+    options = parser.parse_args()
+    for claim in run(options.out, options.quick):
+        print(f"{'holds' if claim.holds else 'FAILS'}  {claim.experiment}: {claim.claim}: {claim.measured}")
