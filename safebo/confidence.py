@@ -71,7 +71,7 @@ def gaussian_interval(mean: Float[Array, "*shape"], std: Float[Array, "*shape"],
 def bernoulli_kl(mean: ArrayLike, other: ArrayLike) -> Float[Array, "*shape"]:
     """kl(m, q) = m ln(m/q) + (1 - m) ln((1 - m)/(1 - q)), with 0 ln 0 = 0."""
     mean = jnp.asarray(mean)
-    shift = other - mean
+    shift = jnp.subtract(other, mean)
 
     def term(old: Array, new: ArrayLike, change: Array) -> Array:
         # log1p keeps the digits that matter when q is close to m.
@@ -149,7 +149,7 @@ class ConstantWidth(Width):
         check_positive("beta", self.beta)
 
     def __call__(self, evidence: Evidence) -> Float[Array, " streams"]:
-        return self.beta * jnp.ones_like(evidence.count)
+        return jnp.ones_like(evidence.count) * self.beta
 
 
 class ScheduledWidth(Width):
@@ -179,7 +179,7 @@ class TheoryWidth(Width):
 
     def __call__(self, evidence: Evidence) -> Float[Array, " streams"]:
         risk = 2 * jnp.log(evidence.streams / self.delta) * jnp.ones_like(evidence.count)
-        return self.norm_bound + jnp.sqrt(evidence.log_det + risk)
+        return jnp.sqrt(evidence.log_det + risk) + self.norm_bound
 
 
 class AnytimeKLWidth(Width):
@@ -217,5 +217,5 @@ class LogKLWidth(Width):
         check_not_negative("stream_power", self.stream_power)
 
     def __call__(self, evidence: Evidence) -> Float[Array, " streams"]:
-        over_time = self.count_power * jnp.log(jnp.maximum(evidence.count, 1))
-        return self.scale * (over_time + self.stream_power * jnp.log(evidence.streams) - jnp.log(self.delta))
+        over_time = jnp.log(jnp.maximum(evidence.count, 1)) * self.count_power
+        return (over_time + jnp.log(evidence.streams) * self.stream_power - jnp.log(self.delta)) * self.scale

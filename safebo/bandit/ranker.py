@@ -18,6 +18,8 @@ from safebo.bandit.state import State
 from safebo.confidence import Interval
 from safebo.errors import InputError
 
+_CONVINCING = 100  # Labels, all positive, after which a cell's rate may well be exactly 1.
+
 
 class Ranker:
     """Asks for labels until it can rank the cells with an ROC curve within ε of the best one.
@@ -53,7 +55,8 @@ class Ranker:
         named_method(method)
         partition = cells if isinstance(cells, Cells) else None
         if isinstance(cells, Cells):
-            cells, weights = len(cells), cells.sizes if weights is None else weights
+            weights = cells.sizes if weights is None else weights
+            cells = len(cells)
         state = step.init(cells, epsilon, delta, weights=weights, available=available, seed=seed)
         limit = as_labels("budget", DEFAULT_BUDGET if budget is None else budget)
         self._become(storage.Stored(method, limit, state, partition))
@@ -157,7 +160,8 @@ class Ranker:
 
     @property
     def certified(self) -> bool:
-        return self.certificate <= self.epsilon
+        """Whether the certificate is at most ε, and the labels have not contradicted its assumptions."""
+        return self.certificate <= self.epsilon and not self.crossed
 
     @property
     def ranking(self) -> Int[np.ndarray, " cells"]:
@@ -238,15 +242,15 @@ class Ranker:
 
     def _findings(self) -> list[str]:
         positives = self.positives.sum()
-        if self.labels and positives in (0, self.labels) and not self.certified:
+        if self.labels and positives in (0, self.labels) and self.certificate > self.epsilon:
             kind = "negative" if positives == 0 else "positive"
             return [f"Every label was {kind}, and no ranking can be certified without both classes."]
         findings = [
             f"With probability {1 - self.delta:.10g}, the ranking's regret is at most "
             f"{np.ceil(self.certificate * 1e4) / 1e4:g} (target {self.epsilon:g})."
         ]
-        if self.done and not self.certified:
-            pure = np.flatnonzero((self.positives == self.counts) & (self.counts > 0))
+        if self.done and self.certificate > self.epsilon:
+            pure = np.flatnonzero((self.positives == self.counts) & (self.counts >= _CONVINCING))
             if len(pure) > 1:
                 findings.append(
                     f"{len(pure)} cells gave only positives. If their rates are exactly 1, no budget will "

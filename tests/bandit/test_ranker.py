@@ -107,6 +107,8 @@ def test_a_budget_is_spent_exactly_and_can_be_raised():
     ranker = label(Ranker(6, budget=101))
     assert (ranker.status, ranker.labels, ranker.certified) == ("budget", 101, False)
     assert "Raise ranker.budget" in ranker.message
+    early = label(Ranker(6, budget=6), [1, 1, 1, 0, 0, 0])
+    assert "Raise ranker.budget" in early.message  # One positive each does not make cells pure.
     ranker.budget = 1e6
     assert label(ranker).certified
 
@@ -137,6 +139,8 @@ def test_drifting_rates_are_flagged():
     assert ranker.crossed
     assert "contradicted" in ranker.message
     assert ranker.interval.contains(0.5).all()
+    ranker.tell(ONES * 10**8, np.round(RATES * 10**8))
+    assert (ranker.certificate <= 0.05, ranker.certified) == (True, False)
 
 
 def test_ties_are_broken_by_the_seed():
