@@ -65,7 +65,7 @@ def _as_published(protocol: Protocol, rule: str) -> Protocol:
 
 
 def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
-    """The seed fixes the split, the starting weights and the candidates, which every rule therefore shares."""
+    """The seed fixes the split, the starting weights and the candidates, which all rules share."""
     protocol, wanted = _as_published(protocol, rule), data.is_among(protocol.classes)
     pool, targets, test = split(wanted, protocol.targets, seed)
     random = np.random.default_rng([seed, 1])

@@ -61,7 +61,7 @@ def main() -> None:
     print(f"activeft {importlib.metadata.version('activeft')}, torch {torch.__version__}")
     print(f"pool {options.rows} x {WIDTH}, {TARGETS} targets, k = {PICKS}, noise {options.noise_std:g}")
     print(
-        f"safebo: {seconds['float64']:.3f} s in float64 (the default), {seconds['float32']:.3f} s in float32; "
+        f"safebo: {seconds['float64']:.3f} s in float64 (default), {seconds['float32']:.3f} s in float32; "
         f"first call, with compilation, {first:.2f} s; "
         f"target variance left {_variance_left(pool[picks], targets, options.noise_std):.4f}"
     )
@@ -73,8 +73,8 @@ def main() -> None:
         speed, same = (" (target: at least 20)", " (target: equal)") if name == "exact" else ("", "")
         left = _variance_left(pool[sorted(set(theirs))], targets, options.noise_std)
         print(
-            f"activeft {name}, float32: {elapsed:.2f} s = {elapsed / seconds['float64']:.1f} x safebo{speed}, "
-            f"{elapsed / first:.1f} x its first call\n  {_agreement(picks, theirs)}{same}\n"
+            f"activeft {name}, float32: {elapsed:.2f} s = {elapsed / seconds['float64']:.1f} x safebo"
+            f"{speed}, {elapsed / first:.1f} x its first call\n  {_agreement(picks, theirs)}{same}\n"
             f"  {len(set(theirs))} distinct rows, which leave {left:.4f} of the target variance",
             flush=True,
         )

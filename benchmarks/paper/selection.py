@@ -29,8 +29,8 @@ def _pixel_claims(results: Results) -> list[Claim]:
         claims.append(
             Claim(
                 "MNIST pixels",
-                f"{rule} takes {share:.0%} of its picks from the target digits and is {accuracy:.0%} accurate "
-                f"on them, each to within {100 * PIXEL_TOLERANCE:.0f} points",
+                f"{rule} takes {share:.0%} of its picks from the target digits and is "
+                f"{accuracy:.0%} accurate on them, each to within {100 * PIXEL_TOLERANCE:.0f} points",
                 f"{percent(shares)} and {percent(accuracies)}",
                 bool(max(abs(shares.mean() - share), abs(accuracies.mean() - accuracy)) <= PIXEL_TOLERANCE),
             )
@@ -72,7 +72,7 @@ def _network_claims(results: Results) -> list[Claim]:
 
 
 def run(out: Path, quick: bool) -> list[Claim]:
-    """Write selection.md and two figures into `out`. `quick` checks the code, and is too small to judge by."""
+    """Write selection.md and two figures into `out`. `quick` is too small to judge the claims by."""
     rules, seeds = (QUICK_RULES, 1) if quick else (finetuning.COMPARED, SEEDS)
     protocol = finetuning.Protocol(rounds=3, steps=20, candidates=250) if quick else finetuning.Protocol()
     network = finetuning.compare(small_mnist(), protocol, rules, seeds, out)
@@ -87,7 +87,8 @@ def run(out: Path, quick: bool) -> list[Claim]:
     )
     spread = f"Mean ± standard error over {seeds} seeds." if seeds > 1 else "One seed."
     report = (
-        f"### Pixels and logistic regression\n\n{selection_pixels.PICKS} picks. {spread}\n\n{table(pixels)}\n\n"
+        f"### Pixels and logistic regression\n\n{selection_pixels.PICKS} picks. {spread}\n\n"
+        f"{table(pixels)}\n\n"
         f"### Convolutional network\n\n{protocol.rounds} rounds of {protocol.k} picks. {spread}\n\n"
         f"{table(network)}\n"
     )

@@ -32,7 +32,7 @@ def plot_learning_curves(
 ) -> Figure:
     """Accuracy on the target classes and the count of picks from them, against the number of labels.
 
-    Each rule has one row per seed. Bands are one standard error, and the legend is in order of final accuracy.
+    Each rule has one row per seed. Bands are one standard error, and the legend is sorted by accuracy.
     """
     if not accuracy or set(accuracy) != set(hits):
         raise InputError("accuracy and hits must name the same rules, and at least one.")
