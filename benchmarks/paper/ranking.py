@@ -6,9 +6,10 @@
 import argparse
 import io
 import itertools
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -69,34 +70,31 @@ class _Lab:
         cache.mkdir(parents=True, exist_ok=True)
         self.cache, self.batch = cache, batch
 
-    def to_stop(self, number: int, method: str, epsilon: float, batches: int = 1) -> Piece:
+    def _simulate(
+        self, name: str, number: int, method: bandit.Method, batches: int, **settings: Any
+    ) -> Piece:
         def compute() -> Piece:
             seeds = np.arange(batches * self.batch).reshape(batches, -1)
             runs = [
-                bandit.simulate(
-                    scenario(number), method, epsilon=epsilon, delta=DELTA, budget=BUDGET, seeds=row
-                )
-                for row in seeds
+                bandit.simulate(scenario(number), method, delta=DELTA, seeds=row, **settings) for row in seeds
             ]
-            fields = ("labels", "regret", "certificate", "status", "counts")
-            return {name: np.concatenate([getattr(run, name) for run in runs]) for name in fields}
+            fields = ("labels", "regret", "certificate", "status", "counts", "regret_curve")
+            return {field: np.concatenate([getattr(run, field) for run in runs]) for field in fields}
 
-        return _cached(self.cache / f"{number}-{method}-{epsilon}-{batches * self.batch}.npz", compute)
+        return _cached(self.cache / f"{number}-{name}-{batches * self.batch}.npz", compute)
 
-    def at_labels(self, number: int, method: str, labels: Sequence[int]) -> Piece:
-        def compute() -> Piece:
-            endless = _NeverStopping(bandit.METHODS[method])
-            runs = bandit.simulate(
-                scenario(number),
-                endless,
-                delta=DELTA,
-                budget=labels[-1],
-                seeds=self.batch,
-                checkpoints=labels,
-            )
-            return {"labels": runs.checkpoints, "regret": runs.regret_curve}
+    def to_stop(self, number: int, method: str, epsilon: float, batches: int) -> Piece:
+        settings = {"epsilon": epsilon, "budget": BUDGET}
+        return self._simulate(f"{method}-{epsilon}", number, bandit.METHODS[method], batches, **settings)
 
-        return _cached(self.cache / f"{number}-{method}-until-{labels[-1]}-{self.batch}.npz", compute)
+    def regret_at(self, number: int, method: str, labels: Sequence[int], batches: int) -> np.ndarray:
+        name, endless = (
+            f"{method}-at-{zlib.crc32(str(labels).encode()):08x}",
+            _NeverStopping(bandit.METHODS[method]),
+        )
+        return self._simulate(name, number, endless, batches, budget=labels[-1], checkpoints=labels)[
+            "regret_curve"
+        ]
 
 
 def _markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -167,17 +165,20 @@ def _verdict(own: np.ndarray, passive: np.ndarray) -> str:
     return "level" if abs(gap) <= 2 * error + 1e-12 else "lower" if gap < 0 else "higher"
 
 
-def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int]) -> tuple[list[Claim], str]:
+def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int], most_batches: int) -> tuple[list[Claim], str]:
     """The paper's comparison: a run's ε sets its labels, and the baselines get as many."""
     figure, panels = new_figure(-(-len(numbers) // 3), min(3, len(numbers)), size=(4.6, 3.5))
     claims, rows = [], []
     for number, panel in zip(numbers, panels, strict=False):
+        # With few cells, regret is noisy and seeds are cheap.
+        batches = most_batches if len(scenario(number)) <= 16 else 1
         swept = {
-            method: [lab.to_stop(number, method, e) for e in epsilons] for method, epsilons in SWEPT.items()
+            method: [lab.to_stop(number, method, e, batches) for e in epsilons]
+            for method, epsilons in SWEPT.items()
         }
         spent = {method: [round(p["labels"].mean()) for p in pieces] for method, pieces in swept.items()}
         labels = sorted(set(itertools.chain(*spent.values())))
-        baselines = {method: lab.at_labels(number, method, labels)["regret"] for method in BASELINES}
+        baselines = {method: lab.regret_at(number, method, labels, batches) for method in BASELINES}
         for method, regrets in baselines.items():
             plot_band(panel, labels, regrets, method)
         for method, pieces in swept.items():
@@ -188,7 +189,7 @@ def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int]) -> tuple[list[Cl
             verdicts = [_verdict(*pair) for pair in zip(own.T, passive.T, strict=True)]
             lower, level, higher = map(verdicts.count, ("lower", "level", "higher"))
             ratio = own.sum() / passive.sum()
-            rows.append([_title(number), method, lower, level, higher, f"{ratio:.2f}"])
+            rows.append([_title(number), method, len(own), lower, level, higher, f"{ratio:.2f}"])
             if method != "certified":
                 claim = f"Scenario {number}: active-rank (aggressive) has lower regret than passive sampling"
                 measured = f"lower at {lower}, level at {level}, higher at {higher} label counts"
@@ -200,11 +201,11 @@ def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int]) -> tuple[list[Cl
     legend_below(figure, panels[0])
     save_figure(figure, out / "ranking_equal_labels.png")
     caption = (
-        f"True regret beside passive sampling's at equal labels, over {lab.batch} seeds. Each method runs at "
+        "True regret beside passive sampling's at equal labels. Each method runs at "
         "several ε, and passive sampling gets its mean number of labels. The columns count the ε at which "
         "the method's regret is lower, level (within two standard errors) or higher."
     )
-    header = ["scenario", "method", "lower", "level", "higher", "summed regret over passive's"]
+    header = ["scenario", "method", "seeds", "lower", "level", "higher", "summed regret over passive's"]
     return claims, f"{caption}\n\n{_markdown(header, rows)}"
 
 
@@ -249,7 +250,7 @@ def run(out: Path, quick: bool) -> list[Claim]:
     numbers, batch, batches = ((1, 4), 10, 1) if quick else ((1, 2, 3, 4, 5), 50, 4)
     lab = _Lab(out / "ranking-cache", batch)
     certifying, first_table = _certification(lab, out, numbers, batches)
-    comparing, second_table = _equal_labels(lab, out, numbers)
+    comparing, second_table = _equal_labels(lab, out, numbers, batches)
     write_atomically(out / "ranking.md", f"{first_table}\n\n{second_table}\n".encode())
     return [*certifying, *comparing, *_breast_cancer(out)]
 

@@ -61,10 +61,10 @@ class ActiveRank(Method):
         LogKLWidth(scale=self.scale, count_power=self.count_power, stream_power=self.stream_power)
 
     def wanted(self, state: State, certificate: Certificate) -> PerCell:
-        # Cells that are ahead, through labels in hand or a partial batch, wait for the others.
-        asked = state.active & state.open
-        fewest = jnp.min(state.counts, where=asked, initial=state.labels)
-        return jnp.where(asked, jnp.maximum(fewest + tenth_more(fewest) - state.counts, 0), 0)
+        # Cells that are ahead, through labels in hand or a partial batch, wait for the others. An active
+        # cell that runs out of labels so ends the run, which is right: Δ could fall no further.
+        fewest = jnp.min(state.counts, where=state.active, initial=state.labels)
+        return jnp.where(state.active, jnp.maximum(fewest + tenth_more(fewest) - state.counts, 0), 0)
 
     def finished(self, state: State, certificate: Certificate) -> Bool[Array, ""]:
         return ~jnp.any(state.active)

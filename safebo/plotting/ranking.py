@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 
 from safebo.bandit import Runs, roc_curve, scores_of
@@ -25,10 +26,16 @@ def _nest_lines(panel: Axes) -> None:
 
 
 def regret_axes(panel: Axes, quantity: str) -> None:
-    # Regret reaches exactly 0, which a plain log scale cannot show.
-    panel.set_yscale("symlog", linthresh=1e-3, linscale=0.4)
+    """Log scales for what is already drawn."""
     panel.set(xscale="log", xlabel="labels", ylabel=quantity)
-    panel.set_ylim(bottom=-1e-4)
+    if panel.dataLim.ymin > 1e-3:
+        panel.set_yscale("log")
+    else:  # Regret reaches exactly 0, which a plain log scale cannot show.
+        panel.set_yscale("symlog", linthresh=1e-3, linscale=0.4)
+        panel.set_ylim(-1e-4, 1.5 * max(panel.dataLim.ymax, 1e-3))
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 3) if np.ptp(np.log10(panel.get_xlim())) < 3 else (1,)))
+    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    panel.xaxis.set_minor_formatter(NullFormatter())
 
 
 def plot_regret(runs: Mapping[str, Runs], epsilon: float | None = None) -> Figure:
@@ -53,8 +60,6 @@ def plot_regret(runs: Mapping[str, Runs], epsilon: float | None = None) -> Figur
         if epsilon is not None:
             panel.axhline(epsilon, color=BLACK, linewidth=0.8, linestyle=":", label=f"ε = {epsilon:g}")
         regret_axes(panel, quantity)
-    panels[1].set_yscale("log")
-    panels[1].autoscale(axis="y")
     legend_below(figure, panels[0])
     return figure
 
@@ -85,6 +90,7 @@ def draw_labels(panel: Axes, counts: Mapping[str, np.ndarray], rates: ArrayLike)
     for name, mean in counts.items():
         panel.plot(mean[order] / max(mean.sum(), 1), drawstyle="steps-mid", **rule_style(name))
     panel.set(xlabel="cells, by rising rate", ylabel="share of the method's labels")
+    panel.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     if any(mean.any() for mean in counts.values()):
         panel.set_yscale("log")
         # Cells that a method has abandoned leave the panel, so as not to flatten the other methods.
@@ -98,6 +104,7 @@ def plot_labels(runs: Mapping[str, Runs], rates: ArrayLike) -> Figure:
     figure, (truth, spent) = new_figure(1, 2, size=(5.2, 4.2))
     truth.plot(np.sort(np.asarray(rates)), ".", color=BLACK)
     truth.set(xlabel="cells, by rising rate", ylabel="rate of positives")
+    truth.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     draw_labels(spent, {name: run.counts.mean(axis=0) for name, run in runs.items()}, rates)
     legend_below(figure, spent)
     return figure

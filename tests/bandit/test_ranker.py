@@ -120,6 +120,11 @@ def test_cells_are_not_asked_for_more_than_they_have():
     np.testing.assert_array_equal(ranker.counts, available)
 
 
+def test_active_rank_wastes_no_labels_once_an_active_cell_runs_out():
+    ranker = label(Ranker(6, method="active-rank", available=[5, *[10**6] * 5]))
+    assert (ranker.status, ranker.counts.max()) == ("exhausted", 6)
+
+
 @pytest.mark.parametrize("method", ["certified", "active-rank"])
 def test_all_zero_rates_end_at_the_budget_with_a_plain_message(method):
     ranker = label(Ranker(6, method=method), np.zeros(6))
