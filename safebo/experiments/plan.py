@@ -18,6 +18,7 @@ import numpy as np
 from safebo._checks import check_count, check_probability
 from safebo._memory import require_memory
 from safebo.envs.registry import make_task
+from safebo.envs.table import TableTask, load_table_task
 from safebo.errors import InputError, SafeBOError, unknown_name
 from safebo.experiments.fingerprint import fingerprint, is_users_file
 from safebo.experiments.protocol import build_optimizer
@@ -129,6 +130,9 @@ def make_plan(
         "certificate": _plain(certificate),
         "dtype": dtype,
     }
+    if isinstance(task, TableTask):
+        settings["options"].pop("csv", None)  # The data counts, wherever it lies.
+        settings["data_digest"] = task.data_digest
     task = jax.tree.map(_on_host, task)
     return Plan(
         task, name, is_users, named, int(rounds), int(batch), beta, delta, certificate, dtype
@@ -172,6 +176,13 @@ def _find_task(task: TaskChoice, options: Mapping[str, Any]) -> tuple[Task, str,
     if not isinstance(task, str | os.PathLike):
         raise InputError(f"task must be a name such as 'bumps-1d', or a Task, but is {task!r:.60}.")
     name = os.fspath(task)
+    if name.lower().endswith(".csv"):
+        raise InputError(
+            f"{name} needs a TOML file that states its objective and limits. See docs/tables.md."
+        )
+    if name.lower().endswith(".toml"):
+        table = load_table_task(name, **options)
+        return table, Path(name).stem, fingerprint(table), False
     is_users = ":" in name
     shown = ", ".join(f"{key}={value!r}" for key, value in options.items())
     with blamed_on(f"Task {name!r}" + (f" with {shown}" if shown else "") if is_users or options else None):

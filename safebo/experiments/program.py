@@ -1,5 +1,6 @@
 """One rule, compiled once for a chunk of seeds that is spread over devices."""
 
+import functools
 import importlib.metadata
 import math
 import platform
@@ -43,10 +44,11 @@ def describe_environment(devices: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-def _repeat_over_seeds(plan: Plan, mesh: Mesh, vectorize: bool) -> Any:
+@functools.lru_cache(maxsize=16)  # jax keeps what it compiled for as long as the function lives.
+def _repeat_over_seeds(rounds: int, batch: int, mesh: Mesh, vectorize: bool) -> Any:
     def run_seeds(task: Task, optimizer: Optimizer, seeds: UInt32[Array, " seeds"]) -> Run:
         def run(seed: Array) -> Run:
-            return simulate(task, optimizer, seed, rounds=plan.rounds, batch=plan.batch)
+            return simulate(task, optimizer, seed, rounds=rounds, batch=batch)
 
         # vmap runs both sides of every branch, which only an accelerator's width repays.
         return jax.vmap(run)(seeds) if vectorize else jax.lax.map(run, seeds)
@@ -90,7 +92,7 @@ class Program:
         available = device_bytes(devices[:seeds])
         with plan.working_on(rule):
             self._arguments = jax.device_put((plan.task, optimizer), NamedSharding(mesh, PartitionSpec()))
-            function = _repeat_over_seeds(plan, mesh, vectorize)
+            function = _repeat_over_seeds(plan.rounds, plan.batch, mesh, vectorize)
             while True:
                 width = math.ceil(share / math.ceil(share / width))  # Even chunks waste least on padding.
                 self.size = width * mesh.size

@@ -41,7 +41,7 @@ def _draw(panel: Axes, results: Results, curves: Callable[[Run], np.ndarray], la
         panel.plot(rounds, mean, marker="o" if len(rounds) == 1 else None, **style)  # type: ignore[arg-type]
         panel.fill_between(rounds, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
     panel.set(xlabel="round", ylabel=label, xlim=(0, results.settings["rounds"]))
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, steps=[1, 2, 5, 10]))
 
 
 def _finish(figure: Figure, results: Results, notes: dict[str, str] | None = None) -> Figure:

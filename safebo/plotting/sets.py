@@ -150,6 +150,22 @@ class _Plane:
             panel.scatter(*self._points[members].T, s=70, facecolors="none", edgecolors=colour, label=label)
         ]
 
+    def hatch(self, panel: Axes, members: np.ndarray, colour: str, label: str) -> list[Artist]:
+        """For a set whose outline alone would not tell inside from outside."""
+        if not members.any():
+            return []
+        if not self.is_grid:
+            return [
+                panel.scatter(
+                    *self._points[members].T, s=25, marker="+", color=colour, linewidths=0.6, label=label
+                )
+            ]
+        region = panel.contourf(
+            self._x, self._y, self._image(members), [0.5, 1.5], colors="none", hatches=["//"]
+        )
+        region.set(edgecolor=colour, linewidth=0.6, alpha=0.6)
+        return [Patch(facecolor="none", edgecolor=colour, hatch="////", label=label)]
+
 
 def _plot_plane(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Artist]]:
     picture, plane = run.picture, _Plane(run.picture.points)
@@ -176,7 +192,7 @@ def _plot_plane(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Arti
         Patch(facecolor=colour, edgecolor=GREY, label=name) for name, colour in kinds.items()
     ]
     handles += plane.outline(sets, picture.truly_safe, RED, "truly safe")
-    handles += plane.outline(sets, picture.targets, BLUE, "targets")
+    handles += plane.hatch(sets, picture.targets, BLUE, "targets")
     for name, rows in _marked_points(run).items():
         sets.plot(*rows.T, linestyle="", label=name, **_MARKS[name])
     for panel in panels:
