@@ -1,0 +1,24 @@
+"""Tuning a real machine by ask and tell: units, validation, storage, and the one mutable object."""
+
+from safebo.study.errors import NoSafeSettingError, StudyWarning, SurpriseWarning, ViolationWarning
+from safebo.study.outputs import Constraint, Objective
+from safebo.study.parameters import Choice, Range
+from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
+from safebo.study.study import Study
+
+__all__ = [
+    "Best",
+    "Choice",
+    "Constraint",
+    "Fitted",
+    "NoSafeSettingError",
+    "Objective",
+    "Prediction",
+    "Range",
+    "Study",
+    "StudyStatus",
+    "StudyWarning",
+    "SurpriseWarning",
+    "Trial",
+    "ViolationWarning",
+]

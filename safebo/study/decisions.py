@@ -1,0 +1,75 @@
+"""The next setting and the best setting: pure functions of the log."""
+
+import numpy as np
+
+from safebo.errors import InputError
+from safebo.study import search
+from safebo.study.errors import NoSafeSettingError
+from safebo.study.gate import Gate
+from safebo.study.results import Best
+from safebo.study.space import Row, Rows
+from safebo.study.values import describe
+
+
+def suggest(gate: Gate, batch: list[Row]) -> Row:
+    """The next row of parameters, given the whole rows already chosen for the same batch."""
+    ledger, space = gate.ledger, gate.space
+    pending = [record.row for record in ledger.in_state("pending")] + batch
+    unmeasured = gate.unmeasured_seeds(pending)
+    if len(unmeasured):
+        return unmeasured[0]
+    # Counting trials, and not ids, makes an ask that was undone come out the same again.
+    number = len(ledger.records) + len(batch)
+    rows, valid = search.candidates(gate, number)
+    is_open = gate.is_open(rows)
+    in_reach = is_open & space.within_step(rows, batch[-1] if batch else ledger.last)
+    # A pending setting is repeated, or a seed is jumped back to, only if nothing else qualifies.
+    for allowed in (in_reach & ~space.among(gate.whole(rows), pending), in_reach, None):
+        allowed = is_open & space.among(rows, gate.seeds) if allowed is None else allowed
+        index = gate.engine.choose(gate.whole(rows), valid, allowed, gate.whole(gate.seeds), pending, number)
+        if index is not None:
+            return rows[index]
+    raise gate.refusal(rows)
+
+
+def _contenders(gate: Gate) -> Rows:
+    if gate.engine.grid is not None:
+        return gate.engine.grid
+    local = search.Search(gate, 0)
+    known = local.known()
+    view = gate.view(known)
+    starts = known[search.ranked(np.where(view.safe, view.lower[0], -np.inf))[:3]]
+    return np.concatenate([known, *(local.climb(start[None], 6, 0.45) for start in starts)])
+
+
+def recommend(gate: Gate) -> Best:
+    """The highest guaranteed objective among the certified settings and the seeds read in this context."""
+    space, outputs = gate.space, gate.outputs
+    if not outputs[0].direction:
+        raise InputError(
+            "This study has no objective, so no setting is best. Use predict to see which are safe, or start a "
+            "study with an objective."
+        )
+    rows = _contenders(gate)
+    view = gate.view(rows)
+    certified = gate.is_certified(rows, view)
+    eligible, doubtful = certified.copy(), view.safe & ~certified
+    eligible[doubtful] = space.among(gate.whole(rows[doubtful]), gate.ledger.tried)
+    if not view.safe.any() and not len(gate.context):
+        raise gate.refusal(rows)
+    if not eligible.any():
+        where = f"at {describe(space.context(gate.context))}" if len(gate.context) else "yet"
+        raise NoSafeSettingError(
+            f"Nothing is certified {where}: {'; '.join(gate.nearest_miss(rows, view))}. Run a trial"
+            f"{' in or near that context' if len(gate.context) else ''} first."
+        )
+    if gate.ledger.first_readings()[0] is None:
+        raise InputError(f"No setting is best, since {outputs[0].name} has no reading yet. Tell one first.")
+    index = search.ranked(np.where(eligible, view.lower[0], -np.inf))[0]
+    seen = gate.engine.in_user_units(view)
+    mean, lower, upper = (
+        {output.name: float(table[at, index]) for at, output in enumerate(outputs)}
+        for table in (seen.mean, seen.lower, seen.upper)
+    )
+    params, context = space.params(rows[index]), space.context(gate.context)
+    return Best(params, context, mean[outputs[0].name], mean, lower, upper, bool(certified[index]))

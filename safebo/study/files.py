@@ -1,0 +1,92 @@
+"""A study's text files: a specification in TOML, and trials in CSV."""
+
+import os
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from safebo._table_text import read_text
+from safebo._tables import Column, Table, read_table
+from safebo.errors import InputError
+from safebo.study.results import Trial
+from safebo.study.space import Axis
+from safebo.study.specification import Specification, arguments_from, located
+from safebo.study.values import number, plain
+
+_BOOKKEEPING = ("trial", "state", "violations", "time")
+
+
+def read_specification(path: str | os.PathLike[str]) -> Specification:
+    """`candidates` may name a CSV file, relative to this one."""
+    text = read_text(path)
+    with located(os.fspath(path)):
+        try:
+            content = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            place = re.search(r"at line (\d+)", str(error))
+            line = f" It reads {text.splitlines()[int(place[1]) - 1].strip()!r:.80}." if place else ""
+            raise InputError(
+                f"{error}.{line} Write TOML, with straight quotes around text and a point in decimals."
+            ) from None
+        if isinstance(content.get("candidates"), str):
+            content["candidates"] = read_table(
+                Path(path).parent / content["candidates"], others="auto"
+            ).records()
+        return Specification(**arguments_from(content))
+
+
+def _own_columns(specification: Specification) -> list[str]:
+    """The names of the columns that an export adds, kept apart from the user's."""
+    taken = {
+        name.casefold()
+        for name in (*specification.space.names, *(each.name for each in specification.outputs))
+    }
+    return [f"{name} (safebo)" if name in taken else name for name in _BOOKKEEPING]
+
+
+def read_trials(specification: Specification, path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Rows for `add`. The pending and failed trials of an export are left out, since they have no readings."""
+    axes, outputs = specification.space.axes, [output.name for output in specification.outputs]
+    columns = [Column(axis.name, "text" if axis.is_named else "number") for axis in axes]
+    columns += [Column(name, blanks=True) for name in outputs]
+    state = _own_columns(specification)[1]
+    table, rows = read_table(path, columns), []
+    states = None
+    for at, row in enumerate(table.records()):
+        if all(row[name] is None for name in outputs):
+            states = states or read_table(
+                path, [*columns, Column(state, "text", required=False, blanks=True)]
+            )
+            if states.columns.get(state, [None] * len(table.rows))[at] in ("pending", "failed"):
+                continue
+            raise table.error(at, outputs[0], "the row has no reading. Fill one in, or remove the row.")
+        row |= {axis.name: _checked_cell(table, at, axis, row[axis.name]) for axis in axes}
+        for name in outputs:
+            with located(f"{table.source}, row {table.rows[at]}, column {name!r}"):
+                number(name, row[name] or 0.0)
+        rows.append(row)
+    if not rows:
+        raise InputError(
+            f"{table.source} has no rows with readings. Put one trial in each row, under the header."
+        )
+    return rows
+
+
+def _checked_cell(table: Table, at: int, axis: Axis, cell: Any) -> Any:
+    try:
+        return axis.from_text(cell) if axis.is_named else axis.decode(axis.encode(plain(cell)))
+    except InputError as error:
+        raise table.error(at, axis.name, str(error)) from None
+
+
+def trial_table(specification: Specification, trials: Sequence[Trial]) -> tuple[list[str], list[list[Any]]]:
+    """A header, and one row per trial."""
+    first, state, violations, time = _own_columns(specification)
+    names = [*specification.space.names, *(output.name for output in specification.outputs)]
+    rows = []
+    for trial in trials:
+        cells = trial.params | trial.context | trial.readings
+        rows.append([trial.id, trial.state, *map(cells.get, names), " ".join(trial.violations), trial.time])
+    return [first, state, *names, violations, time], rows

@@ -1,0 +1,53 @@
+"""Fitting a study's hyperparameters, in the form that the log keeps."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from safebo.errors import InputError
+from safebo.study import problem
+from safebo.study.ledger import Ledger
+from safebo.study.specification import Specification
+
+_LEAST_READINGS = 3
+
+
+def fit_outputs(specification: Specification, ledger: Ledger, fit_noise: bool) -> dict[str, dict[str, Any]]:
+    """Each fit starts from the stated values, so that repeating it cannot ratchet the model's confidence up."""
+    from safebo.gp.fitting import fit_hyperparameters  # optax is slow to import, and rarely needed.
+
+    space, records = specification.space, ledger.in_state("complete")
+    units = problem.choose_units(specification.outputs, ledger.first_readings())
+    fits = {}
+    for at, output in enumerate(specification.outputs):
+        read = [record for record in records if not math.isnan(record.readings[at])]
+        if len(read) < _LEAST_READINGS:
+            continue
+        fit: Any = fit_hyperparameters(
+            problem.build_kernel(space, output),
+            space.coordinates(np.array([record.row for record in read])),
+            (np.array([record.readings[at] for record in read]) - units.origin[at]) / units.unit[at],
+            noise_std=output.noise_std / output.scale,
+            fit_noise=fit_noise,
+        )
+        kernel, fields = fit.kernel.kernel, {}
+        if isinstance(kernel, problem.NamedKernel):
+            names = [axis.name for axis in space.axes if not axis.is_named]
+            numeric: Any = kernel.numeric
+            lengths = np.asarray(numeric.kernel.lengthscale).tolist() if names else []
+            fields["lengthscale"] = dict(zip(names, lengths, strict=True))
+        else:
+            fields["kernel"] = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(kernel)]  # type: ignore[assignment]
+        fits[output.name] = {
+            "scale": output.scale * math.sqrt(fit.kernel.variance),
+            "noise_std": output.scale * float(fit.noise_std) if fit_noise else output.noise_std,
+            "at_bounds": bool(fit.at_bounds),
+            **fields,
+        }
+    if not fits:
+        raise InputError(
+            f"No output has the {_LEAST_READINGS} readings that a fit needs. Run more trials first."
+        )
+    return fits

@@ -1,0 +1,107 @@
+"""What may be suggested in one context: the core's certificate, narrowed by what the trials have shown."""
+
+import numpy as np
+
+from safebo.study.engine import Engine, View
+from safebo.study.errors import NoSafeSettingError
+from safebo.study.ledger import Ledger, places
+from safebo.study.space import Row, RowMask, Rows
+from safebo.study.values import describe
+
+_REMEDY = "Add a seed that you know to be safe, or readings that certify a setting."
+
+
+class Gate:
+    """Its methods take rows of parameters alone.
+
+    Attributes:
+        vouched: The seeds that apply in this context.
+        seeds: Those of them that have neither failed nor clearly broken a limit.
+    """
+
+    def __init__(self, engine: Engine, ledger: Ledger, context: Row) -> None:
+        self.engine, self.ledger, self.context, self.space = engine, ledger, context, engine.space
+        self.outputs = engine.specification.outputs
+        self._broken = places([record for record, _ in ledger.broken])
+        self._failed = [record for record in ledger.in_state("failed") if not record.trial.retry]
+        size = self.space.size
+        stated = np.array(ledger.seeds).reshape(-1, len(self.space.axes))
+        self.vouched = stated[:, :size]
+        if len(context):
+            filled = np.where(np.isnan(stated), self.whole(self.vouched), stated)
+            applies = [self.space.among(self.whole(row[None, :size]), [row])[0] for row in filled]
+            self.vouched = self.vouched[np.array(applies, bool)]
+        barred = self.space.among(self.vouched, self._broken + places(self._failed))
+        self.seeds = self.vouched[~barred]
+
+    def whole(self, rows: Rows) -> Rows:
+        return self.space.with_context(rows, self.context)
+
+    def _near(self, rows: Rows, others: list[Row]) -> RowMask:
+        near = self.space.among(rows, others, or_near=True)
+        return near & ~self.space.among(rows, self.seeds) if near.any() else near
+
+    def is_open(self, rows: Rows) -> RowMask:
+        """Inside the ranges, and not at a setting that failed or clearly broke a limit, in any context."""
+        return self.space.contains(rows) & ~self._near(rows, self._broken + places(self._failed))
+
+    def view(self, rows: Rows) -> View:
+        """Here `safe` means that the gate would pass the row, were it within a step."""
+        view = self.engine.view(self.whole(rows), self.whole(self.seeds))
+        return view._replace(safe=view.safe & self.is_open(rows))
+
+    def is_certified(self, rows: Rows, view: View) -> RowMask:
+        """Which safe rows are so without the user's word."""
+        certified, seeded = view.safe.copy(), view.safe & self.space.among(rows, self.seeds)
+        if seeded.any():
+            certified[seeded] = self.engine.certifies(self.whole(rows[seeded]))
+        return certified
+
+    def unmeasured_seeds(self, pending: list[Row]) -> Rows:
+        """In order. A seed that leaves the context open needs a reading in some context, not in each."""
+        size, seeds = self.space.size, self.seeds
+        begun = np.array([*self.ledger.tried, *pending]).reshape(-1, len(self.space.axes))
+        done = self.space.among(self.whole(seeds), begun)
+        if len(self.context):
+            anywhere = [seed for seed in self.ledger.seeds if np.isnan(seed[size:]).any()]
+            done |= self.space.among(seeds, anywhere) & self.space.among(seeds, begun)
+        return seeds[~done]
+
+    def refusal(self, rows: Rows) -> NoSafeSettingError:
+        """Why none of these rows can be suggested, and the remedy."""
+        where = f" at {describe(self.space.context(self.context))}" if len(self.context) else ""
+        view = self.view(rows) if len(rows) else None
+        if view is not None and view.safe.any() and self.ledger.last is not None:
+            last = self.space.describe(self.ledger.last)
+            cause = f"no certified setting lies within max_step of the last one ({last})"
+            remedy = "Add a seed, or move the machine to a safe setting and add a reading from there."
+            return NoSafeSettingError(f"No setting can be suggested{where}: {cause}. {remedy}")
+        causes = [self._fate(seed) for seed in self.vouched[:3] if not self.is_open(seed[None])[0]]
+        if not len(self.vouched):
+            causes.append("no seed applies" if self.ledger.seeds else "there is no seed")
+        if view is not None:
+            causes += self.nearest_miss(rows, view)
+        return NoSafeSettingError(f"No setting is known to be safe{where}: {'; '.join(causes)}. {_REMEDY}")
+
+    def _fate(self, seed: Row) -> str:
+        name = f"the seed {self.space.describe(seed)}"
+        for record, at in self.ledger.broken:
+            if self.space.among(seed[None], places([record]))[0]:
+                output = self.outputs[at]
+                return f"{name} read {output.name} = {record.readings[at]:g} (limit: {output.limit_text})"
+        return f"{name} failed without retry"
+
+    def nearest_miss(self, rows: Rows, view: View) -> list[str]:
+        """The constraint that holds back the most nearly certified row, if there is one."""
+        limited = [(at, output) for at, output in enumerate(self.outputs) if output.sides]
+        if not limited:
+            return ["every setting has failed"]
+        seen = self.engine.in_user_units(view)
+        margins = np.array([each.margin(seen.lower[at], seen.upper[at]) / each.scale for at, each in limited])
+        nearest = int(np.where(self.is_open(rows), margins.min(axis=0), -np.inf).argmax())
+        at, output = limited[margins[:, nearest].argmin()]
+        bounds = f"between {seen.lower[at, nearest]:.4g} and {seen.upper[at, nearest]:.4g}"
+        text = f"at best ({self.space.describe(rows[nearest])}), {output.name} is {bounds} (limit: {output.limit_text})"
+        if margins[:, nearest].min() >= 0:
+            text += ", but that setting is barred or beyond the certificate's reach"
+        return [text]

@@ -1,0 +1,117 @@
+"""What a study returns: plain Python and NumPy, in the user's units."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from safebo.study.values import Setting
+
+ByOutput = dict[str, Float[np.ndarray, " points"]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One experiment, as it stood when it was returned.
+
+    Attributes:
+        id: Its number, which is never used again, even after `undo`.
+        params: The setting: as it was run, if the rig reported that, and otherwise as suggested.
+        context: The contexts' values.
+        readings: By output; None for one that was not read. Empty until the trial is complete.
+        suggested: The setting that `ask` gave; None for a trial that was added.
+        violations: The constraints whose limits the readings broke.
+        retry: For a failed trial, whether its setting may be suggested again.
+        time: When it was last changed, in UTC.
+    """
+
+    id: int
+    params: Setting
+    context: Setting
+    state: Literal["pending", "complete", "failed"]
+    readings: dict[str, float | None]
+    suggested: Setting | None
+    violations: tuple[str, ...] = ()
+    retry: bool = False
+    time: str = field(default="", compare=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The model's view of some settings.
+
+    Attributes:
+        safe: Whether each is certified or is a seed, and has not clearly broken a limit.
+        mean: The posterior mean of each output.
+        std: Its standard deviation, without the noise of a reading.
+        lower: The lower confidence bound that the gate uses.
+        upper: The upper one.
+    """
+
+    safe: Bool[np.ndarray, " points"]
+    mean: ByOutput
+    std: ByOutput
+    lower: ByOutput
+    upper: ByOutput
+
+
+@dataclass(frozen=True)
+class Best:
+    """The safe setting with the best guaranteed objective, and what is believed of each output there.
+
+    Attributes:
+        value: The objective's posterior mean.
+        certified: False for a seed whose margin is too thin to certify, so that only the user's word holds.
+    """
+
+    params: Setting
+    context: Setting
+    value: float
+    mean: dict[str, float]
+    lower: dict[str, float]
+    upper: dict[str, float]
+    certified: bool
+
+
+@dataclass(frozen=True)
+class StudyStatus:
+    """Where a study stands.
+
+    Attributes:
+        reason: Why it is in that state, and the remedy if it is stuck.
+        gap: By how much a reachable setting may still beat the best one, in the objective's units.
+        complete: How many trials have readings.
+        pending: The ids of the trials that await readings; likewise `failed`, `violations` and `surprises`.
+        safe_settings: How many of a finite set of `settings` are safe. Both are None on other spaces.
+    """
+
+    state: Literal["progressing", "converged", "stuck"]
+    reason: str
+    gap: float | None
+    best: Best | None
+    complete: int
+    pending: tuple[int, ...]
+    failed: tuple[int, ...]
+    violations: tuple[int, ...]
+    surprises: tuple[int, ...]
+    safe_settings: int | None
+    settings: int | None
+
+    def __str__(self) -> str:
+        return f"{self.state}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One output's hyperparameters after `fit`.
+
+    Attributes:
+        lengthscale: By numeric parameter; None for a kernel object, whose own fields were fitted.
+        at_bounds: Whether the fit wanted to go further from the stated values than it may.
+    """
+
+    scale: float
+    noise_std: float
+    lengthscale: dict[str, float] | None
+    at_bounds: bool
