@@ -103,6 +103,14 @@ def _markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     )
 
 
+def _grid(count: int) -> tuple[Any, list[Any]]:
+    columns = min(3, count)
+    figure, panels = new_figure(-(-count // columns), columns, size=(max(4.6, 8 / columns), 3.5))
+    for spare in panels[count:]:
+        spare.remove()
+    return figure, panels[:count]
+
+
 def _title(number: int) -> str:
     return f"{number} ({SCENARIOS[number - 1]})"
 
@@ -138,13 +146,11 @@ def _certification_claims(table: Table, numbers: Sequence[int]) -> list[Claim]:
 
 def _certification(lab: _Lab, out: Path, numbers: Sequence[int], batches: int) -> tuple[list[Claim], str]:
     table = {(n, m): lab.to_stop(n, m, EPSILON, batches) for n, m in itertools.product(numbers, STOPPERS)}
-    figure, panels = new_figure(-(-len(numbers) // 3), min(3, len(numbers)), size=(4.6, 3.5))
-    for number, panel in zip(numbers, panels, strict=False):
+    figure, panels = _grid(len(numbers))
+    for number, panel in zip(numbers, panels, strict=True):
         counts = {m: table[number, m]["counts"].mean(axis=0) for m in ("certified", "active-rank", "passive")}
         draw_labels(panel, counts, scenario(number))
         panel.set_title(f"Scenario {_title(number)}")
-    for panel in panels[len(numbers) :]:
-        panel.remove()
     legend_below(figure, panels[0])
     save_figure(figure, out / "ranking_labels.png")
 
@@ -167,9 +173,9 @@ def _verdict(own: np.ndarray, passive: np.ndarray) -> str:
 
 def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int], most_batches: int) -> tuple[list[Claim], str]:
     """The paper's comparison: a run's ε sets its labels, and the baselines get as many."""
-    figure, panels = new_figure(-(-len(numbers) // 3), min(3, len(numbers)), size=(4.6, 3.5))
+    figure, panels = _grid(len(numbers))
     claims, rows = [], []
-    for number, panel in zip(numbers, panels, strict=False):
+    for number, panel in zip(numbers, panels, strict=True):
         # With few cells, regret is noisy and seeds are cheap.
         batches = most_batches if len(scenario(number)) <= 16 else 1
         swept = {
@@ -188,7 +194,7 @@ def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int], most_batches: in
             panel.plot(spent[method], own.mean(axis=0), "o", markersize=4, color=rule_style(method)["color"])
             verdicts = [_verdict(*pair) for pair in zip(own.T, passive.T, strict=True)]
             lower, level, higher = map(verdicts.count, ("lower", "level", "higher"))
-            ratio = own.sum() / passive.sum()
+            ratio = np.median(own.mean(axis=0) / passive.mean(axis=0))
             rows.append([_title(number), method, len(own), lower, level, higher, f"{ratio:.2f}"])
             if method != "certified":
                 claim = f"Scenario {number}: active-rank (aggressive) has lower regret than passive sampling"
@@ -196,8 +202,6 @@ def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int], most_batches: in
                 claims.append(Claim("Ranking: equal labels", claim, measured, lower > 0 and higher == 0))
         regret_axes(panel, "mean regret d∞")
         panel.set_title(f"Scenario {_title(number)}")
-    for panel in panels[len(numbers) :]:
-        panel.remove()
     legend_below(figure, panels[0])
     save_figure(figure, out / "ranking_equal_labels.png")
     caption = (
@@ -205,7 +209,7 @@ def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int], most_batches: in
         "several ε, and passive sampling gets its mean number of labels. The columns count the ε at which "
         "the method's regret is lower, level (within two standard errors) or higher."
     )
-    header = ["scenario", "method", "seeds", "lower", "level", "higher", "summed regret over passive's"]
+    header = ["scenario", "method", "seeds", "lower", "level", "higher", "median regret ratio"]
     return claims, f"{caption}\n\n{_markdown(header, rows)}"
 
 
@@ -246,8 +250,8 @@ def _breast_cancer(out: Path, budget: int = 20_000) -> list[Claim]:
 
 
 def run(out: Path, quick: bool) -> list[Claim]:
-    """Quick mode takes the two scenarios of 16 cells, with 10 seeds."""
-    numbers, batch, batches = ((1, 4), 10, 1) if quick else ((1, 2, 3, 4, 5), 50, 4)
+    """Quick mode takes scenario 4 alone, with 10 seeds."""
+    numbers, batch, batches = ((4,), 10, 1) if quick else ((1, 2, 3, 4, 5), 50, 4)
     lab = _Lab(out / "ranking-cache", batch)
     certifying, first_table = _certification(lab, out, numbers, batches)
     comparing, second_table = _equal_labels(lab, out, numbers, batches)

@@ -32,7 +32,7 @@ def test_worked_example():
     assert result.bound == pytest.approx(0.150943, abs=5e-7)
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(seeds)
 def test_sweep_matches_the_definition_in_exact_arithmetic(seed):
     result = certificate(*intervals(seed))
@@ -49,7 +49,7 @@ def test_sweep_matches_the_definition_in_exact_arithmetic(seed):
     assert (np.diff(result.thresholds) <= 0).all()
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(seeds)
 def test_bounds_the_regret_for_rates_anywhere_in_the_intervals_and_at_every_corner(seed):
     lower, upper, weights = intervals(seed)

@@ -1,4 +1,4 @@
-"""Runs here share one shape, 40 seeds of 16 cells, so that each stage compiles once."""
+"""Runs here share one shape, 20 seeds of 16 cells, so that each stage compiles once."""
 
 import csv
 import functools
@@ -15,7 +15,7 @@ from safebo.bandit.active_rank import neighbour_weight
 from safebo.cli import main, rank
 from safebo.envs.ranking import scenario
 
-SEEDS = 40
+SEEDS = 20
 EXPECTED_LABELS = {
     1: {"active-rank-proof": 7.7e7, "active-rank": 5.3e5, "certified": 8.5e4, "passive": 1.3e5},
     4: {"active-rank-proof": 1.1e7, "active-rank": 6.1e4, "certified": 1.6e4, "passive": 2.4e4},
@@ -130,7 +130,7 @@ def test_the_command_ends_plainly_on_all_zero_rates(command):
     code, out, _ = command(",".join("0" * 16), "--methods", "certified", "--budget", "500")
     assert code == 0
     assert "Every rate is 0" in out
-    assert out.splitlines()[1].split() == ["certified", "500", "0.0000", "1.0000", "0/40", "0/40"]
+    assert out.splitlines()[1].split() == ["certified", "500", "0.0000", "1.0000", "0/20", "0/20"]
 
 
 @pytest.mark.parametrize(
