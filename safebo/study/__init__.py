@@ -1,6 +1,12 @@
 """Tuning a real machine by ask and tell: units, validation, storage, and the one mutable object."""
 
-from safebo.study.errors import NoSafeSettingError, StudyWarning, SurpriseWarning, ViolationWarning
+from safebo.study.errors import (
+    NoSafeSettingError,
+    RevokedWarning,
+    StudyWarning,
+    SurpriseWarning,
+    ViolationWarning,
+)
 from safebo.study.outputs import Constraint, Objective
 from safebo.study.parameters import Choice, Range
 from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
@@ -15,6 +21,7 @@ __all__ = [
     "Objective",
     "Prediction",
     "Range",
+    "RevokedWarning",
     "Study",
     "StudyStatus",
     "StudyWarning",

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from safebo.study.engine import SURPRISE
-from safebo.study.errors import StudyWarning, SurpriseWarning, ViolationWarning
+from safebo.study.errors import RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
+from safebo.study.journal import Journal
 from safebo.study.ledger import Ledger, Record
 from safebo.study.problem import choose_units
+from safebo.study.reports import predict
 from safebo.study.specification import Specification
 
 _LISTED = 3
@@ -44,6 +46,17 @@ def reading_alarms(
             SurpriseWarning(f"A reading contradicts the model: {_summary(surprised)}. {stored} {advice}")
         )
     return alarms
+
+
+def pending_alarms(journal: Journal) -> list[StudyWarning]:
+    """A reading may take away the certificate of a trial that was handed out before it."""
+    pending = journal.ledger.in_state("pending")
+    if not pending:
+        return []
+    safe = predict(journal, np.array([record.row for record in pending])).safe
+    lost = [record.trial.id for record, is_safe in zip(pending, safe, strict=True) if not is_safe]
+    advice = "Do not run them: close each with fail and retry, and ask again."
+    return [RevokedWarning(f"The pending trials {lost} are no longer certified. {advice}")] if lost else []
 
 
 def prior_alarms(specification: Specification) -> list[StudyWarning]:

@@ -17,3 +17,7 @@ class ViolationWarning(StudyWarning):
 
 class SurpriseWarning(StudyWarning):
     """The model called a reading all but impossible, so its assumptions are in doubt."""
+
+
+class RevokedWarning(StudyWarning):
+    """A pending trial was certified when it was suggested, and no longer is."""

@@ -204,6 +204,17 @@ def _insert(connection: sqlite3.Connection, number: int, kind: str, data: dict[s
     return event
 
 
+def refuse_replacing_database(path: str | os.PathLike[str]) -> None:
+    """An export must not destroy another study, should two arguments be swapped."""
+    if not os.path.isfile(path):
+        return
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if file.read(16) == b"SQLite format 3\0":
+            raise InputError(
+                f"{os.fspath(path)} is a database, perhaps a study. Give another name for the output."
+            )
+
+
 def _flush_folder(folder: Path) -> None:
     """So that a new name survives a power cut, where the system allows it."""
     with contextlib.suppress(OSError):

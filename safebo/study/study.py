@@ -23,7 +23,7 @@ from safebo.study.problem import absent
 from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
 from safebo.study.space import Row
 from safebo.study.specification import Specification, located
-from safebo.study.storage import Entry, FileLog
+from safebo.study.storage import Entry, FileLog, refuse_replacing_database
 
 Path = str | os.PathLike[str]
 Values = Mapping[str, Any]
@@ -193,18 +193,19 @@ class Study:
         return self._store_readings(decide) if given else []
 
     def _store_readings(self, decide: Callable[[], Entry]) -> list[Trial]:
-        journal, raised = self._journal, []
+        journal, raised = self._journal, list[StudyWarning]()
         with journal.current() as ledger:
             # The readings reach the disk before the model sees them, so nothing in it can cost one.
             ids = [each["id"] for each in journal.append(decide).data["trials"]]
             try:
                 journal.engine.follow(ledger)
+                raised += alarms.pending_alarms(journal)
             except SafeBOError as error:
                 raised.append(
                     StudyWarning(f"The readings are stored, but the model could not check them. {error}")
                 )
             records = [ledger.records[number] for number in ids]
-            raised += alarms.reading_alarms(self._specification, ledger, records, journal.engine.surprises)
+            raised[:0] = alarms.reading_alarms(self._specification, ledger, records, journal.engine.surprises)
             trials = self._copies(ids)
         _warn(raised, depth=4)
         return trials
@@ -332,10 +333,13 @@ class Study:
 
     def export(self, path: Path) -> None:
         """Write every trial to a CSV file, which `add` can read."""
-        log = self._journal.log
-        if isinstance(log, FileLog):
-            log.refuse_overwriting(path)
+        self._refuse_overwriting(path)
         write_table(path, *files.trial_table(self._specification, self.trials))
+
+    def _refuse_overwriting(self, path: Path) -> None:
+        if isinstance(self._journal.log, FileLog):
+            self._journal.log.refuse_overwriting(path)
+        refuse_replacing_database(path)
 
     def __repr__(self) -> str:
         outputs = [output.name for output in self._specification.outputs]

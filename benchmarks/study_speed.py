@@ -1,0 +1,128 @@
+"""How fast a Study answers: python -m benchmarks.study_speed"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.timing import median_seconds
+from safebo.cli._shared import print_table
+from safebo.rules.registry import DEFAULT_RULE
+from safebo.study import Constraint, Objective, Range, Study
+
+NOISE, TIMED_ROUNDS = 0.05, 15
+# Name, dimensions, steps, readings, and the target for an ask plus a tell in seconds.
+CASES = (("2500 candidates", 2, 50, 100, 0.02), ("6-dimensional box", 6, None, 300, 0.2))
+Line = tuple[str, float, float]
+
+
+def make_study(dims: int, steps: int | None, rule: str, storage: Path | None) -> Study:
+    names = [f"x{dim}" for dim in range(dims)]
+    return Study(
+        {name: Range(0, 4.9, steps=steps) for name in names},
+        Objective("f", noise_std=NOISE, scale=1.0),
+        [Constraint("g", at_least=0, noise_std=NOISE, scale=1.0)],
+        [dict.fromkeys(names, 2.0)],
+        storage=storage,
+        rule=rule,
+    )
+
+
+def read(params: dict[str, Any], random: np.random.Generator) -> dict[str, float]:
+    """The limit is a ball around the seed, and the optimum lies near its edge."""
+    point, noise = np.array(list(params.values())), random.normal(0, NOISE, 2)
+    return {
+        "f": float(np.exp(-np.mean((point - 3.0) ** 2) / 2) + noise[0]),
+        "g": float(2 * np.exp(-np.mean((point - 2.0) ** 2) / 2) - 1 + noise[1]),
+    }
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def round_seconds(study: Study, readings: int) -> float:
+    """The median ask plus tell of the rounds that follow `readings` rounds of the study's own."""
+    random = np.random.default_rng(0)
+
+    def one_round() -> None:
+        trial = study.ask()
+        study.tell(trial, read(trial.params, random))
+
+    return statistics.median([seconds(one_round) for _ in range(readings + TIMED_ROUNDS)][readings:])
+
+
+def fresh_process(*arguments: str, cache: Path) -> Callable[[], object]:
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    return lambda: subprocess.run(
+        [sys.executable, *arguments], env=environment, check=True, capture_output=True
+    )
+
+
+def reopening(folder: Path, name: str, dims: int, steps: int | None) -> Line:
+    """A new process, with nothing compiled, opens 1000 trials that were stored one by one and asks."""
+    path, random = folder / f"long-{dims}.db", np.random.default_rng(0)
+    study = make_study(dims, steps, DEFAULT_RULE, path)
+    for point in random.normal(2.0, 0.4, (1000, dims)).clip(1, 3).round(1 if steps else 6):
+        params = {f"x{dim}": value for dim, value in enumerate(point.tolist())}
+        study.add(params | read(params, random))
+    script = f"import safebo; safebo.Study.load({str(path)!r}).ask()"
+    return f"reopen 1000 trials and ask, {name}", seconds(fresh_process("-c", script, cache=folder)), np.nan
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rules", default=f"{DEFAULT_RULE},vtl,vtl-ts", help="the default rule comes first")
+    parser.add_argument("--no-reopen", action="store_true", help="skip the studies of 1000 trials")
+    options = parser.parse_args()
+    rules, lines = list(dict.fromkeys(options.rules.split(","))), list[Line]()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for case, dims, steps, readings, target in CASES:
+            for rule in rules:
+                path = folder / f"{rule}-{dims}.db"
+                taken = round_seconds(make_study(dims, steps, rule, path), readings)
+                lines.append((f"ask + tell on disk, {case}, {readings} readings, {rule}", taken, target))
+            path = folder / f"{rules[0]}-{dims}.db"
+            ask, undo = (
+                fresh_process("-m", "safebo", each, str(path), cache=folder) for each in ("ask", "undo")
+            )
+            taken = median_seconds({"ask": ask, "undo": undo}, repeats=3)["ask"]
+            lines.append((f"safebo ask, warm cache, {case}, {readings + TIMED_ROUNDS} readings", taken, 3.0))
+            if not options.no_reopen:
+                lines.append(reopening(folder, case, dims, steps))
+        imports = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "safebo", "--help"],
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stderr
+    rows = [
+        (
+            label,
+            f"{taken:.3g}",
+            *(
+                ("seconds", "")
+                if np.isnan(target)
+                else (f"< {target:g}", "met" if taken < target else "MISSED")
+            ),
+        )
+        for label, taken, target in lines
+    ]
+    print_table(("case", "seconds", "target", ""), rows)
+    has_jax = any(line.rpartition("|")[2].strip() == "jax" for line in imports.splitlines())
+    print(f"safebo --help imports jax: {has_jax} (target: False)")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""`safebo status`: whether a study is progressing, has converged or is stuck."""
+
+import argparse
+import dataclasses
+
+from safebo.cli._shared import Commands
+from safebo.cli._study import add_command, add_context_option, format_values, open_study, parse_values, report
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "status", "say whether a study is progressing, converged or stuck", run)
+    add_context_option(parser)
+    note = "the gap in the objective that no longer matters (default: twice its noise_std)"
+    parser.add_argument("--tolerance", type=float, metavar="GAP", help=note)
+
+
+def run(options: argparse.Namespace) -> None:
+    study = open_study(options.study)
+    status = study.status(parse_values(study, options.context) or None, tolerance=options.tolerance)
+    pending = study.pending
+    lines = [
+        str(status),
+        f"trials: {status.complete} complete, {len(pending)} pending, {len(status.failed)} failed",
+    ]
+    for name, ids in (("violations", status.violations), ("surprises", status.surprises)):
+        lines.append(f"{name}: {len(ids)}" + (f" (trial {', '.join(map(str, ids))})" if ids else ""))
+    if status.settings is not None:
+        lines.append(f"safe settings: {status.safe_settings} of {status.settings}")
+    if status.best is not None:
+        lines.append(
+            f"best: {format_values(status.best.params | status.best.context)} (about {status.best.value:.6g})"
+        )
+    lines += [f"pending trial {trial.id}: {format_values(trial.params | trial.context)}" for trial in pending]
+    waiting = [{"id": trial.id, "params": trial.params, "context": trial.context} for trial in pending]
+    report(options, dataclasses.asdict(status) | {"pending_trials": waiting}, "\n".join(lines))
