@@ -52,7 +52,7 @@ def read(trial: Trial) -> dict[str, float]:
 
 
 def drive(storage: Path, seed: int) -> None:
-    """The process that gets killed. It compiles first, so that kills land in the work and not in the start."""
+    """The process that gets killed. It compiles first, so that kills land in the real work."""
     configure_jax()
     rehearsal = make_study(None, seed)
     for _ in range(2):
@@ -142,7 +142,7 @@ def main() -> None:
     print(f"{outcome.acknowledged} readings acknowledged, {outcome.lost} asks or readings lost (target: 0)")
     print(f"{outcome.unopenable} files that would not open (target: 0)")
     print(
-        f"{outcome.different} of {outcome.compared} suggestions differ from an uninterrupted study's (target: 0)"
+        f"{outcome.different} of {outcome.compared} suggestions differ from an unbroken study's (target: 0)"
     )
     sys.exit(bool(outcome.lost or outcome.unopenable or outcome.different))
 

@@ -19,5 +19,6 @@ def run(options: argparse.Namespace) -> None:
     study = open_study(options.study)
     with alarms() as raised:
         trial = study.tell(options.id, parse_values(study, options.values))
-    text = f"Stored trial {trial.id}: {format_values(trial.readings)} at {format_values(trial.params | trial.context)}"
+    setting = format_values(trial.params | trial.context)
+    text = f"Stored trial {trial.id}: {format_values(trial.readings)} at {setting}"
     report(options, trial_json(trial) | {"warnings": raised}, text)

@@ -27,9 +27,9 @@ def reading_alarms(
     broken = {record.trial.id for record, _ in ledger.broken}
     violations, surprised = [], []
     for record in records:
-        trial = record.trial
+        trial, setting = record.trial, specification.space.describe(record.row)
         for at, output in enumerate(specification.outputs):
-            read = f"trial {trial.id} ({specification.space.describe(record.row)}) read {output.name} = {record.readings[at]:g}"
+            read = f"trial {trial.id} ({setting}) read {output.name} = {record.readings[at]:g}"
             if output.name in trial.violations:
                 fate = "so that setting is barred" if trial.id in broken else "which noise may explain"
                 violations.append(f"{read} (limit: {output.limit_text}), {fate}")
@@ -67,9 +67,9 @@ def prior_alarms(specification: Specification) -> list[StudyWarning]:
     means = choose_units(outputs, [None] * len(outputs)).origin
     return [
         StudyWarning(
-            f"The prior alone certifies {output.name} at every setting: its mean, {mean:g}, is more than beta × "
-            f"scale inside the limit ({output.limit_text}). If the limit can be broken, raise scale above "
-            f"{output.margin(mean) / beta:.3g}."
+            f"The prior alone certifies {output.name} at every setting: its mean, {mean:g}, is more than "
+            f"beta × scale inside the limit ({output.limit_text}). If the limit can be broken, raise scale "
+            f"above {output.margin(mean) / beta:.3g}."
         )
         for output, mean in zip(outputs, means, strict=True)
         if output.sides and output.margin(mean) >= beta * output.scale

@@ -47,8 +47,8 @@ def recommend(gate: Gate) -> Best:
     space, outputs = gate.space, gate.outputs
     if not outputs[0].direction:
         raise InputError(
-            "This study has no objective, so no setting is best. Use predict to see which are safe, or start a "
-            "study with an objective."
+            "This study has no objective, so no setting is best. Use predict to see which are safe, or "
+            "start a study with an objective."
         )
     rows = _contenders(gate)
     view = gate.view(rows)

@@ -87,14 +87,14 @@ def _obstacle(gate: Gate, rows: Rows, seen: View, target: int, source: int, at: 
     axis, edge = space.parameters[widest], space.describe(rows[source])
     if axis.is_named:
         return (
-            f"nothing is known about {axis.name} = {axis.decode(rows[target, widest])}, and readings under other "
-            f"names cannot certify it. Add a seed there, or give {axis.name} a longer lengthscale."
+            f"nothing is known about {axis.name} = {axis.decode(rows[target, widest])}, and readings "
+            f"under other names cannot certify it. Add a seed there, or give {axis.name} a lengthscale."
         )
     if margin < gate.engine.beta[at] * noise:
         return (
-            f"the margin is too thin for the noise. At {edge}, {output.name} is about {seen.mean[at, source]:.4g} "
-            f"(limit: {output.limit_text}), with noise_std {noise:.3g}. Add a seed with more margin, or lower "
-            "the noise."
+            f"the margin is too thin for the noise. At {edge}, {output.name} is about "
+            f"{seen.mean[at, source]:.4g} (limit: {output.limit_text}), with noise_std {noise:.3g}. Add a "
+            "seed with more margin, or lower the noise."
         )
     is_gp = not isinstance(gate.engine.optimizer.certificate, LipschitzBounds | BoundedNoise)
     assumption = "lengthscale" if is_gp else "Lipschitz constant"
@@ -105,8 +105,8 @@ def _obstacle(gate: Gate, rows: Rows, seen: View, target: int, source: int, at: 
             f"{output.name} to certify. Use finer steps, or add a seed there."
         )
     return (
-        f"the margin is too thin for the {'scale' if is_gp else assumption}. At {edge}, {output.name} is only "
-        f"{margin:.3g} from its limit ({output.limit_text}). Add a seed with more margin."
+        f"the margin is too thin for the {'scale' if is_gp else assumption}. At {edge}, {output.name} is "
+        f"only {margin:.3g} from its limit ({output.limit_text}). Add a seed with more margin."
     )
 
 

@@ -71,7 +71,7 @@ class Engine:
 
     Attributes:
         grid: The parameters' rows of a finite space, with any seeds that lie between its steps.
-        tracks_grid: Whether bounds are kept on the grid and intersected over time. With contexts they are not.
+        tracks_grid: Whether bounds are kept on the grid and intersected over time: not with contexts.
         surprises: By trial, how many standard deviations each output lay from its prediction, if far.
     """
 
@@ -87,8 +87,8 @@ class Engine:
         trials = held + more
         if trials > CAPACITIES[-1]:
             raise InputError(
-                f"A study holds at most {CAPACITIES[-1]:,} trials, and this would make {trials:,}. Start a new "
-                "one, and add the trials that matter."
+                f"A study holds at most {CAPACITIES[-1]:,} trials, and this would make {trials:,}. Start a "
+                "new one, and add the trials that matter."
             )
         if (capacity := _capacity(trials)) > _capacity(held):
             size = 0 if self.space.grid is None else len(self.space.grid)
@@ -226,7 +226,7 @@ class Engine:
     def choose(
         self, rows: Rows, valid: RowMask, allowed: RowMask, seeds: Rows, pending: Sequence[Row], number: int
     ) -> int | None:
-        """The rule's choice among the allowed rows that the core's gate lets through; None if there is none."""
+        """The rule's choice among the allowed rows that pass the core's gate, if there are any."""
         draw, waiting = np.array([self.specification.seed, number]), None
         if pending:
             waiting = _padded(self.space.coordinates(np.array(pending)), 8 if len(pending) <= 8 else 64)

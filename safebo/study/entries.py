@@ -43,10 +43,8 @@ def pending_record(ledger: Ledger, trial: Any) -> Record:
             f"Trial {number} of this study has another setting. Use the study that suggested it."
         )
     if record.trial.state != "pending":
-        raise InputError(
-            f"Trial {number} {'already has its readings' if record.trial.readings else 'was marked as failed'}. "
-            "Use undo to correct that, or add for a new reading."
-        )
+        fate = "already has its readings" if record.trial.readings else "was marked as failed"
+        raise InputError(f"Trial {number} {fate}. Use undo to correct that, or add for a new reading.")
     return record
 
 

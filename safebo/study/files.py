@@ -47,7 +47,7 @@ def _own_columns(specification: Specification) -> list[str]:
 
 
 def read_trials(specification: Specification, path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Rows for `add`. The pending and failed trials of an export are left out, since they have no readings."""
+    """Rows for `add`. The pending and failed trials of an export are left out: they have no readings."""
     axes, outputs = specification.space.axes, [output.name for output in specification.outputs]
     columns = [Column(axis.name, "text" if axis.is_named else "number") for axis in axes]
     columns += [Column(name, blanks=True) for name in outputs]

@@ -15,7 +15,7 @@ _LEAST_READINGS = 3
 
 
 def fit_outputs(specification: Specification, ledger: Ledger, fit_noise: bool) -> dict[str, dict[str, Any]]:
-    """Each fit starts from the stated values, so that repeating it cannot ratchet the model's confidence up."""
+    """Each fit starts from the stated values, so that repeating it cannot ratchet confidence up."""
     from safebo.gp.fitting import fit_hyperparameters  # optax is slow to import, and rarely needed.
 
     space, records = specification.space, ledger.in_state("complete")
@@ -32,14 +32,14 @@ def fit_outputs(specification: Specification, ledger: Ledger, fit_noise: bool) -
             noise_std=output.noise_std / output.scale,
             fit_noise=fit_noise,
         )
-        kernel, fields = fit.kernel.kernel, {}
+        kernel, fields = fit.kernel.kernel, dict[str, Any]()
         if isinstance(kernel, problem.NamedKernel):
             names = [axis.name for axis in space.axes if not axis.is_named]
             numeric: Any = kernel.numeric
             lengths = np.asarray(numeric.kernel.lengthscale).tolist() if names else []
             fields["lengthscale"] = dict(zip(names, lengths, strict=True))
         else:
-            fields["kernel"] = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(kernel)]  # type: ignore[assignment]
+            fields["kernel"] = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(kernel)]
         fits[output.name] = {
             "scale": output.scale * math.sqrt(fit.kernel.variance),
             "noise_std": output.scale * float(fit.noise_std) if fit_noise else output.noise_std,

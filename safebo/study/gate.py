@@ -101,7 +101,8 @@ class Gate:
         nearest = int(np.where(self.is_open(rows), margins.min(axis=0), -np.inf).argmax())
         at, output = limited[margins[:, nearest].argmin()]
         bounds = f"between {seen.lower[at, nearest]:.4g} and {seen.upper[at, nearest]:.4g}"
-        text = f"at best ({self.space.describe(rows[nearest])}), {output.name} is {bounds} (limit: {output.limit_text})"
+        setting = self.space.describe(rows[nearest])
+        text = f"at best ({setting}), {output.name} is {bounds} (limit: {output.limit_text})"
         if margins[:, nearest].min() >= 0:
             text += ", but that setting is barred or beyond the certificate's reach"
         return [text]

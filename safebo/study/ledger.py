@@ -37,7 +37,7 @@ class Ledger:
 
     Attributes:
         active: The events that were not undone.
-        broken: For each setting that clearly broke a limit, a trial that shows it and the constraint's number.
+        broken: The trials that clearly broke a limit, each with that output's number.
     """
 
     def __init__(self, specification: Specification, events: Sequence[Event] = ()) -> None:

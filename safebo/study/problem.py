@@ -143,7 +143,7 @@ def build_model(specification: Specification, units: Units, fits: Mapping[str, A
 
 
 def _slopes(specification: Specification, *, estimate: bool) -> Lipschitz | None:
-    """The stated Lipschitz constants, in the user's units. An estimate may steer a rule, and never certifies."""
+    """The stated Lipschitz constants, in the user's units. An estimate only ever steers a rule."""
     space, rows = specification.space, []
     for output in specification.outputs:
         stated, unrelated = output.lipschitz, _UNRELATED * output.scale

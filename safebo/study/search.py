@@ -70,7 +70,7 @@ class Search:
         )
 
     def climb(self, start: Rows, rounds: int, shrink: float) -> Rows:
-        """`start`, a single row, and the best row of each round of a random search that narrows around the best."""
+        """`start`, a single row, and the best row so far after each round of a narrowing random search."""
         path = [start[0]]
         for reach in shrink ** np.arange(rounds):
             sizes = reach * 0.5 ** self._random.uniform(0, 5, (VIEW_SIZE, 1))

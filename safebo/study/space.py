@@ -98,8 +98,8 @@ class Axis:
         coordinate = math.log10(value) if self.log else value
         if max(self.start - coordinate, coordinate - self.stop) > _OVERSHOOT * self.span:
             raise InputError(
-                f"{self.name} is {value:g}, far outside its range of {self.low:g} to {self.high:g}. Check the "
-                "value and its unit."
+                f"{self.name} is {value:g}, far outside its range of {self.low:g} to {self.high:g}. Check "
+                "the value and its unit."
             )
         return value
 

@@ -130,7 +130,8 @@ class Specification:
             )
         if not 1 <= len(self.outputs) <= MAX_OUTPUTS:
             raise InputError(
-                f"There are {len(self.outputs)} outputs. Give an objective or constraints, {MAX_OUTPUTS} at most."
+                f"There are {len(self.outputs)} outputs. Give an objective or a constraint, and no more "
+                f"than {MAX_OUTPUTS} outputs."
             )
         names = axes + [output.name for output in self.outputs]
         for name in names:
@@ -164,8 +165,8 @@ class Specification:
             for field in _NEEDS[stated]:
                 if getattr(constraint, field) is None:
                     raise InputError(
-                        f"The certificate {stated!r} needs the {field} of {constraint.name}. State it, or use "
-                        "the certificate 'confidence'."
+                        f"The certificate {stated!r} needs the {field} of {constraint.name}. State it, or "
+                        "use the certificate 'confidence'."
                     )
         return stated
 

@@ -179,8 +179,9 @@ class Study:
     def add(self, rows: Iterable[Values] | Values | Path) -> list[Trial]:
         """Store finished experiments as one batch: flat dicts of parameters and readings, or a CSV file."""
         specification, journal = self._specification, self._journal
-        is_file = isinstance(rows, str | os.PathLike)
-        given = files.read_trials(specification, rows) if is_file else entries.as_rows("rows", rows)  # type: ignore[arg-type]
+        if isinstance(rows, str | os.PathLike):
+            rows = files.read_trials(specification, rows)
+        given = entries.as_rows("rows", rows)
 
         def decide() -> Entry:
             journal.engine.require_room(len(journal.ledger.records), len(given))
@@ -234,7 +235,7 @@ class Study:
             self._journal.append(decide)
 
     def undo(self) -> str:
-        """Take back the latest ask, tell, add, fail, seed or fit, and say which it was. The log keeps both."""
+        """Take back the latest ask, tell, add, fail, seed or fit, and say which. The log keeps both."""
         with self._journal.current() as ledger:
             if not ledger.active:
                 raise InputError("There is nothing to undo: the study is as it was created.")
@@ -343,7 +344,7 @@ class Study:
 
     def __repr__(self) -> str:
         outputs = [output.name for output in self._specification.outputs]
-        return f"<Study of {outputs} over {self._specification.space.names}: {len(self._journal.ledger.records)} trials>"
+        return f"<Study of {outputs} over {self._specification.space.names}>"
 
 
 def _warn(raised: Sequence[StudyWarning], depth: int = 3) -> None:
