@@ -45,6 +45,8 @@ def _print_overview(results: "Results") -> None:
     names = [name for name in rows[0] if f"{name}_error" in rows[0]]
     if results.problem["objective"] is None:
         names = [name for name in names if name not in ("final_regret", "mean_regret")]
+    if not results.problem["limits"]:
+        names.remove("final_safe_size")
     devices = ", ".join(sorted({environment["device"] for environment in results.environments}))
     print(
         f"{results.task}: {settings['rounds']} rounds, {settings['dtype']} on {devices}; mean +- std. error"

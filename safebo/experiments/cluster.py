@@ -16,6 +16,7 @@ from typing import Any
 
 import jax
 
+from safebo import __version__
 from safebo.errors import InputError, SafeBOError
 from safebo.experiments.local import HEARTBEAT_SECONDS
 from safebo.experiments.plan import Plan, blamed_on
@@ -40,7 +41,11 @@ def _program(packed: bytes, rule: str, seeds: int, vectorize: bool | None, chunk
     return Program(plan, rule, optimizer, jax.local_devices(), seeds=seeds, vectorize=vectorize, chunk=chunk)
 
 
-def _work(packed: bytes, rule: str, seeds: Sequence[int], pictured: Collection[int], *layout: Any) -> Part:
+def _work(
+    version: str, packed: bytes, rule: str, seeds: Sequence[int], pictured: Collection[int], *layout: Any
+) -> Part:
+    if version != __version__:
+        raise InputError(f"A worker has safebo {__version__}, not {version}. Install one version everywhere.")
     with _compiling:  # The worker's other threads wait, and then share the program.
         program = _program(packed, rule, *layout)
     starts = range(0, len(seeds), program.size)
@@ -101,7 +106,9 @@ def run_on_cluster(
                 size = devices * (chunk or max(1, min(each, MOST_SEEDS_PER_DEVICE)))
                 for start in range(0, len(seeds), size):
                     arguments = (shared, rule, seeds[start : start + size], pictured, size, vectorize, chunk)
-                    futures.append(client.submit(_work, *arguments, pure=False, priority=-position))
+                    futures.append(
+                        client.submit(_work, __version__, *arguments, pure=False, priority=-position)
+                    )
                     jobs.add(futures[-1])
             while not jobs.is_empty():
                 for job in jobs.next_batch(block=False):
@@ -116,9 +123,8 @@ def run_on_cluster(
                 "The Dask scheduler was lost. Start it and the sweep again, to resume."
             ) from error
         finally:
-            if client.status == "running":
-                with contextlib.suppress(OSError):
-                    client.cancel(futures)
+            for future in futures:
+                future.release()  # The scheduler drops what nobody wants, also for a caller's own client.
 
 
 def _pause() -> Iterator[None]:

@@ -1,0 +1,150 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from safebo import InputError, StorageError
+from safebo.envs import make_task
+from safebo.experiments import load_results, sweep
+from safebo.experiments.fingerprint import fingerprint
+from safebo.experiments.folder import file_name
+from safebo.rules import VTL
+from safebo.targets import Thompson
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+
+
+@pytest.fixture
+def folder(standard, tmp_path):
+    sweep("bumps-1d", "random", seeds=3, rounds=12, out=tmp_path / "out")
+    return tmp_path / "out"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_stored_folder_of_format_1_opens_whole():
+    results = load_results(STORED)
+    assert (results.task, results.rules) == ("custom", ("safe-ucb", "eic"))
+    assert results.environments[0]["versions"]["safebo"] == "0.1.0"
+    with (STORED / "summary.csv").open(newline="") as file:
+        written = list(csv.DictReader(file))
+    assert len(written) == 4
+    for row, then in zip(results.summary(), written, strict=True):
+        assert {name: str(row[name]) for name in then} == then
+    assert results["eic"].queries.shape == (2, 6, 1, 1)
+    picture = results.run("eic").picture
+    np.testing.assert_allclose(picture.truth[0], np.sin(picture.points[:, 0]))
+
+
+def test_more_seeds_and_rules_extend_a_folder(standard, folder):
+    before = contents(folder / "runs")
+    done = []
+    standard.check(sweep(**standard.arguments, out=folder, progress=lambda count, _: done.append(count)))
+    assert done[0] == 4
+    assert before.items() <= contents(folder / "runs").items()
+    standard.check(load_results(folder))
+
+
+def test_fewer_seeds_come_from_the_folder_and_leave_it_whole(folder):
+    before = contents(folder)
+    results = sweep("bumps-1d", "random", seeds=[2], rounds=12, beta=5, out=folder, progress=pytest.fail)
+    assert results.seeds["random"].tolist() == [2]
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"rounds": 13}, "rounds = 12, not 13"),
+        ({"beta": 2.0}, "beta = 5.0, not 2.0"),
+        ({"batch": 2}, "batch"),
+        ({"dtype": "float32"}, "dtype"),
+        ({"task": "barrier-1d"}, "barrier-1d"),
+        ({"certificate": "lipschitz"}, "certificate"),
+        ({"rules": {"random": VTL()}}, "'random' has changed"),
+    ],
+)
+def test_other_settings_are_refused(standard, folder, change, named):
+    before = contents(folder)
+    with pytest.raises(InputError, match=named):
+        sweep(**standard.arguments | change, out=folder)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.98])
+def test_a_damaged_file_is_named_and_can_be_replaced(standard, folder, kept):
+    file = next(folder.glob("runs/random/*.npz"))
+    file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
+    with pytest.raises(StorageError, match=file.name):
+        load_results(folder)
+    file.unlink()
+    standard.check(sweep(**standard.arguments, out=folder))
+
+
+def test_a_file_from_another_sweep_is_refused(folder):
+    shutil.copy(next(STORED.glob("runs/eic/*.npz")), folder / "runs/random/000099-0.npz")
+    with pytest.raises(StorageError, match="other settings"):
+        load_results(folder)
+
+
+def test_the_draft_of_a_killed_writer_is_ignored(folder):
+    (folder / "runs/random/.000003-0.npz.1234.part").write_bytes(b"PK")
+    assert load_results(folder).seeds["random"].tolist() == [0, 1, 2]
+
+
+def test_a_later_format_is_refused(folder):
+    header = json.loads((folder / "settings.json").read_text())
+    (folder / "settings.json").write_text(json.dumps(header | {"version": 2}))
+    with pytest.raises(StorageError, match="Upgrade"):
+        load_results(folder)
+
+
+@pytest.mark.parametrize("name", ["settings.json", "summary.csv"])
+def test_somebody_elses_files_are_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    for out in (tmp_path, tmp_path / name):
+        with pytest.raises(StorageError, match=name):
+            sweep("bumps-1d", out=out)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_rule_names_make_distinct_plain_file_names():
+    names = [file_name(rule) for rule in ("vtl", "VTL", "a:b", "a/b", "..", "")]
+    assert names[0] == "vtl"
+    assert len({name.lower() for name in names}) == 6
+    assert not set("".join(names)) & set(":/.")
+
+
+def compiled(source):
+    namespace = {"__name__": "mine"}
+    exec(compile(source, str(Path(__file__).with_name("mine.py")), "exec"), namespace)
+    return namespace["rule"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def rule(belief, key): return {}",
+        "def rule(belief, key, weight={}): return weight",
+        "WEIGHT = {}\ndef rule(belief, key): return (lambda: WEIGHT)()",
+        "def helper(): return {}\ndef rule(belief, key): return helper() + rule",
+        "rule = (lambda weight: lambda belief, key: weight)({})",
+        "import jax\n@jax.jit\ndef rule(belief, key): return {}",
+        "import safebo\nclass Mine(safebo.rules.Rule):\n def __call__(self, b, k): return {}\nrule = Mine()",
+    ],
+)
+def test_an_edit_changes_a_rules_digest_and_a_comment_does_not(source):
+    digest = fingerprint(compiled(source.format(1)))
+    assert digest == fingerprint(compiled("# A comment\n" + source.format(1)))
+    assert digest != fingerprint(compiled(source.format(2)))
+
+
+def test_digests_follow_data():
+    assert fingerprint(make_task("island-2d")) == fingerprint(make_task("island-2d"))
+    assert fingerprint(make_task("island-2d")) != fingerprint(make_task("island-2d", kernel="matern52"))
+    assert fingerprint(VTL(Thompson(3))) != fingerprint(VTL(Thompson(4)))
