@@ -5,13 +5,14 @@ acknowledged, and in the end its trials must be those of a study that was never 
 """
 
 import argparse
-import json
+import contextlib
+import multiprocessing
 import os
-import select
-import subprocess
+import signal
 import sys
 import tempfile
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,44 +52,50 @@ def read(trial: Trial) -> dict[str, float]:
     return {"f": x + float(noise[0]), "g": 1.5 - x**2 / 2 + float(noise[1])}
 
 
-def drive(storage: Path, seed: int) -> None:
+def drive(storage: Path, seed: int, pipe: Connection) -> None:
     """The process that gets killed. It compiles first, so that kills land in the real work."""
+    os.environ.setdefault("XDG_CACHE_HOME", str(storage.parent))
     configure_jax()
     rehearsal = make_study(None, seed)
     for _ in range(2):
         trial = rehearsal.ask()
         rehearsal.tell(trial, read(trial))
-    print(flush=True)
+    pipe.send("ready")
     study = make_study(storage, seed)
     while study.pending or len(study.trials) < TRIALS:
-        trial = (study.pending or [None])[0] or study.ask()
-        print(json.dumps([trial.id, trial.params, None]), flush=True)
+        trial = study.pending[0] if study.pending else study.ask()
+        pipe.send((trial.id, trial.params, None))
         study.tell(trial, read(trial))
-        print(json.dumps([trial.id, trial.params, read(trial)]), flush=True)
-    sys.stdin.read()
+        pipe.send((trial.id, trial.params, read(trial)))
+    pipe.recv()
 
 
-def _kill_once(path: Path, seed: int, random: np.random.Generator, aim_at_write: bool) -> list[list]:
-    command = [sys.executable, "-m", "benchmarks.study_crashes", "--drive", str(path), "--seed", str(seed)]
-    environment = {"XDG_CACHE_HOME": str(path.parent)} | os.environ
-    root, pipe = Path(__file__).parents[1], subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, cwd=root, env=environment) as process:
-        assert process.stdout is not None
-        try:
-            if not process.stdout.readline():
-                raise RuntimeError("The driving process ended by itself.")
-            if random.uniform() < 0.8:  # Otherwise the kill comes during the creation or the replay.
-                select.select([process.stdout], [], [], 5)
-            time.sleep(random.uniform(0, 0.1))
-            deadline = time.monotonic() + aim_at_write
-            while time.monotonic() < deadline and not os.path.exists(f"{path}-journal"):
-                pass
-            time.sleep(random.uniform(0, 0.0005))
-            if process.poll() is not None:
-                raise RuntimeError("The driving process ended by itself.")
-        finally:
-            process.kill()
-        return [json.loads(line) for line in process.stdout.read().split(b"\n")[:-1]]
+def _kill_once(path: Path, seed: int, random: np.random.Generator, aim_at_write: bool) -> list[tuple]:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["safebo.study"])  # Only the imports are shared.
+    ours, theirs = context.Pipe()
+    process = context.Process(target=drive, args=(path, seed, theirs))
+    process.start()
+    theirs.close()
+    try:
+        ours.recv()
+        if random.uniform() < 0.8:  # Otherwise the kill may come during the creation or the replay.
+            ours.poll(2)
+        time.sleep(random.uniform(0, 0.1))
+        deadline = time.monotonic() + aim_at_write
+        while time.monotonic() < deadline and not os.path.exists(f"{path}-journal"):
+            time.sleep(1e-4)
+        time.sleep(random.uniform(0, 5e-4))
+    finally:
+        process.kill()
+        process.join()
+    if process.exitcode != -signal.SIGKILL:
+        raise RuntimeError("The driving process ended by itself.")
+    messages = []
+    with ours, contextlib.suppress(EOFError, OSError):
+        while True:
+            messages.append(ours.recv())
+    return messages
 
 
 def _differences(trials: list[Trial], seed: int) -> int:
@@ -103,7 +110,7 @@ def _differences(trials: list[Trial], seed: int) -> int:
 def run(kills: int, folder: Path) -> Outcome:
     """Every other kill waits until a write has begun, since few would hit one by chance."""
     random, counts = np.random.default_rng(0), dict.fromkeys(Outcome._fields, 0)
-    seed, promised = 0, list[list]()
+    seed, promised = 0, list[tuple]()
     for kill in range(kills):
         path = folder / f"study-{seed}.db"
         messages = _kill_once(path, seed, random, aim_at_write=kill % 2 == 1)
@@ -130,12 +137,7 @@ def run(kills: int, folder: Path) -> Outcome:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--drive", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--seed", type=int, default=0, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.drive:
-        drive(options.drive, options.seed)
-        return
     with tempfile.TemporaryDirectory() as folder:
         outcome = run(options.kills, Path(folder))
     print(f"{outcome.kills} kills, {outcome.inside_a_write} of them inside a write")

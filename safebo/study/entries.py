@@ -123,9 +123,8 @@ def point_rows(space: Space, points: Any, context: Any) -> Rows:
 
 def refuse_barred_seed(specification: Specification, ledger: Ledger, seed: Mapping[str, Any]) -> None:
     space = specification.space
-    failed = [record for record in ledger.in_state("failed") if not record.trial.retry]
-    for record in [*(record for record, _ in ledger.broken), *failed]:
-        if space.among(space.row(seed, space.parameters)[None], places([record]))[0]:
+    for record in ledger.barred:
+        if space.among(space.row(seed, space.parameters)[None], places([record]), or_near=True)[0]:
             fate = "clearly broke a limit" if record.trial.readings else "failed"
             raise InputError(
                 f"That setting {fate} in trial {record.trial.id}, and is barred. Choose another."

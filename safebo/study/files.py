@@ -10,6 +10,7 @@ from typing import Any
 from safebo._table_text import read_text
 from safebo._tables import Column, Table, read_table
 from safebo.errors import InputError
+from safebo.study.objects import Absent
 from safebo.study.results import Trial
 from safebo.study.space import Axis
 from safebo.study.specification import Specification, arguments_from, located
@@ -34,7 +35,12 @@ def read_specification(path: str | os.PathLike[str]) -> Specification:
             content["candidates"] = read_table(
                 Path(path).parent / content["candidates"], others="auto"
             ).records()
-        return Specification(**arguments_from(content))
+        specification = Specification(**arguments_from(content))
+        parts = [(name, getattr(specification, name)) for name in ("rule", "beta", "certificate")]
+        for name, part in [*parts, *(("kernel", output.kernel) for output in specification.outputs)]:
+            if isinstance(part, Absent):
+                raise InputError(f"{name} is a table that safebo cannot build. Give a name or a number.")
+        return specification
 
 
 def _own_columns(specification: Specification) -> list[str]:

@@ -22,8 +22,7 @@ class Gate:
     def __init__(self, engine: Engine, ledger: Ledger, context: Row) -> None:
         self.engine, self.ledger, self.context, self.space = engine, ledger, context, engine.space
         self.outputs = engine.specification.outputs
-        self._broken = places([record for record, _ in ledger.broken])
-        self._failed = [record for record in ledger.in_state("failed") if not record.trial.retry]
+        self._barred = places(ledger.barred)
         size = self.space.size
         stated = np.array(ledger.seeds).reshape(-1, len(self.space.axes))
         self.vouched = stated[:, :size]
@@ -31,19 +30,14 @@ class Gate:
             filled = np.where(np.isnan(stated), self.whole(self.vouched), stated)
             applies = [self.space.among(self.whole(row[None, :size]), [row])[0] for row in filled]
             self.vouched = self.vouched[np.array(applies, bool)]
-        barred = self.space.among(self.vouched, self._broken + places(self._failed))
-        self.seeds = self.vouched[~barred]
+        self.seeds = self.vouched[self.is_open(self.vouched)]
 
     def whole(self, rows: Rows) -> Rows:
         return self.space.with_context(rows, self.context)
 
-    def _near(self, rows: Rows, others: list[Row]) -> RowMask:
-        near = self.space.among(rows, others, or_near=True)
-        return near & ~self.space.among(rows, self.seeds) if near.any() else near
-
     def is_open(self, rows: Rows) -> RowMask:
         """Inside the ranges, and not at a setting that failed or clearly broke a limit, in any context."""
-        return self.space.contains(rows) & ~self._near(rows, self._broken + places(self._failed))
+        return self.space.contains(rows) & ~self.space.among(rows, self._barred, or_near=True)
 
     def view(self, rows: Rows) -> View:
         """Here `safe` means that the gate would pass the row, were it within a step."""
@@ -86,7 +80,7 @@ class Gate:
     def _fate(self, seed: Row) -> str:
         name = f"the seed {self.space.describe(seed)}"
         for record, at in self.ledger.broken:
-            if self.space.among(seed[None], places([record]))[0]:
+            if self.space.among(seed[None], places([record]), or_near=True)[0]:
                 output = self.outputs[at]
                 return f"{name} read {output.name} = {record.readings[at]:g} (limit: {output.limit_text})"
         return f"{name} failed without retry"

@@ -140,6 +140,12 @@ class Ledger:
         return [record for record in self.records.values() if record.trial.state == state]
 
     @property
+    def barred(self) -> list[Record]:
+        """The trials whose settings must never come again."""
+        failed = [record for record in self.in_state("failed") if not record.trial.retry]
+        return [record for record, _ in self.broken] + failed
+
+    @property
     def last(self) -> Row | None:
         """The setting of the newest trial."""
         return next(reversed(self.records.values())).row if self.records else None

@@ -18,17 +18,11 @@ from safebo.study.values import describe
 
 def predict(journal: Journal, rows: Rows) -> Prediction:
     space, outputs = journal.specification.space, journal.specification.outputs
-    journal.engine.follow(journal.ledger)
+    gate, settings = journal.gate(np.array([axis.low for axis in space.contexts])), rows[:, : space.size]
     view = journal.engine.view(rows, rows[:0])
-    contexts, groups = (
-        np.unique(rows[:, space.size :], axis=0, return_inverse=True)
-        if space.contexts
-        else (np.empty((1, 0)), np.zeros(len(rows)))
-    )
-    for at, context in enumerate(contexts):
-        gate, group = journal.gate(context), groups.ravel() == at
-        settings = rows[group, : space.size]
-        view.safe[group] = (view.safe[group] | space.among(settings, gate.seeds)) & gate.is_open(settings)
+    for at in np.flatnonzero(space.among(settings, journal.ledger.seeds) & ~view.safe):
+        view.safe[at] = space.among(settings[[at]], journal.gate(rows[at, space.size :]).seeds)[0]
+    view.safe[~gate.is_open(settings)] = False
     seen = journal.engine.in_user_units(view)
     tables = ({output.name: table[at] for at, output in enumerate(outputs)} for table in seen[:4])
     return Prediction(seen.safe, *tables)
@@ -36,19 +30,18 @@ def predict(journal: Journal, rows: Rows) -> Prediction:
 
 def status(journal: Journal, context: Any, tolerance: float | None) -> StudyStatus:
     ledger, space, engine = journal.ledger, journal.specification.space, journal.engine
-    best, counts = None, (None, None)
-    if context is None and space.contexts and ledger.last is None:
+    best, safe_settings, settings = None, None, None
+    if context is None and ledger.last is not None:
+        context = space.context(ledger.last)
+    if context is None and space.contexts:
         diagnosis = Diagnosis("progressing", "There are no trials yet.")
     else:
-        is_latest = context is None and ledger.last is not None
-        gate = journal.gate(
-            ledger.last[space.size :] if is_latest else entries.context_row(space, context, anywhere=True)
-        )  # type: ignore[index]
+        gate = journal.gate(entries.context_row(space, context, anywhere=True))
         diagnosis = diagnose(gate, tolerance)
         with contextlib.suppress(NoSafeSettingError, InputError):
             best = decisions.recommend(gate)
         if engine.grid is not None:
-            counts = int(gate.view(engine.grid).safe.sum()), len(engine.grid)  # type: ignore[assignment]
+            safe_settings, settings = int(gate.view(engine.grid).safe.sum()), len(engine.grid)
     complete = ledger.in_state("complete")
     pending, failed = (
         tuple(each.trial.id for each in ledger.in_state(state)) for state in ("pending", "failed")
@@ -68,7 +61,8 @@ def status(journal: Journal, context: Any, tolerance: float | None) -> StudyStat
         failed,
         violations,
         surprises,
-        *counts,
+        safe_settings,
+        settings,
     )
 
 

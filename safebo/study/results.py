@@ -42,7 +42,7 @@ class Prediction:
     """The model's view of some settings.
 
     Attributes:
-        safe: Whether each is certified or is a seed, and has not clearly broken a limit.
+        safe: Whether each is certified or is a seed, lies inside the ranges, and is not barred.
         mean: The posterior mean of each output.
         std: Its standard deviation, without the noise of a reading.
         lower: The lower confidence bound that the gate uses.

@@ -25,7 +25,7 @@ MAX_GRID = 20_000
 # The next three are shares of an axis's span.
 _ROUNDING = 1e-9
 _OVERSHOOT = 0.1  # A rig may miss an end of the range; a value further out is a typo or another unit.
-_NEIGHBOURHOOD = 0.01  # Barring one point of a continuous axis would bar nothing.
+_NEIGHBOURHOOD = 0.01  # Barring one exact value would not bar the value next to it.
 
 
 def _levels(stated: Range, steps: int) -> np.ndarray:
@@ -66,6 +66,12 @@ class Axis:
         self._codes = {value: code for code, value in self._choices.items()}
         self.start, self.stop = (math.log10(end) if self.log else end for end in (self.low, self.high))
         self.span = (self.stop - self.start) or abs(self.start) or 1.0
+
+    @property
+    def neighbourhood(self) -> float:
+        """How far around a barred setting the bar extends, in coordinates: never to the next level."""
+        levels = np.zeros(1) if self.levels is None else np.log10(self.levels) if self.log else self.levels
+        return max(_ROUNDING * self.span, np.min(np.diff(levels) / 4, initial=_NEIGHBOURHOOD * self.span))
 
     def nearest_level(self, values: Any) -> Any:
         assert self.levels is not None
@@ -138,6 +144,7 @@ class Space:
         self.is_named = np.array([axis.is_named for axis in self.axes])
         self.max_steps = np.array([axis.max_step or np.inf for axis in self.parameters])
         self._is_log = np.array([axis.log for axis in self.axes])
+        self._neighbourhoods = np.array([axis.neighbourhood for axis in self.axes])
         self.grid: Rows | None = None
         levels = [axis.levels for axis in self.parameters if axis.levels is not None]
         if candidates is not None:
@@ -187,13 +194,13 @@ class Space:
         return ((low <= rows[:, : self.size]) & (rows[:, : self.size] <= high)).all(axis=1)
 
     def among(self, rows: Rows, others: Sequence[Row] | Rows, *, or_near: bool = False) -> RowMask:
-        """Which rows equal one of `others` but for rounding, on the axes that `rows` has."""
+        """Which rows equal one of `others` but for rounding, or lie near one, on the axes that `rows` has."""
         found, width = np.zeros(len(rows), bool), rows.shape[1]
         if not len(others):
             return found
-        shares = [_NEIGHBOURHOOD if or_near and axis.levels is None else _ROUNDING for axis in self.axes]
-        tolerances, columns = np.multiply(shares, self.spans), self.coordinates(rows).T
-        theirs = self.coordinates(np.array([other[:width] for other in others]))
+        tolerances = self._neighbourhoods if or_near else _ROUNDING * self.spans
+        columns = self.coordinates(rows).T
+        theirs = self.coordinates(np.array(others)[:, :width])
         for block in np.array_split(theirs, 1 + len(theirs) * len(rows) // 2**22):
             close = np.ones((len(block), len(rows)), bool)
             for at, column in enumerate(columns):

@@ -1,0 +1,235 @@
+"""The commands, and the files that they read and write."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+
+from safebo import Choice, Constraint, InputError, Range, Study
+from safebo.cli import main
+from safebo.plotting.study import plot_study
+from tests.study.problems import assert_same_beliefs, parabola, read, run
+
+SPECIFICATION = """rule = "vtl"
+[parameters]
+x = { low = -3, high = 3, steps = 101 }
+[objective]
+name = "f"
+noise_std = 0.02
+scale = 2.0
+lengthscale = 1.5
+[[constraints]]
+name = "g"
+at_least = 0
+noise_std = 0.02
+scale = 2.0
+lengthscale = 1.5
+[[safe_seeds]]
+x = 0.0
+"""
+CLEAN = "x,f,g\n0,0.01,1\n0.3,,0.91\n-0.25,-0.25,0.9375\n"
+ROWS = [{"x": 0, "f": 0.01, "g": 1}, {"x": 0.3, "f": None, "g": 0.91}, {"x": -0.25, "f": -0.25, "g": 0.9375}]
+
+
+@pytest.fixture
+def safebo(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, and gives its JSON, its text, or its one line of error."""
+    monkeypatch.chdir(tmp_path)
+    for module in ("safebo.cli._study", "safebo.cli.init"):
+        monkeypatch.setattr(f"{module}.configure_jax", lambda: None)
+
+    def command(line, fails=False):
+        status, (out, error) = main(line.split()), capsys.readouterr()
+        assert status == fails, error
+        assert not fails or (not out and error.count("\n") == 1)
+        return error if fails else json.loads(out) if "--json" in line else out
+
+    (tmp_path / "spec.toml").write_text(SPECIFICATION)
+    command("init s.db spec.toml")
+    return command
+
+
+def test_a_rig_gets_what_python_would(safebo):
+    twin = parabola()
+    for number, params in enumerate(run(twin, 4)):
+        assert safebo("ask s.db --json") == {"id": number, "params": params}
+        told = safebo("tell s.db {} f={f} g={g} --json".format(number, **read(params)))
+        assert (told["readings"], told["warnings"]) == (read(params), [])
+    assert safebo("best s.db --json")["params"] == twin.best().params
+    assert "(certified)" in safebo("best s.db")
+    assert safebo("init s.db spec.toml --json")["trials"] == 4
+    assert parabola(storage="s.db").trials == twin.trials
+    assert [trial["id"] for trial in safebo("ask s.db --count 2 --json")] == [4, 5]
+    assert "[4, 5] are pending" in safebo("fail s.db", fails=True)
+    assert safebo("fail s.db 5 --retry --json")["retry"]
+    told = safebo("tell s.db 4 f=none g=-5 --json")
+    assert [warning["kind"] for warning in told["warnings"]] == ["violation", "surprise"]
+    assert "violations: 1 (trial 4)" in safebo("status s.db")
+    assert "tell of trial 4" in safebo("undo s.db --json")["undone"]
+    status = safebo("status s.db --json")
+    assert (status["state"], status["pending"], status["violations"]) == ("progressing", [4], [])
+    safebo("add s.db --seed x=-0.9")
+    assert safebo("ask s.db") == "trial 6: x=-0.9\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tell s.db 0 f=0,5 g=1", "decimal point"),
+        ("tell s.db 0 f=nan g=1", "f is nan"),
+        ("tell s.db 0 f=1 f=2 g=1", "twice"),
+        ("tell s.db 0 f= g=1", "name=value"),
+        ("tell s.db 9 f=1 g=1", "no trial 9"),
+        ("ask s.db --context load=1", "no contexts"),
+        ("ask other.db", "no study file"),
+        ("ask spec.toml", "not a safebo study"),
+        ("add s.db nothing.csv", "nothing.csv"),
+        ("best s.db", "Nothing is certified yet"),
+        ("export s.db s.db", "the study itself"),
+        ("init spec.toml s.db", "s.db"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_nothing(safebo, tmp_path, line, message):
+    safebo("ask s.db")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in safebo(line, fails=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("at_least", "at_leest", "constraints[0]: Unknown field 'at_leest'. Did you mean 'at_least'?"),
+        ("high = 3, ", "", "parameters.x: high is missing"),
+        ("noise_std = 0.02\n", "", "objective: f has no noise_std"),
+        ("scale = 2.0", 'scale = "2"', "objective: The scale of f is '2'"),
+        ("scale = 2.0", "scale = 2,0", "line 7"),
+        ("[[constraints]]", "[constraints]", "[[constraints]]"),
+        ("[[constraints]]", "[[constraint]]", "Did you mean 'constraints'?"),
+        ("x = 0.0", 'x = 0.0\nrule = "itl"', "safe_seeds[0]: Unknown parameter 'rule'"),
+        ('rule = "vtl"', 'rule = { custom = "x" }', "rule"),
+    ],
+)
+def test_a_bad_specification_names_its_field(safebo, tmp_path, old, new, message):
+    (tmp_path / "bad.toml").write_text(SPECIFICATION.replace(old, new))
+    error = safebo("init new.db bad.toml", fails=True)
+    assert message in error
+    assert "bad.toml" in error
+    assert not (tmp_path / "new.db").exists()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").replace(",", "\t").encode("utf-16"),
+        "x,f,g,Prüfer\n0,0.01,1,é\n0.3,,0.91,°\n-0.25,-0.25,0.9375,€\n".encode("cp1252"),
+        CLEAN.replace(",", ";").encode(),
+        CLEAN.replace(",", ";").replace(".", ",").encode(),
+        CLEAN.replace("x,f,g", " X , F,G ").encode(),
+        f"Rig 7 log\n\n{CLEAN}".encode(),
+        CLEAN.replace("\n", "\n\n,,\n").encode(),
+        b"note,g,f,x\na,1,0.01,0\nb,0.91,,0.3\n,0.9375,-0.25,-0.25\n",
+    ],
+    ids=[
+        "clean",
+        "bom",
+        "utf16-tabs",
+        "cp1252",
+        "semicolons",
+        "commas",
+        "header",
+        "title",
+        "blanks",
+        "extra",
+    ],
+)
+def test_every_form_of_csv_gives_the_same_study(safebo, tmp_path, content):
+    (tmp_path / "data.csv").write_bytes(content)
+    assert safebo("add s.db data.csv --json")["ids"] == [0, 1, 2]
+    twin = parabola()
+    assert twin.add(ROWS) == Study.load("s.db").trials
+    assert_same_beliefs(Study.load("s.db"), twin)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("0.1,0.1,high", "row 5, column 'g'"),
+        ("0.1,NaN,1", "row 5, column 'f'"),
+        ("0.1,1e200,1", "row 5, column 'f'"),
+        ("250,0.1,1", "row 5, column 'x': x is 250, far outside"),
+        (",0.1,1", "row 5, column 'x'"),
+        ("0.1,,", "row 5, column 'f': the row has no reading"),
+    ],
+)
+def test_one_bad_cell_imports_nothing(safebo, tmp_path, row, message):
+    (tmp_path / "data.csv").write_text(f"{CLEAN}{row}\n")
+    assert message in safebo("add s.db data.csv", fails=True)
+    assert Study.load("s.db").trials == []
+
+
+def test_an_export_can_be_added_to_a_new_study(safebo):
+    study = Study.load("s.db")
+    run(study, 3)
+    study.fail(study.ask())
+    study.ask()
+    safebo("export s.db out.csv")
+    assert [trial["state"] for trial in safebo("export s.db --json")][2:] == ["complete", "failed", "pending"]
+    assert safebo("export s.db").startswith("trial,state,x,f,g,violations,time")
+    added = parabola().add("out.csv")
+    assert [(each.params, each.readings) for each in added] == [
+        (each.params, each.readings) for each in study.trials[:3]
+    ]
+
+
+def test_exported_names_are_not_formulas_and_read_back(tmp_path):
+    def build():
+        return Study(
+            {"state": Choice(["=1+1", "@x"])},
+            constraints=[Constraint("g", at_least=-2, noise_std=0.02, scale=1)],
+        )
+
+    study = build()
+    study.add([{"state": "=1+1", "g": -1.0}, {"state": "@x", "g": 1.0}])
+    study.export(tmp_path / "out.csv")
+    rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
+    assert [(row["state"], row["g"]) for row in rows] == [("'=1+1", "-1.0"), ("'@x", "1.0")]
+    assert build().add(tmp_path / "out.csv") == study.trials
+
+
+def test_candidates_may_come_from_a_file(safebo, tmp_path):
+    (tmp_path / "settings.csv").write_text("x\n0\n0.5\n1\n")
+    text = SPECIFICATION.replace(
+        "[parameters]\nx = { low = -3, high = 3, steps = 101 }", 'candidates = "settings.csv"'
+    )
+    (tmp_path / "listed.toml").write_text(text)
+    assert safebo("init new.db listed.toml --json")["specification"]["candidates"] == [
+        {"x": 0},
+        {"x": 0.5},
+        {"x": 1},
+    ]
+
+
+def test_a_figure_shows_progress_margins_and_slices(safebo, tmp_path):
+    study = parabola(contexts={"load": Range(0, 10)})
+    with pytest.raises(InputError, match="no readings"):
+        plot_study(study)
+    study.optimize(read, 4, context={"load": 2})
+    panels = plot_study(study, axes=["x", "load"]).axes
+    labels = [(panel.get_xlabel(), panel.get_ylabel()) for panel in panels]
+    assert labels[1:] == [("trial", "margin to the limit"), ("x", "f"), ("load", "f"), ("x", "load")]
+    assert panels[1].collections[0].get_offsets()[:, 1].tolist() == [
+        trial.readings["g"] for trial in study.trials
+    ]
+    run(Study.load("s.db"), 2)
+    safebo("plot s.db")
+    assert (tmp_path / "s.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_help_does_not_import_jax():
+    script = "import sys, safebo.cli as cli; cli._parser().format_help(); sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
