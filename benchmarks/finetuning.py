@@ -59,8 +59,12 @@ def _as_published(protocol: Protocol, rule: str) -> Protocol:
         return dataclasses.replace(
             protocol, embedding="loss-gradient", normalize=False, condition_on_labelled=False
         )
+    if rule in ("uncertainty", "undirected-itl"):  # At length 1, every row would be as uncertain as the next.
+        return dataclasses.replace(protocol, normalize=False)
     if rule == "undirected-vtl":  # BAIT
-        return dataclasses.replace(protocol, max_targets=protocol.candidates, condition_on_labelled=True)
+        return dataclasses.replace(
+            protocol, normalize=False, max_targets=protocol.candidates, condition_on_labelled=True
+        )
     return protocol
 
 
@@ -106,7 +110,8 @@ def compare(data: Data, protocol: Protocol, rules: Sequence[str], seeds: int, ou
     check_count("seeds", seeds)
     for rule in set(rules) - set(RULES):
         raise unknown_name("selection rule", rule, RULES)
-    settings = {"experiment": "finetuning", "data": data.digest(), **dataclasses.asdict(protocol)}
+    protocols = {rule: dataclasses.asdict(_as_published(protocol, rule)) for rule in RULES}
+    settings = {"experiment": "finetuning", "data": data.digest(), "protocols": protocols}
     return run_cached(functools.partial(run_once, data, protocol), rules, seeds, settings, out)
 
 

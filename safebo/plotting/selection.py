@@ -9,9 +9,12 @@ from numpy.typing import ArrayLike
 
 from safebo.errors import InputError
 from safebo.plotting.style import new_figure, plot_band, rule_style
-from safebo.selection import Selection
+from safebo.selection import RULES, Selection
+from safebo.selection._rules import find_rule
 
 __all__ = ["plot_gains", "plot_learning_curves"]
+
+_CROWDED = 10
 
 
 def plot_gains(selections: Mapping[str, Selection]) -> Figure:
@@ -42,15 +45,26 @@ def plot_learning_curves(
                 f"The curves of {rule} have shape {np.shape(runs)}. "
                 f"Give one row per seed, of {np.size(labels)} values."
             )
-    figure, (left, right) = new_figure(columns=2, size=(6.0, 4.8))
-    for rule in sorted(accuracy, key=lambda rule: -np.asarray(accuracy[rule])[:, -1].mean()):
-        plot_band(left, labels, accuracy[rule], rule)
-        plot_band(right, labels, hits[rule], rule)
-    left.set(xlabel="labels", ylabel="accuracy on the target classes")
-    left.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    right.set(xlabel="labels", ylabel="picks from the target classes")
-    figure.legend(
-        *left.get_legend_handles_labels(), loc="outside right center", frameon=False, handlelength=3
-    )
+    ranked = sorted(accuracy, key=lambda rule: -np.asarray(accuracy[rule])[:, -1].mean())
+    groups = _groups(ranked)
+    figure, panels = new_figure(len(groups), columns=2, size=(5.8, 3.8))
+    for rules, left, right in zip(groups, panels[::2], panels[1::2], strict=True):
+        for rule in rules:
+            plot_band(left, labels, accuracy[rule], rule)
+            plot_band(right, labels, hits[rule], rule)
+        left.set(xlabel="labels", ylabel="accuracy on the target classes")
+        left.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        right.set(xlabel="labels", ylabel="picks from the target classes")
+        right.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, handlelength=3)
     figure.suptitle(title)
     return figure
+
+
+def _groups(ranked: list[str]) -> list[list[str]]:
+    """Too many rules for one panel are split by kind. The best rule and `random` stand beside each kind."""
+    if len(ranked) <= _CROWDED:
+        return [ranked]
+    references = {ranked[0], "random"}
+    undirected = {rule for rule in ranked if rule in RULES and not find_rule(rule).needs_targets}
+    kinds = [kind for kind in (set(ranked) - undirected, undirected) if kind - references]
+    return [[rule for rule in ranked if rule in kind | references] for kind in kinds]

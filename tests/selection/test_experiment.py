@@ -64,7 +64,7 @@ def test_convolution_and_pooling_equal_xlas():
 
 def test_learning_curves_list_the_best_rule_first():
     curves = {"random": [[0.1, 0.2]], "vtl": [[0.1, 0.9]]}
-    [legend] = plot_learning_curves([5, 10], curves, curves).legends
+    legend = plot_learning_curves([5, 10], curves, curves).axes[1].get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["vtl", "random"]
     with pytest.raises(InputError, match="one row per seed"):
         plot_learning_curves([5], curves, curves)

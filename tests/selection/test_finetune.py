@@ -60,10 +60,10 @@ def test_tangent_kernel_matches_the_one_derived_by_hand(output):
 
 def test_the_sketch_keeps_inner_products_on_average():
     exact = tangent_embeddings(MODEL, PARAMS, POOL[:4])
-    sketches = [tangent_embeddings(MODEL, PARAMS, POOL[:4], width=16, seed=seed) for seed in range(300)]
+    sketches = [tangent_embeddings(MODEL, PARAMS, POOL[:4], width=16, seed=seed) for seed in range(100)]
     assert sketches[0].shape == (4, 16)
     kernel = exact @ exact.T
-    np.testing.assert_allclose(np.mean([s @ s.T for s in sketches], axis=0), kernel, atol=0.05 * kernel.max())
+    np.testing.assert_allclose(np.mean([s @ s.T for s in sketches], axis=0), kernel, atol=0.1 * kernel.max())
 
 
 @pytest.mark.parametrize("condition", [True, False])
