@@ -69,7 +69,8 @@ def _children(value: Any) -> list[Any]:
     value = inspect.unwrap(value) if callable(value) else value
     if isinstance(value, types.FunctionType):
         return _function_children(value)
-    return [type(value), getattr(value, "__dict__", None) if _users_methods(type(value)) else None]
+    fields = getattr(value, "__dict__", None) if _users_methods(type(value)) else None
+    return [type(value), getattr(value, "__name__", None), fields]
 
 
 def _users_methods(kind: type) -> list[types.FunctionType]:

@@ -163,7 +163,7 @@ class _Plane:
         region = panel.contourf(
             self._x, self._y, self._image(members), [0.5, 1.5], colors="none", hatches=["//"]
         )
-        region.set(edgecolor=colour, linewidth=0.6, alpha=0.6)
+        region.set(edgecolor=(colour, 0.6), linewidth=0.6)
         return [Patch(facecolor="none", edgecolor=colour, hatch="////", label=label)]
 
 

@@ -147,4 +147,5 @@ def test_an_edit_changes_a_rules_digest_and_a_comment_does_not(source):
 def test_digests_follow_data():
     assert fingerprint(make_task("island-2d")) == fingerprint(make_task("island-2d"))
     assert fingerprint(make_task("island-2d")) != fingerprint(make_task("island-2d", kernel="matern52"))
+    assert fingerprint(np.sin) != fingerprint(np.cos)
     assert fingerprint(VTL(Thompson(3))) != fingerprint(VTL(Thompson(4)))
