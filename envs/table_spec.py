@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,12 @@ from safebo.errors import InputError, unknown_name
 from safebo.kernels import RBF, Categorical, Kernel, Matern12, Matern32, Matern52, Restrict, Scaled
 from safebo.model import Limit, Prior
 
-_KERNELS = {"matern52": Matern52, "matern32": Matern32, "matern12": Matern12, "rbf": RBF}
+_KERNELS: dict[str, Callable[[np.ndarray], Kernel]] = {
+    "matern52": Matern52,
+    "matern32": Matern32,
+    "matern12": Matern12,
+    "rbf": RBF,
+}
 _PRIOR_KEYS = ("name", "noise_std", "scale", "lengthscale", "mean", "kernel", "correlation")
 _DEFAULT_LENGTHSCALE = 0.2  # of each range
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")

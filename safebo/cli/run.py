@@ -132,8 +132,6 @@ def _refuse_if_all_failed(results: "Results") -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    # OpenBLAS's idle threads spin, and slow jax's own several times over. It reads this when it is loaded.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if options.shard is not None and options.out is None:
         raise InputError("--shard needs --out, a folder that all the shards share.")
     configure_jax()

@@ -86,7 +86,7 @@ def run_on_cluster(
 ) -> Generator[Part | None, None, None]:
     """The wanted runs as they finish, and None now and then while none does, or while there is no worker."""
     with _connected(scheduler) as client:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
         from distributed import KilledWorker, as_completed
 
         with blamed_on("Sending the task and the rules to the workers"):

@@ -16,13 +16,18 @@ import numpy as np
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _PACKAGE = Path(__file__).parent.parent
 # In a checkout, safebo/envs is a link to envs/.
-_LIBRARIES = (_PACKAGE, (_PACKAGE / "envs").resolve(), *map(sysconfig.get_path, ("stdlib", "purelib")))
+_LIBRARIES = (_PACKAGE, (_PACKAGE / "envs").resolve(), Path(sysconfig.get_path("stdlib")))
 
 
 def is_users_file(filename: str) -> bool:
     """Whether code is neither safebo's, nor Python's, nor installed."""
-    generated = filename.startswith(("<frozen", "<string")) or "site-packages" in filename
-    return not generated and not any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
+    if (
+        filename.startswith(("<frozen", "<string"))
+        or "site-packages" in filename
+        or "dist-packages" in filename
+    ):
+        return False
+    return not any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
 
 
 def fingerprint(value: Any) -> str:
@@ -37,8 +42,9 @@ def _parts(value: Any, open_ones: dict[int, Any]) -> Iterator[object]:
     if isinstance(value, _PLAIN):
         yield value
     elif isinstance(value, np.ndarray | np.generic | jax.Array):
-        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        array = np.asarray(jax.random.key_data(value) if is_key else value)
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = jax.random.key_data(value)
+        array = np.asarray(value)
         yield from (array.shape, array.dtype.name, array.tobytes() if array.dtype != object else b"")
     elif id(value) not in open_ones:
         open_ones[id(value)] = value

@@ -147,7 +147,14 @@ class _Plane:
             panel.contour(self._x, self._y, self._image(members), [0.5], colors=colour, linewidths=1.4)
             return [Line2D([], [], color=colour, label=label)]
         return [
-            panel.scatter(*self._points[members].T, s=70, facecolors="none", edgecolors=colour, label=label)
+            panel.scatter(
+                self._points[members, 0],
+                self._points[members, 1],
+                s=70,
+                facecolors="none",
+                edgecolors=colour,
+                label=label,
+            )
         ]
 
     def hatch(self, panel: Axes, members: np.ndarray, colour: str, label: str) -> list[Artist]:
@@ -157,7 +164,13 @@ class _Plane:
         if not self.is_grid:
             return [
                 panel.scatter(
-                    *self._points[members].T, s=25, marker="+", color=colour, linewidths=0.6, label=label
+                    self._points[members, 0],
+                    self._points[members, 1],
+                    s=25,
+                    marker="+",
+                    color=colour,
+                    linewidths=0.6,
+                    label=label,
                 )
             ]
         region = panel.contourf(

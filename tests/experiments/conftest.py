@@ -17,9 +17,8 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def quick_compilation(cache):
-    """These runs are tiny, so compiling is all of their cost. What a command sets is put back too."""
+    """These runs are tiny, so all processes share what they compile. What a command sets is put back."""
     flags = {
-        "jax_disable_most_optimizations": True,
         "jax_compilation_cache_dir": str(cache),
         "jax_persistent_cache_min_compile_time_secs": 0.0,
     }
@@ -54,11 +53,9 @@ def spawn(cache):
     """Start `python -m ...`. Whatever still runs at the end of the test is killed."""
     started = []
     shared = {
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_PLATFORMS": "cpu",
-        "OPENBLAS_NUM_THREADS": "1",
     }
 
     def start(*arguments, **environment):

@@ -32,7 +32,6 @@ def keyless(belief): return belief.objective.upper
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     Path("users_own.py").write_text(MODULE)
     Path("users_crash.py").write_text("raise RuntimeError('no licence\\nsecond line')")
     yield

@@ -131,8 +131,7 @@ def test_a_wrong_cell_is_located(toml, old, new, named):
         load_table_task(toml)
 
 
-def test_the_command_measures_regret_in_the_tables_units(toml, tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+def test_the_command_measures_regret_in_the_tables_units(toml, tmp_path, capsys):
     toml.write_text(TOML.replace("scale = 0.3", "scale = 0.3, noise_std = 0.01"))
     command = [
         "run",
