@@ -39,7 +39,7 @@ def _contenders(gate: Gate) -> Rows:
     known = local.known()
     view = gate.view(known)
     starts = known[search.ranked(np.where(view.safe, view.lower[0], -np.inf))[:3]]
-    return np.concatenate([known, *(local.climb(start[None], 6, 0.45) for start in starts)])
+    return np.concatenate([known, *(local.climb(start[None], rounds=6) for start in starts)])
 
 
 def recommend(gate: Gate) -> Best:

@@ -24,8 +24,8 @@ from safebo.study.objects import Absent
 from safebo.study.space import Row, RowMask, Rows
 from safebo.study.specification import Specification
 
-# Each size compiles anew, so there are few.
-CAPACITIES = (128, 512, 1024, 2048, 4096)
+# Each size compiles anew, but a round costs the square of the size.
+CAPACITIES = (128, 384, 640, 1024, 1536, 2048, 3072, 4096)
 # A reading this many standard deviations from its prediction has a chance below one in a million.
 SURPRISE = 5.0
 VIEW_SIZE = 256

@@ -54,7 +54,7 @@ class Gate:
     def unmeasured_seeds(self, pending: list[Row]) -> Rows:
         """In order. A seed that leaves the context open needs a reading in some context, not in each."""
         size, seeds = self.space.size, self.seeds
-        begun = np.array([*self.ledger.tried, *pending]).reshape(-1, len(self.space.axes))
+        begun = np.vstack([self.ledger.tried, *pending])
         done = self.space.among(self.whole(seeds), begun)
         if len(self.context):
             anywhere = [seed for seed in self.ledger.seeds if np.isnan(seed[size:]).any()]

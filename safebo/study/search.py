@@ -49,10 +49,18 @@ class Search:
         self._lengths = np.where(self._named, 0, np.minimum(shortest_lengthscales(gate), self._spans))
 
     def known(self) -> Rows:
-        """The seeds and the settings tried, each as near as it can be set; or the centre, failing both."""
-        space = self.space
-        tried = self.gate.ledger.tried[:, : space.size]
-        rows = np.concatenate([self.gate.seeds, space.settable(space.coordinates(tried))])
+        """The seeds and the settings tried, each as near as it can be set; or the centre, failing both.
+
+        Seeds, the newest trials and those that read best take turns, so that the first rows serve for all.
+        """
+        space, records = self.space, self.gate.ledger.in_state("complete")
+        tried = np.array([record.row[: space.size] for record in records]).reshape(-1, space.size)
+        tried = space.settable(space.coordinates(tried))
+        direction = self.gate.outputs[0].direction
+        merits = [np.nan if each.trial.violations else direction * each.readings[0] for each in records]
+        lists = (self.gate.seeds, tried[::-1], tried[np.argsort(np.negative(merits), kind="stable")])
+        turns = np.argsort(np.concatenate([np.arange(len(each)) for each in lists]), kind="stable")
+        rows = np.concatenate(lists)[turns]
         if not len(rows):
             rows = space.settable(np.array([[(axis.start + axis.stop) / 2 for axis in space.parameters]]))
         return rows[_first_of_each(self.gate, rows)]
@@ -69,10 +77,10 @@ class Search:
             self._named & (self._random.uniform(size=coordinates.shape) < share), others, coordinates
         )
 
-    def climb(self, start: Rows, rounds: int, shrink: float) -> Rows:
+    def climb(self, start: Rows, rounds: int) -> Rows:
         """`start`, a single row, and the best row so far after each round of a narrowing random search."""
         path = [start[0]]
-        for reach in shrink ** np.arange(rounds):
+        for reach in 0.45 ** np.arange(rounds):
             sizes = reach * 0.5 ** self._random.uniform(0, 5, (VIEW_SIZE, 1))
             offsets = self._random.normal(size=(VIEW_SIZE, self.space.size)) * self._lengths * sizes
             rows = self.space.settable(self._renamed(self.space.coordinates(path[-1]) + offsets, 0.1))
@@ -82,11 +90,11 @@ class Search:
 
     def candidates(self) -> tuple[Rows, RowMask]:
         """A fixed number of rows, and which of them are not repeats."""
-        known = self.known()
+        known = self.known()[:VIEW_SIZE]
         view = self.gate.view(known)
         order = ranked(self._merit(view))
         safe = known[order[: max(1, view.safe.sum())]]
-        best = self.climb(safe[:1], 2, 0.3)[-1]
+        best = self.climb(safe[:1], rounds=1)[-1]
         anchors = safe[self._random.randint(len(safe), size=_RAYS)]
         anchors[: _RAYS // 2] = best
         low, high = np.full_like(anchors, -np.inf), np.full_like(anchors, np.inf)

@@ -1,0 +1,190 @@
+"""Every formula, and every fast path, against the dense oracle along whole trajectories."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
+
+from safebo import Finite, Limit, Model, Optimizer, Prior, rules
+from safebo._pytrees import replace
+from safebo.kernels import Matern52
+from safebo.rules.ise import _gain_per_correlation, _safety_gain
+from safebo.safety import LipschitzBounds
+from safebo.targets import FixedRegion, PotentialExpanders, Targets, Thompson
+from tests.core.oracle import best
+from tests.core.problems import POINTS, Twin, init
+
+KEY = jax.random.key(0)
+FEW = np.isin(np.arange(len(POINTS)), [3, 40, 77, 120])
+
+
+class Few(Targets):
+    at_most = 6
+
+    def __call__(self, belief, key):
+        return jnp.asarray(FEW)
+
+
+def wandering(belief, key):
+    """Targets that come and go, which no carried bound may survive."""
+    return (jnp.arange(len(POINTS)) + belief.round // 2) % 3 == 0
+
+
+def wandered(dense):
+    return (np.arange(len(POINTS)) + (len(dense.indices) - 6) // 2) % 3 == 0
+
+
+CASES = {
+    "vtl": (rules.VTL(), lambda dense: dense.vtl(dense.maximizers)),
+    "vtl-expanders": (
+        rules.VTL(PotentialExpanders()),
+        lambda dense: dense.vtl(dense.maybe_safe & ~dense.safe),
+    ),
+    "vtl-wandering": (rules.VTL(wandering), lambda dense: dense.vtl(wandered(dense))),
+    "vtl-few": (rules.VTL(Few()), lambda dense: dense.vtl(FEW)),
+    "itl": (rules.ITL(), lambda dense: dense.itl(dense.maximizers)),
+    "itl-expanders": (
+        rules.ITL(PotentialExpanders()),
+        lambda dense: dense.itl(dense.maybe_safe & ~dense.safe),
+    ),
+    "itl-few": (rules.ITL(Few()), lambda dense: dense.itl(FEW)),
+    "mm-itl": (rules.MMITL(), lambda dense: dense.mm_itl(dense.maximizers)),
+    "ctl": (rules.CTL(), lambda dense: dense.ctl(dense.maximizers)),
+    "ise": (rules.ISE(), lambda dense: dense.ise()),
+    "heuristic-safeopt": (rules.HeuristicSafeOpt(), lambda dense: dense.heuristic_safeopt()),
+    "safeopt": (rules.SafeOpt(3.0), lambda dense: dense.safeopt(3.0)),
+    "eic": (rules.EIC(), lambda dense: dense.eic()),
+    "local-uncertainty": (
+        rules.LocalUncertainty(),
+        lambda dense: np.where(dense.maximizers, dense.width, -np.inf),
+    ),
+}
+
+
+@jax.jit
+def both_paths(rule, memory, belief):
+    return rule(belief, KEY), *rule.step(memory, belief, KEY)
+
+
+def first_memory(rule, belief):
+    return jax.jit(type(rule).init)(rule, belief)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "rough"])
+@pytest.mark.parametrize("name", CASES)
+def test_scores_and_fast_choices_match_the_oracle(name, kind):
+    (rule, formula), twin = CASES[name], Twin(kind)
+    memory = first_memory(rule, twin.state.belief)
+    for round in range(30):
+        scores, memory, pruned = both_paths(rule, memory, twin.state.belief)
+        expected, safe = formula(twin.dense), twin.dense.safe
+        assert_allclose(
+            np.asarray(scores)[safe], expected[safe], atol=2e-6 if "itl" in name else 1e-9, rtol=1e-6
+        )
+        choice = best(pruned, safe)
+        assert expected[choice] == pytest.approx(expected[safe].max(), rel=1e-6)
+        twin.tell(choice)
+        if round == 12:  # Two readings between steps
+            twin.tell(choice)
+    assert len(set(twin.dense.indices)) > 8
+
+
+def test_the_fast_path_of_vtl_scores_few_points():
+    twin, rule, shares = Twin("smooth"), rules.VTL(), []
+    memory = first_memory(rule, twin.state.belief)
+    for _ in range(30):
+        _, memory, pruned = both_paths(rule, memory, twin.state.belief)
+        shares.append(np.isfinite(pruned).sum() / twin.dense.safe.sum())
+        twin.tell(best(pruned, twin.dense.safe))
+    assert np.mean(shares[10:]) < 0.3
+
+
+@pytest.mark.parametrize("lipschitz", [2.0, 6.0])
+def test_goose_follows_the_oracle(lipschitz):
+    twin, rule, goal, goals = Twin("smooth"), rules.GoOSE(lipschitz), None, set()
+    memory = rule.init(twin.state.belief)
+    for _ in range(30):
+        _, memory, scores = both_paths(rule, memory, twin.state.belief)
+        goal, expected = twin.dense.goose(lipschitz, goal)
+        assert (best(scores, twin.dense.safe), int(memory)) == (expected, -1 if goal is None else goal)
+        goals.add(goal)
+        twin.tell(expected)
+    assert len(goals) > 1
+
+
+def test_truvar_follows_the_oracle_as_its_threshold_shrinks():
+    twin, rule, eta = Twin("smooth"), rules.TruVar(), 1.0
+    memory = rule.init(twin.state.belief)
+    for _ in range(20):
+        dense = twin.dense
+        targets = dense.maximizers & dense.safe
+        while (dense.beta * np.sqrt(dense.var.T / dense.unit))[targets].max() <= eta:
+            eta /= 10
+        _, memory, scores = both_paths(rule, memory, twin.state.belief)
+        assert memory == pytest.approx(eta)
+        assert_allclose(np.asarray(scores)[dense.safe], dense.truvar(targets, eta)[dense.safe], atol=1e-8)
+        twin.tell(best(scores, dense.safe))
+    assert eta < 1
+
+
+def test_mes_matches_a_monte_carlo_estimate_and_ise_bo_is_the_larger():
+    twin = Twin("smooth")
+    dense, safe, mes = twin.dense, twin.dense.safe, rules.MES(4000)
+    draws = np.random.default_rng(0).multivariate_normal(
+        dense.mean[0, safe], dense.cov[0][np.ix_(safe, safe)], 4000
+    )
+    gap = (draws.max(axis=1)[:, None] - dense.mean[0, safe]) / np.sqrt(dense.var[0, safe])
+    expected = (gap * norm.pdf(gap) / (2 * norm.cdf(gap)) - norm.logcdf(gap)).mean(axis=0)
+    scores = np.asarray(both_paths(mes, None, twin.state.belief)[0])
+    assert_allclose(scores[safe], expected, atol=0.03)
+    larger, _, pruned = both_paths(rules.ISEBO(mes), np.ones(len(safe)), twin.state.belief)
+    assert_allclose(np.asarray(larger)[safe], np.maximum(scores, dense.ise())[safe], atol=1e-9)
+    assert best(pruned, safe) == best(larger, safe)
+
+
+def test_the_screening_slope_bounds_the_gain_of_ise():
+    m, highest, share = np.random.default_rng(0).uniform(size=(3, 5000)) * np.array([[40.0], [0.9999], [1.0]])
+    assert (
+        _safety_gain(m, share * highest) <= _gain_per_correlation(m, highest) * share * highest + 1e-15
+    ).all()
+
+
+def test_the_lipschitz_safe_set_is_the_closure_of_the_last():
+    twin, certificate = Twin("smooth"), LipschitzBounds(2.5)
+    belief = twin.state.belief
+    memory, expected = certificate.init(belief, belief.valid), twin.dense.safe
+    sizes = []
+    for _ in range(15):
+        memory, safe = jax.jit(LipschitzBounds.certify)(
+            certificate, memory, twin.state.belief, twin.state.history
+        )
+        expected = twin.dense.closure(expected, twin.dense.low_margin, 2.5)
+        assert_array_equal(safe, expected)
+        sizes.append(expected.sum())
+        twin.tell(best(twin.dense.width, expected))
+    assert sizes[-1] > sizes[0]
+
+
+def test_thinned_itl_is_a_close_lower_bound():
+    points = np.linspace(0, 10, 600)[:, None]
+    optimizer = Optimizer(Finite(points), Model([Prior(Matern52(0.5), 0.1)]), rules.Random(), capacity=3)
+    belief = init(optimizer, None, points[[260, 280, 300]], np.zeros((3, 1))).belief
+    belief = replace(belief, allowed=np.abs(points[:, 0] - 5) < 0.5)
+    outside = FixedRegion(lambda point: jnp.abs(point[0] - 5) >= 0.5)
+    exact, thinned = (
+        np.asarray(jax.jit(rules.ITL(outside, budget))(belief, KEY))[belief.allowed] for budget in (600, 100)
+    )
+    assert (thinned <= exact + 1e-6).all()
+    assert_allclose(thinned, exact, atol=0.02 * exact.max())
+
+
+def test_thompson_targets_are_safe_maximizers_with_their_posterior_frequency():
+    points = np.array([[0.0], [50.0], [100.0]])
+    model = Model([Prior(Matern52(1.0), 0.1)] * 2, [Limit(1, at_least=0.0)])
+    belief = init(Optimizer(Finite(points), model, rules.Random(), capacity=1), points[:1]).belief
+    masks = jax.jit(jax.vmap(lambda key: Thompson(1)(belief, key)))(jax.random.split(KEY, 4000))
+    # Three independent points, each safe with probability 1/2: one sample in eight has no target.
+    assert_allclose(np.mean(masks, axis=0), 7 / 24, atol=0.025)
+    assert_array_equal(FixedRegion(lambda point: point[0] < 0).or_safe_set(belief, KEY), [True, False, False])
