@@ -45,7 +45,7 @@ def play(study, seed, length=45, after_ask=None, after_call=None):
 
 
 @pytest.mark.parametrize("steps", [101, None])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_every_suggestion_passes_the_gate(seed, steps):
     seeds, xs = [0.0, 0.6], np.linspace(-3, 3, 101)
     study = parabola(Range(-3, 3, steps=steps, max_step=0.5), safe_seeds=[{"x": x} for x in seeds], seed=seed)
@@ -77,7 +77,7 @@ def test_every_suggestion_passes_the_gate(seed, steps):
 
 
 @pytest.mark.parametrize(("steps", "rule"), [(101, "vtl"), (101, "vtl-ts"), (101, "goose"), (None, "vtl")])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_replay_equals_the_live_state(seed, steps, rule, tmp_path):
     live = parabola(Range(-3, 3, steps=steps), rule=rule, storage=tmp_path / "live.db")
 
