@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from safebo.envs import gp_samples, regions, synthetic
+from safebo.envs import gp_samples, quadcopter, regions, synthetic
 from safebo.errors import InputError, unknown_name
 from safebo.rules.registry import import_object
 from safebo.tasks import Task
@@ -33,6 +33,15 @@ TASKS: dict[str, NamedTask] = {
     "gp-sample-bounded": NamedTask(
         "the same with bounded noise and a wrong prior", gp_samples.gp_sample_bounded
     ),
+    "quadcopter": NamedTask("tune four gains, as published", quadcopter.quadcopter),
+    "quadcopter-cautious": NamedTask(
+        "the same with wider bounds", functools.partial(quadcopter.quadcopter, cautious=True)
+    ),
+    "quadcopter-varied": NamedTask(
+        "the same with a disturbance drawn for each seed",
+        functools.partial(quadcopter.quadcopter, varied=True),
+    ),
+    "quadcopter-pid": NamedTask("also tune integral gains against a thrust bias", quadcopter.quadcopter_pid),
     "region": NamedTask("learn a fixed square, with no constraint", regions.region),
     "region-laplace": NamedTask("the same under a rough kernel", regions.region_laplace),
     "region-noisy": NamedTask("the same with a noisy centre", regions.region_noisy),

@@ -28,6 +28,7 @@ _SUBMODULES = (
     "experiments",
     "gp",
     "kernels",
+    "plotting",
     "rules",
     "safety",
     "selection",

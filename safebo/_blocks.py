@@ -1,7 +1,7 @@
 """Doing less work inside fixed shapes: loops whose length depends on the data, over blocks that do not."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -59,6 +59,13 @@ def map_over(
     return fold(mask, size, body, rest)
 
 
+class _Search(NamedTuple, Generic[Carry]):
+    ceiling: Values
+    scores: Values
+    best: Float[Array, ""]
+    carry: Carry
+
+
 def best_first(
     ceiling: Values,
     size: int,
@@ -80,22 +87,21 @@ def best_first(
         provably lose may score -inf.
     """
 
-    def undecided(loop: tuple[Values, Values, Carry]) -> Bool[Array, ""]:
-        highest, best = loop[0].max(), loop[1].max()
-        return (highest > -jnp.inf) & (highest >= best - tie_margin(best))
+    def undecided(loop: _Search[Carry]) -> Bool[Array, ""]:
+        highest = loop.ceiling.max()
+        return (highest > -jnp.inf) & (highest >= loop.best - tie_margin(loop.best))
 
-    def step(loop: tuple[Values, Values, Carry]) -> tuple[Values, Values, Carry]:
-        ceiling, scores, carry = loop
-        indices = top(ceiling, size)
-        carry, values = evaluate(carry, indices)
-        is_open = (ceiling[indices] > -jnp.inf) & ~jnp.isnan(values)
-        scores = scores.at[indices].set(jnp.where(is_open, values, scores[indices]))
-        return ceiling.at[indices].set(-jnp.inf), scores, carry
+    def step(loop: _Search[Carry]) -> _Search[Carry]:
+        indices = top(loop.ceiling, size)
+        carry, values = evaluate(loop.carry, indices)
+        values = jnp.where((loop.ceiling[indices] > -jnp.inf) & ~jnp.isnan(values), values, -jnp.inf)
+        ceiling, scores = loop.ceiling.at[indices].set(-jnp.inf), loop.scores.at[indices].max(values)
+        return _Search(ceiling, scores, jnp.maximum(loop.best, values.max()), carry)
 
     scores = jnp.full_like(ceiling, -jnp.inf) if known is None else known
-    ceiling = jnp.where(jnp.isnan(ceiling), jnp.inf, ceiling)
-    _, scores, carry = lax.while_loop(undecided, step, (ceiling, scores, carry))
-    return carry, scores
+    start = _Search(jnp.where(jnp.isnan(ceiling), jnp.inf, ceiling), scores, scores.max(), carry)
+    end = lax.while_loop(undecided, step, start)
+    return end.carry, end.scores
 
 
 def best_of(

@@ -151,3 +151,8 @@ class Belief(eqx.Module):
             posterior,
             number,
         )
+
+
+def require_limits(belief: Belief) -> None:
+    if not belief.model.limits:
+        raise InputError("This method explores a safe set, and the model has no limit. Add one, or use vtl.")

@@ -96,12 +96,10 @@ def _as_leaf(value: ArrayLike | Sequence[float]) -> ArrayLike:
 
 
 def _cosine_of_turns(turns: Array) -> Array:
-    """cos(2π·turns) to 1e-7. A polynomial vectorizes on a CPU, where `jnp.cos` does not."""
-    angle = 2 * np.pi * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
-    series = jnp.ones_like(angle)
-    for order in (10, 8, 6, 4, 2):
-        series = 1 - series * angle**2 * (1 / (order * (order + 1)))
-    return angle * series
+    """cos(2π·turns) to 1e-6. A polynomial vectorizes on a CPU, where `jnp.cos` does not."""
+    folded = 0.25 - jnp.abs(turns - jnp.floor(turns + 0.5))
+    squared = folded**2
+    return folded * (6.2831639 + squared * (-41.337123 + squared * (81.34010 - squared * 70.9869)))
 
 
 class _Stationary(Kernel):
@@ -138,9 +136,10 @@ class _Stationary(Kernel):
         dims, dtype = points.shape[1], points.dtype
         frequencies = self._frequencies(frequency_key, (dims, count), dtype) / (2 * np.pi)
         scaled = points * self._inverse_lengthscales(dims, dtype)[None]
-        turns = jax.random.uniform(phase_key, (1, count), dtype)
-        for dim in range(dims):
-            turns = turns + scaled[:, dim, None] * frequencies[None, dim]
+        phases = jax.random.uniform(phase_key, (1, count), dtype)
+        # As one product, which keeps the compiler from drawing the random numbers again for each entry.
+        padded = jnp.pad(scaled, ((0, 0), (0, 1)), constant_values=1)
+        turns = jnp.dot(padded, jnp.concatenate([frequencies, phases]), precision="highest")
         return 2**0.5 * _cosine_of_turns(turns)
 
 
@@ -195,7 +194,7 @@ class Matern52(_Matern):
 
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
         scaled = self._scaled_distance(x, y)
-        return (1 + scaled + scaled**2 / 3) * jnp.exp(-scaled)
+        return (1 + scaled + scaled**2 * (1 / 3)) * jnp.exp(-scaled)
 
 
 class Laplace(_Stationary):

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from safebo._blocks import Indices, Mask, Values, column_block, top
 from safebo._checks import check_not_negative
-from safebo.belief import Belief
+from safebo.belief import Belief, require_limits
 from safebo.errors import InputError
 
 __all__ = ["Lipschitz"]
@@ -65,10 +65,7 @@ def as_lipschitz(value: "Lipschitz | ArrayLike") -> Lipschitz:
 
 def margin_bounds(belief: Belief) -> tuple[Margins, Margins]:
     """The lower and upper bounds of every constraint's margin."""
-    if not belief.constraints:
-        raise InputError(
-            "This method explores a safe set, and the model has no limit. Add one, or use vtl or itl."
-        )
+    require_limits(belief)
     return jnp.stack([each.lower for each in belief.constraints]), jnp.stack(
         [each.upper for each in belief.constraints]
     )

@@ -5,7 +5,9 @@ Those modules import jax only inside `run`, so that `--help` answers at once.
 """
 
 import argparse
-import importlib.util
+import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -41,13 +43,16 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"safebo {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMANDS:
-        if importlib.util.find_spec(f"safebo.cli.{name}"):
-            importlib.import_module(f"safebo.cli.{name}").register(commands)
+        importlib.import_module(f"safebo.cli.{name}").register(commands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. A user's mistake is one line on standard error and exit status 1 or 2."""
+    # Before NumPy loads: OpenBLAS's spinning threads slow jax down several times over.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the terminal's encoding.
     options = _parser().parse_args(arguments)
     try:
         options.run(options)

@@ -16,7 +16,8 @@ from safebo.optimizer.setup import checked_seeds
 from safebo.targets import PotentialMaximizers
 from safebo.tasks import Task, World
 
-_WORLD, _SEED_NOISE, _NOISE, _ALGORITHM = range(4)
+# Draw number n of a purpose has the key fold_in(seed, purpose + n), so a longer run begins as a shorter one.
+_WORLD, _SEED_NOISE, _NOISE, _ALGORITHM = (purpose << 28 for purpose in range(4))
 _METRIC_ROUNDS = 25
 _PICTURE_POINTS = 40_000
 
@@ -108,9 +109,9 @@ class _Truth(eqx.Module):
         return values + unit_noise * self.task.model.noise_std_at(points).T.reshape(values.shape)
 
 
-def _keys(key: PRNGKeyArray, purpose: int, count: int) -> PRNGKeyArray:
-    """One key for each round, so that a longer run begins as the shorter one does."""
-    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, purpose), jnp.arange(count))
+def _keys(seed: ArrayLike, purpose: int, count: int) -> PRNGKeyArray:
+    key = jax.random.key(jnp.asarray(seed, jnp.uint32))
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, purpose + jnp.arange(count))
 
 
 def _unit_noise(task: Task, keys: PRNGKeyArray, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -121,8 +122,13 @@ def _unit_noise(task: Task, keys: PRNGKeyArray, shape: tuple[int, ...], dtype: A
     return jax.vmap(lambda key: draw(key, (*shape, len(task.model.priors)), jnp.float32))(keys).astype(dtype)  # type: ignore[operator]
 
 
-def _start(task: Task, optimizer: Optimizer, key: PRNGKeyArray) -> tuple[_Truth, State]:
-    world, domain = task.draw_world(jax.random.fold_in(key, _WORLD)), optimizer.domain
+def world_of(task: Task, seed: ArrayLike) -> World:
+    """The world that the run with this seed meets."""
+    return task.draw_world(_keys(seed, _WORLD, 1)[0])
+
+
+def _start(task: Task, optimizer: Optimizer, seed: ArrayLike) -> tuple[_Truth, State]:
+    world, domain = world_of(task, seed), optimizer.domain
     grid = jnp.asarray(domain.points if isinstance(domain, Finite) else domain.low[None])
     truth = _Truth(
         task, world, world.outputs_at(grid, len(task.model.priors)) if isinstance(domain, Finite) else None
@@ -133,7 +139,7 @@ def _start(task: Task, optimizer: Optimizer, key: PRNGKeyArray) -> tuple[_Truth,
         return truth, optimizer.init(seeds)
     indices = same_point(grid, points).argmax(axis=0)
     first = Proposal(points, indices, jnp.zeros_like(indices))
-    noise = _unit_noise(task, _keys(key, _SEED_NOISE, len(points)), (), grid.dtype)
+    noise = _unit_noise(task, _keys(seed, _SEED_NOISE, len(points)), (), grid.dtype)
     return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), noise))
 
 
@@ -179,8 +185,8 @@ def simulate(
     task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
 ) -> Run:
     """Run an optimizer on a task. Every rule meets the same world and the same noise for a given seed."""
-    rounds, key = task.rounds if rounds is None else rounds, jax.random.key(jnp.asarray(seed, jnp.uint32))
-    truth, first_state = _start(task, optimizer, key)
+    rounds = task.rounds if rounds is None else rounds
+    truth, first_state = _start(task, optimizer, seed)
     first = _recommend(optimizer, first_state)
 
     def play_round(
@@ -212,9 +218,9 @@ def simulate(
         )
         return (state, best, status), record
 
-    noise = _unit_noise(task, _keys(key, _NOISE, rounds), () if batch == 1 else (batch,), first.point.dtype)
+    noise = _unit_noise(task, _keys(seed, _NOISE, rounds), () if batch == 1 else (batch,), first.point.dtype)
     (state, _, status), (queries, values, best, safe_size, crossed, metrics) = jax.lax.scan(
-        play_round, (first_state, first, jnp.int32(Status.OK)), (_keys(key, _ALGORITHM, rounds), noise)
+        play_round, (first_state, first, jnp.int32(Status.OK)), (_keys(seed, _ALGORITHM, rounds), noise)
     )
     best_values = truth.at(best)
     return Run(
@@ -230,5 +236,5 @@ def simulate(
         first_regret=truth.regret(truth.at(first)),
         first_safe_size=first_state.belief.safe.sum(dtype=jnp.int32),
         status=status,
-        picture=_picture(truth, state.belief, key),
+        picture=_picture(truth, state.belief, _keys(seed, _ALGORITHM + rounds, 1)[0]),
     )

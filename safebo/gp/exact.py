@@ -111,11 +111,17 @@ class ExactPosterior(Posterior):
         innovation = jnp.where(is_read, (readings - source.mean[:, row]) * scale, 0)
         slot = jnp.where(is_read, self.count, self.capacity)  # Writes past the end are dropped.
         cholesky_row = jnp.where(jnp.arange(self.capacity) == slot, jnp.sqrt(total), projected)
+        # A slice, since a scatter along this axis would transpose the whole matrix twice.
+        stored = jnp.where(
+            is_read, column, jax.lax.dynamic_index_in_dim(self.projection, self.count, 1, False)
+        )
         return self._conditioned(
-            Update(index, column, source.noise_variance[row] / total),
+            Update(
+                index.astype(jnp.int32), column, jnp.where(is_read, source.noise_variance[row] / total, 1)
+            ),
             innovation,
             is_read,
-            projection=self.projection.at[:, slot].set(column, mode="drop"),
+            projection=jax.lax.dynamic_update_index_in_dim(self.projection, stored, self.count, axis=1),
             read_points=self.read_points.at[slot].set(point, mode="drop"),
             cholesky=self.cholesky.at[slot].set(cholesky_row, mode="drop"),
             innovations=self.innovations.at[:, slot].set(innovation, mode="drop"),
@@ -125,7 +131,10 @@ class ExactPosterior(Posterior):
     def block_size(self) -> int:
         return column_block(len(self.points))
 
-    def summarize(self, weights: Values, previous: Values | None = None) -> Values:
+    def uniform_summary(self, weight: Float[Array, ""] | float) -> Values:
+        return jnp.full_like(self.variance, weight)
+
+    def summarize(self, weights: Values, previous: Values) -> Values:
         return weights
 
     def target_mass(self, summary: Values, indices: Indices) -> Float[Array, " block"]:

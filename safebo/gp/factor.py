@@ -1,5 +1,7 @@
 """Factoring a smooth prior once: K ≈ ΦΦᵀ by pivoted Cholesky."""
 
+from typing import NamedTuple
+
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -9,6 +11,13 @@ from safebo.kernels import Kernel
 
 MAX_RANK = 640
 _PROBE_POINTS = 2500
+
+
+class Factor(NamedTuple):
+    """Φ and ΦᵀΦ."""
+
+    features: Float[Array, "points rank"]
+    gram: Float[Array, "rank rank"]
 
 
 @jax.jit
@@ -36,8 +45,8 @@ def _pivoted_cholesky(
     return rows if residual.max() <= threshold else None
 
 
-def factor_prior(kernel: Kernel, points: np.ndarray, max_rank: int = MAX_RANK) -> np.ndarray | None:
-    """Φ, with one row per point, or None if that takes more than `max_rank` columns.
+def factor_prior(kernel: Kernel, points: np.ndarray, max_rank: int = MAX_RANK) -> Factor | None:
+    """The factor, or None if Φ takes more than `max_rank` columns.
 
     No entry of K - ΦΦᵀ exceeds 1e-13 of the prior variance in float64, or 1e-7 in float32. On few
     points, where rank costs little, float64 goes down to rounding error.
@@ -52,4 +61,8 @@ def factor_prior(kernel: Kernel, points: np.ndarray, max_rank: int = MAX_RANK) -
         what = f"A rank-{len(probe)} prior on {len(points):,} points"
         require_memory(3 * 8 * len(probe) * len(points), what, "Use fewer points, or a Box.")
     rows = _pivoted_cholesky(kernel, points, tolerance, max_rank)
-    return None if rows is None else np.ascontiguousarray(rows.T, dtype=points.dtype)
+    if rows is None:
+        return None
+    gram, features = (rows @ rows.T).astype(points.dtype), np.ascontiguousarray(rows.T, dtype=points.dtype)
+    del rows  # So that no more than two copies exist at once
+    return Factor(jax.device_put(features), jax.device_put(gram))

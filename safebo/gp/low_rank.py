@@ -1,6 +1,6 @@
 """The posterior under a smooth kernel: k = (ΦR)(ΦR)ᵀ, with Φ the prior's factor and R of size rank × rank.
 
-A reading costs one pass over Φ however many came before. Carrying the square root R, and not RRᵀ, keeps
+A reading costs one pass over Φ however many came before. Updating through the square root R keeps
 k positive semidefinite over long runs and in float32.
 """
 
@@ -13,6 +13,7 @@ from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Indices, Mask, Values, fold
+from safebo.gp.factor import Factor
 from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
 from safebo.model import Prior
 
@@ -32,37 +33,39 @@ class LowRankPosterior(Posterior):
     """A posterior in the weights of a factored prior. It takes readings at its own points only."""
 
     features: Float[Array, "points rank"]
+    gram: Float[Array, "rank rank"]  # ΦᵀΦ
     root: Float[Array, "rank rank"]
+    weight_covariance: Float[Array, "rank rank"]  # RRᵀ, which halves the cost of scoring
     precision: Values  # Σ 1/ρ² over the readings at each point
     latest_weights: Float[Array, " rank"]  # latest.column = Φ · latest_weights
 
     @classmethod
     def from_prior(
-        cls,
-        priors: tuple[Prior, ...],
-        points: Float[Array, "points dims"],
-        features: Float[Array, "points rank"],
+        cls, priors: tuple[Prior, ...], points: Float[Array, "points dims"], factor: Factor
     ) -> Self:
-        size, rank = features.shape
+        size, rank = factor.features.shape
         return cls(
             **prior_fields(priors, points),
-            features=jnp.asarray(features, points.dtype),
+            features=jnp.asarray(factor.features, points.dtype),
+            gram=jnp.asarray(factor.gram, points.dtype),
             root=jnp.eye(rank, dtype=points.dtype),
+            weight_covariance=jnp.eye(rank, dtype=points.dtype),
             precision=jnp.zeros(size, points.dtype),
             latest_weights=jnp.zeros(rank, points.dtype),
         )
 
-    def _column_weights(self, indices: Indices) -> Float[Array, "rank block"]:
-        return self.root @ (self.features[indices] @ self.root).T
+    def _feature_columns(self, indices: Indices) -> Float[Array, "rank block"]:
+        # Gathered in this layout, since a transposition would be folded into products, and triple their cost.
+        return self.features[indices[None], jnp.arange(len(self.root))[:, None]]
 
     def _product(self, projected: Float[Array, " rank"]) -> Values:
-        return self.features @ (self.root @ (projected @ self.root))
+        return self.features @ (self.weight_covariance @ projected)
 
     def covariance(self, rows: Indices, columns: Indices) -> Float[Array, "rows columns"]:
         return (self.features[rows] @ self.root) @ (self.features[columns] @ self.root).T
 
     def columns(self, indices: Indices) -> Float[Array, "points block"]:
-        return self.features @ self._column_weights(indices)
+        return self.features @ (self.weight_covariance @ self._feature_columns(indices))
 
     def multiply(self, vector: Values, where: Mask | None = None) -> Values:
         return self._product(vector @ self.features)
@@ -80,41 +83,44 @@ class LowRankPosterior(Posterior):
         # Potter's update of a square root.
         root = self.root - jnp.outer(weights, projected / (jnp.sqrt(total) + jnp.sqrt(noise)))
         return self._conditioned(
-            Update(index, self.features @ weights, noise / total),
+            Update(index.astype(jnp.int32), self.features @ weights, noise / total),
             jnp.where(is_read, (readings - self.mean[:, index]) * scale, 0),
             is_read,
             root=root,
+            weight_covariance=self.weight_covariance - jnp.outer(weights, weights),
             precision=self.precision.at[index].add(jnp.where(is_read, 1 / noise, 0)),
-            latest_weights=jnp.where(is_read, weights, self.latest_weights),
+            latest_weights=weights,
         )
 
     @property
     def block_size(self) -> int:
         # Growing with the set keeps the number of blocks, each of which scans the set, about constant.
         size = len(self.variance)
-        return min(size, max(4, size // 100))
+        return min(size, max(4, size // 300))
 
-    def summarize(self, weights: Values, previous: Gram | None = None) -> Gram:
-        empty = Gram(jnp.zeros_like(weights), jnp.zeros_like(self.root), jnp.zeros((), weights.dtype))
-        previous = empty if previous is None else previous
+    def uniform_summary(self, weight: Float[Array, ""] | float) -> Gram:
+        weights = jnp.full_like(self.variance, weight)
+        return Gram(weights, weight * self.gram, weights.sum())
+
+    def summarize(self, weights: Values, previous: Gram) -> Gram:
         total = weights.sum()
         rebuild = total < _REBUILD_BELOW * previous.peak
         change = jnp.where(rebuild, weights, weights - previous.weights)
 
         def add(carry: tuple[Array, Array], indices: Indices, is_member: Array) -> tuple[Array, Array]:
             matrix, keep = carry
-            rows = self.features[indices]
-            return keep * matrix + (
-                rows * jnp.where(is_member, change[indices], 0)[:, None]
-            ).T @ rows, keep**0
+            weighted = self._feature_columns(indices) * jnp.where(is_member, change[indices], 0)[None]
+            return keep * matrix + weighted @ self.features[indices], jnp.ones_like(keep)
 
         # Clearing the matrix inside the loop spares the rounds with no change a pass over it.
         changed = (change != 0) | (rebuild & (jnp.arange(len(change)) == 0))
-        matrix, _ = fold(changed, self.block_size, add, (previous.matrix, 1 - rebuild.astype(weights.dtype)))
+        matrix, _ = fold(
+            changed, 2 * self.block_size, add, (previous.matrix, 1 - rebuild.astype(weights.dtype))
+        )
         return Gram(weights, matrix, jnp.where(rebuild, total, jnp.maximum(total, previous.peak)))
 
     def target_mass(self, summary: Gram, indices: Indices) -> Float[Array, " block"]:
-        weights = self._column_weights(indices)
+        weights = self.weight_covariance @ self._feature_columns(indices)
         return jnp.maximum(((summary.matrix @ weights) * weights).sum(axis=0), 0)
 
     def target_mass_ceiling(self, summary: Gram, ceiling: Values) -> Values:

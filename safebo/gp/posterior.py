@@ -46,6 +46,7 @@ class Posterior(eqx.Module):
         prior_variance: The largest prior variance over the points: the outputs' unit.
         count: Readings so far.
         log_det: ln det(I + P^-½ K P^-½) over the readings.
+        latest: The last of the `updates` so far. A reading that was missing makes one that changes nothing.
     """
 
     mean: Float[Array, "outputs points"]
@@ -55,6 +56,7 @@ class Posterior(eqx.Module):
     count: Int[Array, ""]
     log_det: Float[Array, ""]
     latest: Update
+    updates: Int[Array, ""]
 
     @property
     def reading_variance(self) -> Values:
@@ -98,8 +100,12 @@ class Posterior(eqx.Module):
         """How many points `target_mass` should be asked about at once."""
 
     @abc.abstractmethod
-    def summarize(self, weights: Values, previous: Any = None) -> Any:
-        """A summary of the points, with these weights."""
+    def uniform_summary(self, weight: Float[Array, ""] | float) -> Any:
+        """The summary in which every point has this weight."""
+
+    @abc.abstractmethod
+    def summarize(self, weights: Values, previous: Any) -> Any:
+        """The summary in which the points have these weights."""
 
     @abc.abstractmethod
     def target_mass(self, summary: Any, indices: Indices) -> Float[Array, " block"]:
@@ -125,19 +131,15 @@ class Posterior(eqx.Module):
     def _conditioned(
         self, update: Update, innovation: Readings, is_read: Bool[Array, ""], **changes: Any
     ) -> Self:
-        """The posterior after `update`, given (reading - μ) / sqrt(v). Both must be zero unless `is_read`."""
-        latest = Update(
-            jnp.where(is_read, update.index, self.latest.index).astype(jnp.int32),
-            jnp.where(is_read, update.column, self.latest.column),
-            jnp.where(is_read, update.kept, self.latest.kept),
-        )
+        """The posterior after `update`, given (reading - μ) / sqrt(v). Unless `is_read`, both are void."""
         return replace(
             self,
             mean=self.mean + innovation[:, None] * update.column[None],
             variance=jnp.maximum(self.variance - update.column**2, 0),
             count=self.count + is_read,
-            log_det=self.log_det - jnp.where(is_read, jnp.log(update.kept), 0),
-            latest=latest,
+            log_det=self.log_det - jnp.log(update.kept),
+            latest=update,
+            updates=self.updates + 1,
             **changes,
         )
 
@@ -153,4 +155,5 @@ def prior_fields(priors: tuple[Prior, ...], points: Float[Array, "points dims"])
         "count": jnp.int32(0),
         "log_det": zero,
         "latest": Update(jnp.int32(-1), jnp.zeros_like(variance), zero + 1),
+        "updates": jnp.int32(0),
     }

@@ -1,5 +1,7 @@
 """Safe optimization as three pure functions: `init`, `ask` and `tell`."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from safebo.confidence import ConstantWidth, Interval, Width
 from safebo.domains import Box, Domain, Finite, same_point
 from safebo.errors import InputError
 from safebo.gp.exact import ExactPosterior
+from safebo.gp.factor import Factor
 from safebo.gp.posterior import Posterior
 from safebo.history import History
 from safebo.model import Model
@@ -51,7 +54,8 @@ class Optimizer(eqx.Module):
     certificate: Certificate
     search: LineSearch
     capacity: int = eqx.field(static=True)
-    _factors: tuple[Array | None, ...]
+    representation: str = eqx.field(static=True)
+    _factors: tuple[Factor | None, ...]
 
     def __init__(
         self,
@@ -70,8 +74,9 @@ class Optimizer(eqx.Module):
         self.width = beta if isinstance(beta, Width) else ConstantWidth(beta)
         self.certificate = ConfidenceBounds() if certificate is None else certificate
         self.search = LineSearch() if search is None else search
+        self.representation = representation
         setup.check_problem(domain, model, self.width, self.certificate)
-        self._factors = setup.factor_priors(domain, model, capacity, representation)
+        self._factors = setup.factor_priors(domain, model, self.rule, capacity, representation)
 
     @full_precision
     def init(
@@ -175,7 +180,7 @@ class Optimizer(eqx.Module):
 
         Args:
             state: The present state.
-            where: The latest proposal, or a point, or one point per row.
+            where: A proposal, or a point, or one point per row.
             readings: One number per output, or one row of them per point. NaN means "not read".
         """
         state, status = self._condition(state, where, readings)
@@ -193,14 +198,17 @@ class Optimizer(eqx.Module):
 
         Use it to predict anywhere, or to search with `choose` in a way of your own.
         """
-        if any(factor is not None for factor in self._factors):
-            raise InputError(
-                "A low-rank posterior cannot move. Build the Optimizer with representation='exact'."
-            )
+        if not self._reads_anywhere:
+            raise InputError("To move off a finite domain, build the Optimizer with representation='exact'.")
         state = self._view(
             state, setup.checked_rows("points", points, self.domain.dims, state.seeds.dtype), valid
         )
         return replace(state, rule_memory=self.rule.move(state.rule_memory, state.belief))
+
+    @property
+    def _reads_anywhere(self) -> bool:
+        """Whether exact posteriors are promised, and not merely what "auto" happened to choose."""
+        return isinstance(self.domain, Box) or self.representation == "exact"
 
     def _view(self, state: State, points: Points, valid: Mask | None) -> State:
         state = learning.relocate(state, points, jnp.ones(len(points), bool) if valid is None else valid)
@@ -223,10 +231,14 @@ class Optimizer(eqx.Module):
             state.seeds.dtype,
         )
         indices = None
-        if isinstance(where, Proposal):
-            # A proposal from before the latest line would name another point.
-            is_current = (state.belief.points[where.index] == points).all(axis=-1)
-            indices = jnp.where(is_current, where.index, -1)
+        if not self._reads_anywhere:
+            indices = (
+                where.index
+                if isinstance(where, Proposal)
+                else jnp.vectorize(functools.partial(learning.index_of, state.belief), signature="(d)->()")(
+                    points
+                )
+            )
         if points.ndim == 1:
             return learning.condition(state, points, indices, values)
         state, statuses = jax.lax.scan(

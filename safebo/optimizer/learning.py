@@ -26,7 +26,10 @@ def index_of(belief: Belief, point: Point) -> Int[Array, ""]:
 def condition(
     state: State, point: Point, index: Int[Array, ""] | None, readings: Float[Array, " outputs"]
 ) -> tuple[State, Int[Array, ""]]:
-    """Take one reading into the posteriors and the history: all of it, or with a status none of it."""
+    """Take one reading into the posteriors and the history: all of it, or with a status none of it.
+
+    `index` is the point's row in the belief. With None, exact posteriors take the reading anywhere.
+    """
     belief, model, history = state.belief, state.belief.model, state.history
     missing = jnp.isnan(readings)
     torn = [
@@ -34,29 +37,27 @@ def condition(
         for group in model.groups
         if len(group) > 1
     ]
-    anywhere = index is None and all(isinstance(each, ExactPosterior) for each in belief.posteriors)
-    row = index_of(belief, point) if index is None else index
     status = jnp.select(
         [
             missing.all(),
             jnp.any(jnp.stack([jnp.isinf(readings).any(), *torn])),
-            ~jnp.isfinite(point).all() if anywhere else row < 0,
+            ~jnp.isfinite(point).all() if index is None else index < 0,
             history.count >= history.capacity,
         ],
         [Status.OK.value, Status.BAD_READING.value, Status.OFF_DOMAIN.value, Status.FULL.value],
         Status.OK.value,
     ).astype(jnp.int32)
     # Even a reading that the model cannot take is evidence that a setting is unsafe.
-    barred = (
-        same_point(belief.points, point[None])[:, 0] & clearly_unsafe(model, point[None], readings[None])[0]
-    )
+    here = same_point(belief.points, point[None])[:, 0]
+    barred = here & clearly_unsafe(model, point[None], readings[None])[0]
     readings = jnp.where(status == Status.OK.value, readings, jnp.nan)
 
     def observe(posterior: Posterior, group: tuple[int, ...]) -> Posterior:
         own = jnp.stack([readings[output] for output in group])
-        if anywhere and isinstance(posterior, ExactPosterior):
-            return posterior.observe_at(point, own)
-        return posterior.observe(row, own)
+        if index is not None:
+            return posterior.observe(index, own)
+        assert isinstance(posterior, ExactPosterior)
+        return posterior.observe_at(point, own)
 
     posteriors = tuple(map(observe, belief.posteriors, model.groups))
     belief, history = replace(belief, posteriors=posteriors), history.append(point, readings)

@@ -13,11 +13,12 @@ from safebo.confidence import ConstantWidth, Width
 from safebo.domains import Box, Domain, Finite, same_point
 from safebo.errors import InputError, unknown_name
 from safebo.gp.exact import ExactPosterior
-from safebo.gp.factor import factor_prior
+from safebo.gp.factor import MAX_RANK, Factor, factor_prior
 from safebo.gp.low_rank import LowRankPosterior
 from safebo.gp.posterior import Posterior
 from safebo.model import Model
 from safebo.optimizer.state import Status
+from safebo.rules.base import Rule
 from safebo.safety import Certificate
 
 Points = Float[Array, "points dims"]
@@ -42,19 +43,23 @@ def check_problem(domain: Domain, model: Model, width: Width, certificate: Certi
 
 
 def factor_priors(
-    domain: Domain, model: Model, capacity: int, representation: str
-) -> tuple[Array | None, ...]:
+    domain: Domain, model: Model, rule: Rule, capacity: int, representation: str
+) -> tuple[Factor | None, ...]:
     """The low-rank factor of each group's prior, or None where it stays exact."""
     if representation not in _REPRESENTATIONS:
         raise unknown_name("representation", representation, _REPRESENTATIONS)
-    factors: list[Array | None] = []
+    # A column of the covariance costs its rank in one representation, and the capacity in the other.
+    max_rank = MAX_RANK if rule.favours_low_rank else min(MAX_RANK, capacity)
+    factors: list[Factor | None] = []
     for group in model.groups:
         kernel, factor = model.priors[group[0]].kernel, None
         if isinstance(domain, Finite) and representation == "auto" and not is_traced((domain, kernel)):
             factor = factor_prior(
-                kernel, np.asarray(domain.points, jax.dtypes.canonicalize_dtype(domain.points.dtype))
+                kernel,
+                np.asarray(domain.points, jax.dtypes.canonicalize_dtype(domain.points.dtype)),
+                max_rank,
             )
-        factors.append(None if factor is None else jax.device_put(factor))
+        factors.append(factor)
     size = len(domain.points) if isinstance(domain, Finite) else capacity
     exact = sum(factor is None for factor in factors)
     what = f"Room for {capacity:,} readings on {size:,} points"
@@ -63,7 +68,7 @@ def factor_priors(
 
 
 def prior_posteriors(
-    model: Model, points: Points, factors: tuple[Array | None, ...], capacity: int
+    model: Model, points: Points, factors: tuple[Factor | None, ...], capacity: int
 ) -> tuple[Posterior, ...]:
     groups = [tuple(model.priors[output] for output in group) for group in model.groups]
     return tuple(

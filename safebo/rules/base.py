@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
@@ -21,6 +21,9 @@ class Rule(eqx.Module):
     A plain function of that form works wherever a rule does. A rule that carries state between rounds,
     or that can find its best point without scoring all, also overrides `init` and `step`.
     """
+
+    # False for a rule that needs only variances and a few columns of the covariance: no products or samples.
+    favours_low_rank: ClassVar[bool] = True
 
     @abc.abstractmethod
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:

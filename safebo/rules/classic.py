@@ -1,5 +1,7 @@
 """Rules that look at each point by itself."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.stats import norm
@@ -11,14 +13,18 @@ from safebo.rules.base import Rule
 from safebo.rules.transductive import TargetedRule
 
 
-class SafeUCB(Rule):
+class _Pointwise(Rule):
+    favours_low_rank: ClassVar[bool] = False
+
+
+class SafeUCB(_Pointwise):
     """u_f: optimism within the safe set, with no effort to grow it."""
 
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         return belief.objective.upper
 
 
-class Uncertainty(Rule):
+class Uncertainty(_Pointwise):
     """σ."""
 
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
@@ -33,7 +39,7 @@ class LocalUncertainty(TargetedRule):
         return jnp.where(local | ~local.any(), belief.uncertainty, -jnp.inf)
 
 
-class Random(Rule):
+class Random(_Pointwise):
     """Uniform over the safe set."""
 
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
@@ -44,7 +50,7 @@ def _positive_std(output: Output) -> Values:
     return jnp.maximum(output.std, jnp.finfo(output.mean.dtype).eps * jnp.sqrt(output.prior_variance))
 
 
-class EIC(Rule):
+class EIC(_Pointwise):
     """Expected improvement on the best mean in S, times Π Φ(μ_g/σ_g) (Gardner et al. 2014).
 
     The published method has no gate: pair it with the certificate `NoGate`, and it will violate limits.

@@ -1,5 +1,7 @@
 """GoOSE (Turchetta et al. 2019): pick a goal optimistically, and expand the safe set towards it."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,8 @@ class GoOSE(Rule):
     nearest to it that some x in S wider than ε could certify, and query the widest such x. Pair the rule
     with the certificate `LipschitzBounds` for the published algorithm. On a box, a goal lasts for one line.
     """
+
+    favours_low_rank: ClassVar[bool] = False
 
     lipschitz: Lipschitz = eqx.field(converter=as_lipschitz)
     epsilon: float = 1e-3

@@ -1,21 +1,24 @@
 """Information-theoretic safe exploration (Bottero et al. 2022), max-value entropy search, and both."""
 
 import math
+from typing import ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from safebo._blocks import Indices, Values, best_of, column_block, map_over
+from safebo._blocks import Indices, Mask, Values, best_of, column_block, fold, map_over, top
 from safebo._checks import check_count
-from safebo.belief import Belief, Output
-from safebo.information import squared_correlation
-from safebo.lipschitz import margin_bounds
+from safebo.belief import Belief, Output, require_limits
+from safebo.information import squared_correlation, tie_margin
 from safebo.rules.base import Rule
 
 _C1 = 1 / (math.pi * math.log(2))
 _C2 = 2 * _C1 - 1
+_DECIDED = 1e4  # An m at which every gain is zero
+_SCREEN_ROWS, _SCREEN_COLUMNS = 256, 64
 
 
 def _safety_gain(decidedness: Array, correlation: Array) -> Array:
@@ -25,52 +28,109 @@ def _safety_gain(decidedness: Array, correlation: Array) -> Array:
     return math.log(2) * (jnp.exp(-_C1 * decidedness) - after)
 
 
-def _decidedness(belief: Belief, constraint: Output) -> Values:
-    return jnp.where(
-        belief.valid & (constraint.variance > 0), constraint.mean**2 / constraint.variance, jnp.inf
+def _gain_per_correlation(decidedness: Values, highest: Array) -> Values:
+    """A slope a with gain <= a·r² for all r² up to `highest`: the chord of a convex bound on the gain."""
+    highest = jnp.maximum(highest, 1e-3)
+    spread, exponent = 1 / (1 + _C2 * highest), _C1 * decidedness
+    return (
+        math.log(2)
+        * jnp.exp(-exponent)
+        * (1 - jnp.sqrt((1 - highest) * spread) + exponent * (spread - 1))
+        / highest
     )
+
+
+def _decidedness(belief: Belief, constraint: Output) -> Values:
+    is_open = belief.valid & (constraint.variance > 0)
+    return jnp.where(is_open, jnp.minimum(constraint.mean**2 / constraint.variance, _DECIDED), _DECIDED)
 
 
 class ISE(Rule):
     """The most that a reading at x tells about whether any one point meets any one constraint."""
 
+    favours_low_rank: ClassVar[bool] = False
+
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         zeros = jnp.zeros_like(belief.uncertainty)
         return map_over(belief.allowed, column_block(len(zeros)), lambda block: _ise_at(belief, block), zeros)
 
-    def step(self, memory: None, belief: Belief, key: PRNGKeyArray) -> tuple[None, Values]:
-        return None, _best_ise(belief, None)
+    def init(self, belief: Belief) -> Values:
+        return jnp.ones_like(belief.uncertainty)
+
+    def step(self, memory: Values, belief: Belief, key: PRNGKeyArray) -> tuple[Values, Values]:
+        return _best_ise(belief, memory, jnp.full_like(memory, -jnp.inf))
 
 
 def _ise_at(belief: Belief, block: Indices) -> Float[Array, " block"]:
-    margin_bounds(belief)  # Refuses a model without limits.
+    require_limits(belief)
     correlations = [
-        squared_correlation(each.columns(block), each.variance[:, None], each.reading_variance[None, block])
+        squared_correlation(each.columns(block).T, each.variance[None], each.reading_variance[block, None])
         for each in belief.posteriors
     ]
     gains = [
-        _safety_gain(
-            _decidedness(belief, each)[:, None], correlations[belief.model.locate(each.number)[0]]
-        ).max(axis=0)
+        _safety_gain(_decidedness(belief, each)[None], correlations[belief.model.locate(each.number)[0]])
         for each in belief.constraints
     ]
-    return jnp.stack(gains).max(axis=0)
+    return jnp.stack([jnp.where(belief.valid[None], gain, 0).max(axis=1) for gain in gains]).max(axis=0)
 
 
-def _best_ise(belief: Belief, rival: Values | None) -> Values:
-    """ISE's scores where they may be the best, also against the scores of a rival."""
-    margin_bounds(belief)
-    # No point correlates with the reading at x more than x itself does.
+def _highest_correlation(constraint: Output) -> Values:
+    """No point correlates with the reading at x more than x itself does."""
+    return constraint.variance / constraint.posterior.reading_variance
+
+
+def _screen(belief: Belief, constraint: Output, candidates: Mask, floor: Array) -> Values:
+    """An upper bound on each candidate's gain where that exceeds `floor`, with no exponential for each pair."""
+    decidedness, highest = _decidedness(belief, constraint), _highest_correlation(constraint)
+
+    def screen_block(loop: tuple[Values, Values]) -> tuple[Values, Values]:
+        # In order of σ, so that later blocks can rule out more points z by their entropy alone.
+        left, peaks = loop
+        block = top(left, _SCREEN_COLUMNS)
+        slope = _gain_per_correlation(decidedness, left.max())
+        weight = jnp.where(constraint.variance > 0, slope / constraint.variance, 0)
+
+        def scan_rows(peak: Array, rows: Indices, is_member: Array) -> Array:
+            terms = weight[None, rows] * constraint.covariance(block, rows) ** 2
+            return jnp.maximum(peak, jnp.where(is_member[None], terms, 0).max(axis=1))
+
+        undecided = belief.valid & (slope * left.max() >= floor)
+        peak = fold(undecided, _SCREEN_ROWS, scan_rows, jnp.zeros(len(block), weight.dtype))
+        return left.at[block].set(-jnp.inf), peaks.at[block].max(peak)
+
+    start = jnp.where(candidates, highest, -jnp.inf), jnp.zeros_like(highest)
+    _, peaks = jax.lax.while_loop(lambda loop: loop[0].max() > -jnp.inf, screen_block, start)
+    return peaks / constraint.posterior.reading_variance
+
+
+def _best_ise(belief: Belief, tightness: Values, rival: Values) -> tuple[Values, Values]:
+    """max(ISE, rival) wherever that may be the best.
+
+    `tightness` is carried between rounds, and only suggests where to look first: it is the share of its
+    crude ceiling that each point kept when last screened.
+    """
+    require_limits(belief)
+    size = column_block(len(rival), 4)
     ceilings = [
-        _safety_gain(_decidedness(belief, each).min(), each.variance / each.posterior.reading_variance)
+        _safety_gain(_decidedness(belief, each).min(), _highest_correlation(each))
         for each in belief.constraints
     ]
-    ceiling = jnp.where(belief.allowed, jnp.stack(ceilings).max(axis=0), -jnp.inf)
-    size = column_block(len(ceiling), 32)
-    if rival is None:
-        return best_of(ceiling, size, lambda block: _ise_at(belief, block))
-    known = jnp.where(belief.allowed, rival, -jnp.inf)
-    return best_of(ceiling, size, lambda block: jnp.maximum(_ise_at(belief, block), rival[block]), known)
+    crude = jnp.where(belief.allowed, jnp.stack(ceilings).max(axis=0), -jnp.inf)
+    known = jnp.where(belief.allowed & ~jnp.isnan(rival), rival, -jnp.inf)
+    likely = top(jnp.where(belief.allowed, crude * tightness, -jnp.inf), 2 * size)
+    floor = jnp.maximum(
+        known.max(), jnp.max(_ise_at(belief, likely), where=belief.allowed[likely], initial=0)
+    )
+    floor -= tie_margin(floor)
+    candidates = crude >= floor
+    screened = jnp.stack([_screen(belief, each, candidates, floor) for each in belief.constraints]).max(
+        axis=0
+    )
+    ceiling = jnp.where(candidates, jnp.minimum(crude, screened), -jnp.inf)
+    scores = best_of(ceiling, size, lambda block: jnp.maximum(_ise_at(belief, block), known[block]), known)
+    return jnp.where(
+        candidates & (crude > 0), ceiling / crude, jnp.where(belief.allowed, tightness, 0.5)
+    ), scores
 
 
 class MES(Rule):
@@ -99,5 +159,8 @@ class ISEBO(Rule):
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         return jnp.maximum(ISE()(belief, key), self.mes(belief, key))
 
-    def step(self, memory: None, belief: Belief, key: PRNGKeyArray) -> tuple[None, Values]:
-        return None, _best_ise(belief, self.mes(belief, key))
+    def init(self, belief: Belief) -> Values:
+        return ISE().init(belief)
+
+    def step(self, memory: Values, belief: Belief, key: PRNGKeyArray) -> tuple[Values, Values]:
+        return _best_ise(belief, memory, self.mes(belief, key))

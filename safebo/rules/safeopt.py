@@ -1,6 +1,7 @@
 """SafeOpt (Sui et al. 2015; Berkenkamp et al. 2016): the most uncertain maximizer or expander."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ from safebo.targets import may_be_best
 
 
 class _SafeOptFamily(Rule):
+    favours_low_rank: ClassVar[bool] = False
+
     @abc.abstractmethod
     def _expands(self, belief: Belief, block: Indices) -> Bool[Array, " block"]:
         """Whether an optimistic reading at each of these points would certify a new one."""

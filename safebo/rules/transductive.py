@@ -29,23 +29,23 @@ class TargetedRule(Rule):
 
 
 class _Carried(eqx.Module):
-    """For one posterior: a bound at each point, and the targets and number of readings that it holds for."""
+    """For one posterior: a bound at each point, and the targets and the update that it holds for."""
 
     bound: Values
     targets: Mask
-    count: Int[Array, ""]
+    updates: Int[Array, ""]
     summary: Any
 
     @staticmethod
-    def start(posterior: Posterior) -> "_Carried":
+    def start(posterior: Posterior, weight: Array | float) -> "_Carried":
         zeros = jnp.zeros_like(posterior.variance)
-        return _Carried(zeros, zeros > 0, jnp.int32(-2), posterior.summarize(zeros))
+        return _Carried(zeros, zeros > 0, jnp.int32(-2), posterior.uniform_summary(weight))
 
     def advanced(
         self, posterior: Posterior, targets: Mask, after_reading: Values, otherwise: Array | float
     ) -> Values:
         """The bound now. It survives targets leaving and one reading, and nothing else."""
-        readings: Int[Array, ""] = posterior.count - self.count
+        readings: Int[Array, ""] = posterior.updates - self.updates
         holds: Bool[Array, ""] = ((readings == 0) | (readings == 1)) & ~(targets & ~self.targets).any()
         return jnp.where(holds, jnp.where(readings == 1, after_reading, self.bound), otherwise)
 
@@ -53,12 +53,7 @@ class _Carried(eqx.Module):
 _Memory = tuple[_Carried, ...] | None
 
 
-class _CarryingRule(TargetedRule):
-    def init(self, belief: Belief) -> _Memory:
-        return None if self.targets.at_most else tuple(map(_Carried.start, belief.posteriors))
-
-
-class VTL(_CarryingRule):
+class VTL(TargetedRule):
     """Σ_a k(a, x)² / v(x): how much a reading at x lowers the targets' total variance."""
 
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
@@ -70,6 +65,12 @@ class VTL(_CarryingRule):
             )
 
         return _vtl_scores(belief, [mass(posterior) for posterior in belief.posteriors])
+
+    def init(self, belief: Belief) -> _Memory:
+        # Nearly every point starts as a target.
+        return (
+            None if self.targets.at_most else tuple(_Carried.start(each, 1.0) for each in belief.posteriors)
+        )
 
     def step(self, memory: _Memory, belief: Belief, key: PRNGKeyArray) -> tuple[_Memory, Values]:
         if memory is None:
@@ -99,7 +100,7 @@ class VTL(_CarryingRule):
 
 def _remember(belief: Belief, targets: Mask, bounds: list[Values], summaries: list[Any]) -> _Memory:
     return tuple(
-        _Carried(bound, targets, posterior.count, summary)
+        _Carried(bound, targets, posterior.updates, summary)
         for posterior, bound, summary in zip(belief.posteriors, bounds, summaries, strict=True)
     )
 
@@ -114,7 +115,7 @@ def _vtl_scores(belief: Belief, masses: list[Array], at: Indices | slice = slice
     return sum_over_outputs(belief, score)
 
 
-class ITL(_CarryingRule):
+class ITL(TargetedRule):
     """I(f_A; y_x) = ½ ln[v(x) / (σ²(x | f_A) + ρ²(x))]: what a reading at x tells about the targets.
 
     Attributes:
@@ -136,10 +137,17 @@ class ITL(_CarryingRule):
                 block, is_target = members(targets, self.targets.at_most)
                 explained = posterior.explained_variance(block, is_target, posterior.columns(block).T)
                 return jnp.where(targets, 0, posterior.variance - explained)
-            _, solve = posterior.residual_solver(targets, self.budget, posterior.summarize(zeros))
+            _, solve = posterior.residual_solver(targets, self.budget, posterior.uniform_summary(0.0))
             return map_over(belief.allowed & ~targets, _itl_block(belief), solve, zeros)
 
         return _itl_scores(belief, [residual(posterior) for posterior in belief.posteriors])
+
+    def init(self, belief: Belief) -> _Memory:
+        return (
+            None
+            if self.targets.at_most
+            else tuple(_Carried.start(each, 1 / each.jitter) for each in belief.posteriors)
+        )
 
     def step(self, memory: _Memory, belief: Belief, key: PRNGKeyArray) -> tuple[_Memory, Values]:
         if memory is None:
