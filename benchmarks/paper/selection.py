@@ -13,7 +13,7 @@ from benchmarks.paper.claims import Claim
 from safebo._files import write_atomically
 
 SEEDS = 5
-QUICK_RULES = ("vtl", "itl", "ctl", "cosine", "random")
+QUICK_RULES = ("vtl", "itl", "cosine", "random")
 TRANSDUCTIVE = ("vtl", "itl", "mm-itl", "ctl")
 
 # Share of picks from the target digits, and accuracy on them, from an independent NumPy implementation.
@@ -58,11 +58,12 @@ def _network_claims(results: Results) -> list[Claim]:
             ", ".join(f"{rule} {percent(target_share(results[rule]))}" for rule in ("itl", "vtl", "random")),
             min(share["itl"], share["vtl"]) >= 2 * share["random"],
         ),
-        ahead(
-            "ITL, VTL and CTL are more accurate than the best baseline",
-            ["itl", "vtl", "ctl"],
-            [max(baselines, key=accuracy.__getitem__)],
-        ),
+    ]
+    best = max(baselines, key=accuracy.__getitem__)
+    claims += [
+        ahead(f"{rule.upper()} is more accurate than the best baseline", [rule], [best])
+        for rule in ("itl", "vtl", "ctl")
+        if rule in results
     ]
     return claims + [
         ahead(f"Conditioning makes {rule.upper()} more accurate than its top b", [rule], [f"{rule}-top-b"])
@@ -74,7 +75,7 @@ def _network_claims(results: Results) -> list[Claim]:
 def run(out: Path, quick: bool) -> list[Claim]:
     """Write selection.md and two figures into `out`. `quick` is too small to judge the claims by."""
     rules, seeds = (QUICK_RULES, 1) if quick else (finetuning.COMPARED, SEEDS)
-    protocol = finetuning.Protocol(rounds=3, steps=20, candidates=250) if quick else finetuning.Protocol()
+    protocol = finetuning.Protocol(rounds=2, steps=20, candidates=250) if quick else finetuning.Protocol()
     network = finetuning.compare(small_mnist(), protocol, rules, seeds, out)
     pixels = selection_pixels.compare(rules, seeds, out)
     draw(

@@ -23,11 +23,11 @@ def compress(blocks: Iterable[Float[np.ndarray, "_ width"]], width: int) -> Floa
 
     Conditioning on rows, and VTL's sum over them as targets, depend on ΦᵀΦ alone.
     """
-    rows = np.empty((0, width))
+    rows: np.ndarray = np.empty((0, width))
     for block in blocks:
         rows = np.concatenate([rows, block])
         if len(rows) > width:
-            rows = np.linalg.qr(rows, mode="r")
+            rows = np.asarray(np.linalg.qr(rows, mode="r"))
     return rows
 
 

@@ -64,7 +64,8 @@ class Rows:
             elif isinstance(array, jax.Array):
                 array = np.asarray(array)  # JAX would convert the whole of it for every product.
         self._array, self.dtype = array, dtype
-        self.count, self.width = array.shape
+        self.count: int = array.shape[0]
+        self.width: int = array.shape[1]
         self.squared_norms = self._checked_squared_norms(name, given)
 
     def _checked_squared_norms(self, name: str, given: np.ndarray | Array) -> Float[np.ndarray, " rows"]:
