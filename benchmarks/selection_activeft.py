@@ -2,6 +2,8 @@
 
 pip install activeft faiss-cpu wandb      # in an environment of its own; it brings PyTorch
 python -m benchmarks.selection_activeft
+
+Its exact VTL takes minutes at this size. Its lazy variant, given several targets, repeats rows early.
 """
 
 import argparse

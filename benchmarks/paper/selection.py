@@ -17,7 +17,7 @@ QUICK_RULES = ("vtl", "itl", "cosine", "random")
 TRANSDUCTIVE = ("vtl", "itl", "mm-itl", "ctl")
 
 # Share of picks from the target digits, and accuracy on them, from an independent NumPy implementation.
-# Its splits are not ours, so the figures can agree only to within sampling error.
+# Its random draws need not be ours, so the tolerance allows for sampling error.
 PIXEL_REFERENCE = {"vtl": (0.87, 0.92), "cosine": (0.50, 0.73), "random": (0.33, 0.72)}
 PIXEL_TOLERANCE = 0.05
 
