@@ -117,6 +117,7 @@ def sweep(
                     unit="run",
                     leave=False,
                     miniters=0,
+                    smoothing=0,
                     delay=0.1,
                 )
             )
