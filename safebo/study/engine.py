@@ -208,7 +208,7 @@ class Engine:
         margins = [
             each.margin(seen.lower[at], seen.upper[at]) for at, each in enumerate(outputs) if each.sides
         ]
-        return (np.array(margins).reshape(-1, len(rows)) >= 0).all(axis=0)
+        return np.array(margins).reshape(-1, len(rows)).min(axis=0, initial=np.inf) >= 0
 
     def in_user_units(self, view: View) -> View:
         origin, unit = self.units.origin[:, None], self.units.unit[:, None]

@@ -24,7 +24,7 @@ def read_specification(path: str | os.PathLike[str]) -> Specification:
     text = read_text(path)
     with located(os.fspath(path)):
         try:
-            content = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+            content = tomllib.loads(re.sub("\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " "))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             place = re.search(r"at line (\d+)", str(error))
             line = f" It reads {text.splitlines()[int(place[1]) - 1].strip()!r:.80}." if place else ""

@@ -6,7 +6,7 @@ that the object is recognized when the user passes it again.
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -47,7 +47,7 @@ def _encode_ours(value: Any) -> Any:
         return [_encode_ours(item) for item in value]
     if _classes().get(type(value).__name__) is not type(value):
         raise _NotOurs
-    fields = (field.name for field in dataclasses.fields(value) if field.init)
+    fields = (field.name for field in dataclasses.fields(cast(Any, value)) if field.init)
     return {"class": type(value).__name__} | {name: _encode_ours(getattr(value, name)) for name in fields}
 
 

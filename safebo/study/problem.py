@@ -110,7 +110,7 @@ def build_kernel(space: Space, output: Output, fit: Mapping[str, Any] | None = N
         for at in np.flatnonzero(space.is_named).tolist()
     }
     named = NamedKernel(
-        kernels.Restrict(KERNELS[output.kernel](lengths[numeric]), numeric.tolist())
+        kernels.Restrict(KERNELS[output.kernel](lengths[numeric]), tuple(numeric.tolist()))
         if len(numeric)
         else None,
         tuple(kernels.Restrict(kernels.Categorical(value), (at,)) for at, value in correlations.items()),

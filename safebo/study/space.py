@@ -5,6 +5,7 @@ logarithmic axes in decades: its coordinates.
 """
 
 import math
+import unicodedata
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -38,6 +39,10 @@ def _levels(stated: Range, steps: int) -> np.ndarray:
     )
     low, high, unit = low * high_unit, high * low_unit, low_unit * high_unit * (steps - 1)
     return np.array([(low * (steps - 1 - step) + high * step) / unit for step in range(steps)])
+
+
+def _loosely(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 class Axis:
@@ -115,8 +120,8 @@ class Axis:
         raise unknown_name(f"value of {self.name}", value, map(str, self._codes))
 
     def from_text(self, text: str) -> Value:
-        """The name that a file or a command line means. Case matters only where it tells two apart."""
-        for same in (str, str.casefold):
+        """The name that a file or a command line means. Case and spacing matter only between two."""
+        for same in (str, _loosely):
             found = [value for value in self._codes if same(str(value)) == same(plain(text))]
             if len(found) == 1:
                 return found[0]

@@ -96,6 +96,7 @@ class Specification:
     ) -> None:
         if (parameters is None) == (candidates is None):
             raise InputError("Give either parameters or candidates, to say which settings there are.")
+        self.candidates: list[Setting] | None
         self.candidates, self.parameters = (
             (None, _axes("parameters", parameters)) if candidates is None else _candidates(candidates)
         )

@@ -33,7 +33,7 @@ def test_a_wrong_model_flags_its_violation_and_never_repeats_it():
         safe_seeds=[{"x": 0.1}],
         beta=2,
     )
-    broken = []
+    broken, surprised = [], []
     for _ in range(30):
         trial = study.ask()
         x = trial.params["x"]
@@ -43,10 +43,11 @@ def test_a_wrong_model_flags_its_violation_and_never_repeats_it():
             study.tell(trial, {"g": 1 if x < 0.5 else -1})
         kinds = {each.category for each in raised}
         assert (ViolationWarning in kinds) == (x >= 0.5)
-        assert SurpriseWarning in kinds or x < 0.5 or broken
+        surprised += [trial.id] * (SurpriseWarning in kinds)
         broken += [x] * (x >= 0.5)
     status = study.status()
     assert len(status.violations) == len(broken) > 0
+    assert list(status.surprises) == surprised
     assert "contradicted the model" in status.reason
     assert not study.predict({"x": broken}).safe.any()
 
@@ -258,7 +259,7 @@ def test_the_likelihood_has_a_gradient_at_duplicate_rows():
         return log_marginal_likelihood(Matern52(lengthscale), points, readings, noise_std=0.1)
 
     value = jax.jit(jax.value_and_grad(likelihood))
-    assert value(0.7)[1] == pytest.approx((value(0.7 + 1e-6)[0] - value(0.7 - 1e-6)[0]) / 2e-6, rel=1e-6)
+    np.testing.assert_allclose(value(0.7)[1], (value(0.7 + 1e-6)[0] - value(0.7 - 1e-6)[0]) / 2e-6, rtol=1e-6)
 
 
 def test_reference_values_of_the_kernel_and_the_posterior():
