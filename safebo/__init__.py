@@ -28,10 +28,12 @@ _SUBMODULES = (
     "experiments",
     "gp",
     "kernels",
+    "optimizer",
     "plotting",
     "rules",
     "safety",
     "selection",
+    "study",
     "targets",
 )
 _EXPORTS = {

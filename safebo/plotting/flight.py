@@ -1,10 +1,16 @@
 """A quadcopter's flight before and after tuning."""
 
+import jax
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from safebo.envs.quadcopter import Aircraft
+from safebo.envs.quadcopter_flight import Flight
+from safebo.envs.registry import TASKS, make_task
 from safebo.errors import InputError
+from safebo.experiments import Results
+from safebo.experiments.driver import world_of
 from safebo.plotting.style import BLACK, BLUE, GREY, ORANGE, RED, new_figure
 
 __all__ = ["plot_flight"]
@@ -48,4 +54,29 @@ def plot_flight(
     above.set(xlabel="x (m)", ylabel="y (m)")
     above.set_aspect("equal", adjustable="datalim")
     figure.legend(loc="outside upper center", ncols=6, frameon=False)
+    return figure
+
+
+def has_flights(results: Results) -> bool:
+    return results.task in TASKS and results.task.startswith("quadcopter")
+
+
+def tuned_flights(results: Results, rule: str, seed: int) -> tuple[Flight, Flight]:
+    """One run's flights with the seed's gains and with the recommended ones."""
+    if not has_flights(results):
+        raise InputError(f"Task {results.task!r} has no flights. Give the results of a quadcopter task.")
+    run = results.run(rule, seed)
+    with jax.enable_x64(results.settings["dtype"] == "float64"):
+        aircraft = world_of(make_task(results.task, **results.settings["options"]), seed).truth
+        assert isinstance(aircraft, Aircraft)
+        return jax.device_get((aircraft.fly(run.seeds[0]), aircraft.fly(run.recommendations[-1])))
+
+
+def plot_tuned_flight(results: Results, rule: str | None = None, seed: int | None = None) -> Figure:
+    """The flight before and after tuning, in one run of a quadcopter task; by default, the first."""
+    rule = results.rules[0] if rule is None else rule
+    seed = int(results.seeds.get(rule, [0])[0]) if seed is None else seed
+    before, after = tuned_flights(results, rule, seed)
+    figure = plot_flight(before.states, after.states)
+    figure.suptitle(f"{results.task}: {rule}, seed {seed}", fontsize="medium")
     return figure

@@ -10,6 +10,7 @@ from safebo.errors import StorageError
 from safebo.experiments import Results
 from safebo.experiments.folder import file_name
 from safebo.plotting.curves import plot_metrics, plot_regret, plot_safe_size, plot_violations
+from safebo.plotting.flight import has_flights, plot_tuned_flight
 from safebo.plotting.sets import plot_sets
 from safebo.plotting.style import save_figure
 
@@ -22,6 +23,8 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
         yield "safe-set", plot_safe_size(results)
     if any(results[rule].metrics for rule in results.rules):
         yield "metrics", plot_metrics(results)
+    if has_flights(results):
+        yield "flight", plot_tuned_flight(results)
     for rule in results.rules:
         if results.run(rule).picture is not None:
             yield f"sets-{file_name(rule)}", plot_sets(results, rule)

@@ -2,7 +2,6 @@
 
 import functools
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,7 +91,7 @@ def test_contract(name, domain):
         optimizer_on(domain), certificate=certificate if certificate and gated else ConfidenceBounds()
     )
     ask = jax.jit(jax.vmap(Optimizer.ask, (None, 0, 0)))
-    run = functools.partial(play, ask, idle, first_memory=eqx.filter_jit(jax.vmap(rule.init)))
+    run = functools.partial(play, ask, idle, first_memory=jax.jit(jax.vmap(lambda belief: rule.init(belief))))
     TRACES.clear()
 
     def certified_queries(rule, seeds):

@@ -10,8 +10,9 @@ from sklearn.gaussian_process import kernels as reference
 
 from safebo import Finite, Limit, Model, Optimizer, Prior, TheoryWidth
 from safebo.confidence import Evidence
-from safebo.gp import ExactPosterior, LowRankPosterior
+from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import factor_prior
+from safebo.gp.low_rank import LowRankPosterior
 from safebo.kernels import RBF, Kernel, Matern12, Matern32
 from safebo.rules import ITL, MMITL, VTL
 from safebo.targets import PotentialExpanders, PotentialLevelSet, PotentialMaximizers

@@ -1,0 +1,42 @@
+# Every target sets up what it needs in $(VENV). It takes only Python 3.11 or newer.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint notebooks paper paper-quick benchmark
+
+demo: $(VENV)/.base
+	$(BIN)/safebo run bumps-1d --rules vtl,itl,heuristic-safeopt --seeds 10 --out results/demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --nbmake --nbmake-timeout 600 notebooks
+
+paper: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.paper --publish docs
+
+paper-quick: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.paper --quick
+
+benchmark: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.speed
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "safebo needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[dev]"
+	@touch $@ $(VENV)/.base
