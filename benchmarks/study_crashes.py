@@ -70,7 +70,15 @@ def drive(storage: Path, seed: int, pipe: Connection) -> None:
     pipe.recv()
 
 
+def _journal_stamp(path: Path) -> int | None:
+    """SQLite's journal exists during a write. Its time tells it from one that an earlier kill left."""
+    with contextlib.suppress(FileNotFoundError):
+        return os.stat(f"{path}-journal").st_mtime_ns
+    return None
+
+
 def _kill_once(path: Path, seed: int, random: np.random.Generator, aim_at_write: bool) -> list[tuple]:
+    stale = (None, _journal_stamp(path))
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["safebo.study"])  # Only the imports are shared.
     ours, theirs = context.Pipe()
@@ -83,7 +91,7 @@ def _kill_once(path: Path, seed: int, random: np.random.Generator, aim_at_write:
             ours.poll(2)
         time.sleep(random.uniform(0, 0.1))
         deadline = time.monotonic() + aim_at_write
-        while time.monotonic() < deadline and not os.path.exists(f"{path}-journal"):
+        while time.monotonic() < deadline and _journal_stamp(path) in stale:
             time.sleep(1e-4)
         time.sleep(random.uniform(0, 5e-4))
     finally:
@@ -113,10 +121,11 @@ def run(kills: int, folder: Path) -> Outcome:
     seed, promised = 0, list[tuple]()
     for kill in range(kills):
         path = folder / f"study-{seed}.db"
+        stale = (None, _journal_stamp(path))
         messages = _kill_once(path, seed, random, aim_at_write=kill % 2 == 1)
         promised += messages
         counts["kills"] += 1
-        counts["inside_a_write"] += os.path.exists(f"{path}-journal")
+        counts["inside_a_write"] += _journal_stamp(path) not in stale
         counts["acknowledged"] += sum(readings is not None for *_, readings in messages)
         try:
             trials = Study.load(path).trials if path.exists() or promised else []

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As the command does: its threads slow jax down.
+
 import numpy as np
 
 from benchmarks.timing import median_seconds
@@ -63,7 +65,12 @@ def round_seconds(study: Study, readings: int) -> float:
 
 
 def fresh_process(*arguments: str, cache: Path) -> Callable[[], object]:
-    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    # An installed package has its bytecode compiled, which a checkout may not.
+    environment = os.environ | {
+        "XDG_CACHE_HOME": str(cache),
+        "PYTHONPYCACHEPREFIX": str(cache / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
     return lambda: subprocess.run(
         [sys.executable, *arguments], env=environment, check=True, capture_output=True
     )

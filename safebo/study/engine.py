@@ -112,9 +112,12 @@ class Engine:
             earlier = [batch for batch in ledger.batches if batch.event < fitted_at]
             if earlier:
                 self._learn([record for batch in earlier for record in batch.records])
+                self._settle(len(earlier), afresh=True)
                 self._learned = events[: len(earlier)]
-        for batch in ledger.batches[len(self._learned) :]:
-            self._learn(batch.records)
+        for rounds, batch in enumerate(ledger.batches[len(self._learned) :], len(self._learned) + 1):
+            afresh = self._learn(batch.records)
+            if self.tracks_grid or rounds == len(events):  # Elsewhere, past bounds leave no trace.
+                self._settle(rounds, afresh)
         self._basis, self._learned = basis, events
 
     def build(self, points: Rows, capacity: int) -> Optimizer:
@@ -149,7 +152,8 @@ class Engine:
         self._anchors = np.zeros(len(rows), bool)
         self.surprises, self._learned = {}, []
 
-    def _learn(self, records: Sequence[Record]) -> None:
+    def _learn(self, records: Sequence[Record]) -> bool:
+        """Take in readings, and say whether they call for the bounds to start afresh."""
         afresh, is_lipschitz = False, isinstance(self.optimizer.certificate, LipschitzBounds)
         for record in records:
             point, index = self.space.coordinates(record.row), self._places.get(record.row.tobytes())
@@ -165,7 +169,12 @@ class Engine:
                 self._anchors[np.abs((self._points - point) / self.space.spans).sum(axis=1).argmin()] = True
                 # That set grows only from its members, so an added reading must be let in as a new start.
                 afresh |= record.trial.suggested is None
-        self._state = steps.settle(self.optimizer, self._state, self._anchors, np.bool_(afresh))
+        return afresh
+
+    def _settle(self, rounds: int, afresh: bool) -> None:
+        self._state = steps.settle(
+            self.optimizer, self._state, np.int32(rounds), self._anchors, np.bool_(afresh)
+        )
 
     @property
     def beta(self) -> Float[np.ndarray, " outputs"]:

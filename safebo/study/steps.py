@@ -42,12 +42,12 @@ def observe(
 
 @functools.partial(jax.jit, donate_argnames="state")
 @full_precision
-def settle(optimizer: Optimizer, state: State, anchors: Mask, afresh: Flag) -> State:
+def settle(optimizer: Optimizer, state: State, rounds: Int[Array, ""], anchors: Mask, afresh: Flag) -> State:
     """End a round: tighten the bounds and certify, from the present posterior alone if `afresh`."""
     belief, certificate = state.belief, optimizer.certificate
     unbounded = jnp.full_like(belief.bounds.lower, jnp.inf)
     bounds = select(afresh, Interval(-unbounded, unbounded), belief.bounds)
-    state = replace(state, belief=replace(belief, bounds=bounds, round=belief.round + 1))
+    state = replace(state, belief=replace(belief, bounds=bounds, round=rounds))
     if state.certificate_memory is None:
         return learning.tighten(state, optimizer.width, certificate, anchors)[0]
     restarted = learning.restart(state, optimizer.width, certificate, anchors)

@@ -73,7 +73,8 @@ class FileLog:
             raise InputError(f"storage is {path!r:.60}. Give the path of a file, such as 'tuning.db'.")
         self.name, self._path = os.fspath(path), Path(os.path.realpath(os.path.expanduser(path)))
         self._identity: int | None = None
-        self.is_new = new_specification is not None and self._create(new_specification)
+        if new_specification is not None:
+            self._create(new_specification)
         if not os.path.isfile(self._path):
             raise StorageError(f"There is no study file at {self.name}. Check the path, or create the study.")
         with self._transaction("open") as connection:
@@ -100,8 +101,8 @@ class FileLog:
             news = self._rows(connection, f"number > {after}", after + 1)
             return _insert(connection, after + len(news) + 1, *decide(news))
 
-    def _create(self, specification: dict[str, Any]) -> bool:
-        """Whether this call made the study. It appears whole or not at all, and never replaces a file."""
+    def _create(self, specification: dict[str, Any]) -> None:
+        """The study appears whole or not at all, and never replaces a file."""
         if not os.path.exists(self._path):
             draft = self._path.with_name(f".{uuid.uuid4().hex}.part")
             try:
@@ -109,22 +110,20 @@ class FileLog:
                 with contextlib.suppress(OSError):  # Another process was first, or the disk has no links.
                     os.link(draft, self._path)
                     _flush_folder(self._path.parent)
-                    return True
             finally:
                 with contextlib.suppress(OSError):
                     draft.unlink()
-        is_blank = not os.path.exists(self._path) or (self._path.is_file() and not self._path.stat().st_size)
-        return is_blank and self._initialize(self._path, specification)
+        if not os.path.exists(self._path) or (self._path.is_file() and not self._path.stat().st_size):
+            self._initialize(self._path, specification)
 
-    def _initialize(self, path: Path, specification: dict[str, Any]) -> bool:
+    def _initialize(self, path: Path, specification: dict[str, Any]) -> None:
         with self._transaction("create", path) as connection:
             if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-                return False
+                return  # Another process was first.
             for statement in _SCHEMA:
                 connection.execute(statement)
             data = {"specification": specification, "safebo": __version__, "id": uuid.uuid4().hex}
             _insert(connection, 0, "create", data)
-            return True
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
         if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:

@@ -219,9 +219,7 @@ def test_fit_is_a_logged_event_that_restarts_the_bounds(tmp_path):
     assert fitted.lengthscale["x"] > 1.5
     xs = [trial.params["x"] for trial in study.trials]
     mean, std = textbook(XS, xs, 1 - np.square(xs), scale=fitted.scale, lengthscale=fitted.lengthscale["x"])
-    np.testing.assert_allclose(
-        study.predict(GRID).lower["g"], np.maximum(mean - 3 * std, -3 * fitted.scale), atol=1e-8
-    )
+    np.testing.assert_allclose(study.predict(GRID).lower["g"], mean - 3 * std, atol=1e-8)
     assert_same_beliefs(parabola(storage=tmp_path / "s.db"), study)
     assert study.undo() == "the fit"
     assert_same_beliefs(study, twin)
