@@ -16,14 +16,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As the command does: its t
 import numpy as np
 
 from benchmarks.timing import median_seconds
-from safebo.cli._shared import print_table
 from safebo.rules.registry import DEFAULT_RULE
 from safebo.study import Constraint, Objective, Range, Study
 
 NOISE, TIMED_ROUNDS = 0.05, 15
 # Name, dimensions, steps, readings, and the target for an ask plus a tell in seconds.
 CASES = (("2500 candidates", 2, 50, 100, 0.02), ("6-dimensional box", 6, None, 300, 0.2))
-Line = tuple[str, float, float]
 
 
 def make_study(dims: int, steps: int | None, rule: str, storage: Path | None) -> Study:
@@ -76,7 +74,7 @@ def fresh_process(*arguments: str, cache: Path) -> Callable[[], object]:
     )
 
 
-def reopening(folder: Path, name: str, dims: int, steps: int | None) -> Line:
+def reopening_seconds(folder: Path, dims: int, steps: int | None) -> float:
     """A new process, with nothing compiled, opens 1000 trials that were stored one by one and asks."""
     path, random = folder / f"long-{dims}.db", np.random.default_rng(0)
     study = make_study(dims, steps, DEFAULT_RULE, path)
@@ -84,51 +82,35 @@ def reopening(folder: Path, name: str, dims: int, steps: int | None) -> Line:
         params = {f"x{dim}": value for dim, value in enumerate(point.tolist())}
         study.add(params | read(params, random))
     script = f"import safebo; safebo.Study.load({str(path)!r}).ask()"
-    return f"reopen 1000 trials and ask, {name}", seconds(fresh_process("-c", script, cache=folder)), np.nan
+    return seconds(fresh_process("-c", script, cache=folder))
+
+
+def report(label: str, taken: float, target: float | None) -> None:
+    verdict = (
+        "target: seconds" if target is None else f"target {target:g}: {'met' if taken < target else 'MISSED'}"
+    )
+    print(f"{label:<66}{taken:8.3g} s   {verdict}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rules", default=f"{DEFAULT_RULE},vtl,vtl-ts", help="the default rule comes first")
-    parser.add_argument("--no-reopen", action="store_true", help="skip the studies of 1000 trials")
-    options = parser.parse_args()
-    rules, lines = list(dict.fromkeys(options.rules.split(","))), list[Line]()
+    rules = list(dict.fromkeys(parser.parse_args().rules.split(",")))
+    command = [sys.executable, "-X", "importtime", "-m", "safebo", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    print(f"safebo --help imports jax: {any(line.endswith(' jax') for line in imports)} (target: False)")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for case, dims, steps, readings, target in CASES:
             for rule in rules:
-                path = folder / f"{rule}-{dims}.db"
-                taken = round_seconds(make_study(dims, steps, rule, path), readings)
-                lines.append((f"ask + tell on disk, {case}, {readings} readings, {rule}", taken, target))
-            path = folder / f"{rules[0]}-{dims}.db"
-            ask, undo = (
-                fresh_process("-m", "safebo", each, str(path), cache=folder) for each in ("ask", "undo")
-            )
+                taken = round_seconds(make_study(dims, steps, rule, folder / f"{rule}-{dims}.db"), readings)
+                report(f"ask + tell on disk, {case}, {readings} readings, {rule}", taken, target)
+            path = str(folder / f"{rules[0]}-{dims}.db")
+            ask, undo = (fresh_process("-m", "safebo", each, path, cache=folder) for each in ("ask", "undo"))
             taken = median_seconds({"ask": ask, "undo": undo}, repeats=3)["ask"]
-            lines.append((f"safebo ask, warm cache, {case}, {readings + TIMED_ROUNDS} readings", taken, 3.0))
-            if not options.no_reopen:
-                lines.append(reopening(folder, case, dims, steps))
-        imports = subprocess.run(
-            [sys.executable, "-X", "importtime", "-m", "safebo", "--help"],
-            capture_output=True,
-            text=True,
-            check=True,
-        ).stderr
-    rows = [
-        (
-            label,
-            f"{taken:.3g}",
-            *(
-                ("seconds", "")
-                if np.isnan(target)
-                else (f"< {target:g}", "met" if taken < target else "MISSED")
-            ),
-        )
-        for label, taken, target in lines
-    ]
-    print_table(("case", "seconds", "target", ""), rows)
-    has_jax = any(line.rpartition("|")[2].strip() == "jax" for line in imports.splitlines())
-    print(f"safebo --help imports jax: {has_jax} (target: False)")
+            report(f"safebo ask, warm cache, {case}, {readings + TIMED_ROUNDS} readings", taken, 3.0)
+        for case, dims, steps, *_ in CASES:
+            report(f"reopen 1000 trials and ask, {case}", reopening_seconds(folder, dims, steps), None)
 
 
 if __name__ == "__main__":
