@@ -22,8 +22,7 @@ def run_peer(
     points: np.ndarray, truth: np.ndarray, first: int, beta: float, rounds: int, seed: int
 ) -> dict[str, float]:
     # The package predates the removal of these two names.
-    collections.Sequence = collections.abc.Sequence  # type: ignore[attr-defined]
-    float = float  # type: ignore[attr-defined]
+    vars(collections)["Sequence"], vars(np)["float"] = collections.abc.Sequence, float
     import GPy
     import safeopt
 

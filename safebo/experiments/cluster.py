@@ -57,7 +57,9 @@ def _connected(scheduler: Any) -> Iterator[Any]:
     try:
         import distributed
     except ImportError as error:
-        raise InputError("A scheduler needs Dask. Install it with: pip install 'safebo[cluster]'") from error
+        raise InputError(
+            "A scheduler needs Dask. In safebo's checkout, run: pip install '.[cluster]'"
+        ) from error
     if isinstance(scheduler, distributed.Client):
         yield scheduler
         return

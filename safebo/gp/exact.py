@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from safebo._blocks import Indices, Mask, Values, column_block, map_over, top
+from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over, top
 from safebo._pytrees import replace
 from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
 from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
@@ -57,11 +57,26 @@ class ExactPosterior(Posterior):
         used = jnp.arange(self.capacity) < self.count
         return solve_triangular(self.cholesky, jnp.where(used[None], values, 0).T, lower=True).T
 
+    def _project(self, points: Points) -> Float[Array, "points capacity"]:
+        """V for these points."""
+        if len(points) < 4 * self.capacity:
+            return self._whiten(self.kernel(points, self.read_points))
+        # For many points a product with L⁻ᵀ beats the solve, and it can skip the slots that are still empty.
+        inverse = self._whiten(jnp.eye(self.capacity, dtype=points.dtype))
+
+        def add(total: Array, slots: Indices, is_used: Array) -> Array:
+            return total + self.kernel(points, self.read_points[slots]) @ jnp.where(
+                is_used[:, None], inverse[slots], 0
+            )
+
+        zeros = jnp.zeros((len(points), self.capacity), points.dtype)
+        return fold(jnp.arange(self.capacity) < self.count, max(32, self.capacity // 4), add, zeros)
+
     def moved(self, points: Points) -> Self:
         """The same posterior, on other points."""
         prior = prior_fields(self.priors, points)
-        projection = self._whiten(self.kernel(points, self.read_points))
-        prior["mean"] += (projection @ self.innovations.T).T
+        projection = self._project(points)
+        prior["mean"] += jnp.stack([projection @ innovations for innovations in self.innovations])
         prior["variance"] = jnp.maximum(prior["variance"] - jnp.einsum("pc,pc->p", projection, projection), 0)
         prior.update(count=self.count, log_det=self.log_det)
         return replace(self, **prior, points=points, projection=projection)
