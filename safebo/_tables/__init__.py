@@ -19,7 +19,7 @@ from typing import Literal
 
 from safebo import _table_numbers
 from safebo._files import write_atomically
-from safebo._table_layout import (
+from safebo._tables.layout import (
     MAX_COLUMNS,
     MAX_ROWS,
     MAX_TITLE_ROWS,
@@ -29,7 +29,7 @@ from safebo._table_layout import (
     name_key,
     protect,
 )
-from safebo._table_text import MAX_BYTES, read_text
+from safebo._tables.text import MAX_BYTES, read_text
 from safebo.errors import InputError
 
 __all__ = [
