@@ -105,6 +105,9 @@ def main() -> None:
             for rule in rules:
                 taken = round_seconds(make_study(dims, steps, rule, folder / f"{rule}-{dims}.db"), readings)
                 report(f"ask + tell on disk, {case}, {readings} readings, {rule}", taken, target)
+            if steps:  # Here the disk's flushes are a large share, so show the round without them too.
+                taken = round_seconds(make_study(dims, steps, rules[0], None), readings)
+                report(f"ask + tell in memory, {case}, {readings} readings, {rules[0]}", taken, target)
             path = str(folder / f"{rules[0]}-{dims}.db")
             ask, undo = (fresh_process("-m", "safebo", each, path, cache=folder) for each in ("ask", "undo"))
             taken = median_seconds({"ask": ask, "undo": undo}, repeats=3)["ask"]
