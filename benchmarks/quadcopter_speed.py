@@ -9,29 +9,26 @@ from safebo.cli._shared import configure_jax
 _SEEDS = 12
 
 
-def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    configure_jax()
+def measure(rule: str) -> tuple[float, float]:
     import jax
 
     from safebo.envs import make_task
     from safebo.experiments import build_optimizer, simulate, sweep
 
     task = make_task("quadcopter")
+    optimizer = build_optimizer(task, rule)
+    alone = median_seconds({rule: lambda: jax.block_until_ready(simulate(task, optimizer, 0))}, 3)[rule]
+    finished: list[float] = []
+    sweep(task, rule, seeds=_SEEDS, chunk=1, progress=lambda *_: finished.append(time.perf_counter()))
+    # The clock starts when the second run ends, by which time everything is compiled.
+    return alone, (finished[-1] - finished[1]) / (_SEEDS - 2)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    configure_jax()
     for rule in ("itl", "vtl"):
-        optimizer, finished = build_optimizer(task, rule), {}
-        alone = median_seconds(
-            {rule: lambda optimizer=optimizer: jax.block_until_ready(simulate(task, optimizer, 0))}, 3
-        )[rule]  # type: ignore[misc]
-        sweep(
-            task,
-            rule,
-            seeds=_SEEDS,
-            chunk=1,
-            progress=lambda done, _, times=finished: times.setdefault(done, time.perf_counter()),
-        )  # type: ignore[misc]
-        # The clock starts when the second run ends, by which time everything is compiled.
-        swept = (finished[_SEEDS] - finished[2]) / (_SEEDS - 2)
+        alone, swept = measure(rule)
         print(f"{rule}: {alone:.2f} s alone, {swept:.2f} s per seed in a sweep (target: about 1)")
     print(f"Peak memory {peak_gigabytes():.2f} GB (target: under 2)")
 

@@ -74,7 +74,8 @@ def compare(python: str, seeds: int) -> None:
         peer: dict[str, Any] = json.loads(answer.stdout.splitlines()[-1])
         ratios.append(peer["seconds"] / seconds)
         print(
-            f"seed {seed}: safebo {1e3 * seconds:.2f} ms a round, regret {run.regret[-1]:.3f}; safeopt {1e3 * peer['seconds']:.0f} ms, regret {peer['regret']:.3f}"
+            f"seed {seed}: safebo {1e3 * seconds:.2f} ms a round, regret {run.regret[-1]:.3f}; "
+            f"safeopt {1e3 * peer['seconds']:.0f} ms, regret {peer['regret']:.3f}"
         )
     print(f"Median ratio {statistics.median(ratios):.0f} (target 50)")
 

@@ -68,7 +68,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
-    threads = [1] if options.one_thread else [1, None]
+    threads: list[int | None] = [1] if options.one_thread else [1, None]
     rows = [
         compare(task, rule, options.seeds, threads)
         for task in options.tasks.split(",")

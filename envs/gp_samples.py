@@ -68,7 +68,7 @@ class _Sampler(eqx.Module):
 
 
 def _climb(truth: _Expansion, points: Points) -> Float[Array, ""]:
-    """The best safe value that gradient steps from the best of `points` meet: a lower bound on the optimum."""
+    """A lower bound on the optimum: the best safe value met by gradient steps from the best `points`."""
 
     def safe_values(points: Points) -> Array:
         objective, margin = jax.vmap(truth)(points).T
@@ -113,7 +113,7 @@ def gp_sample(dims: int = 1, noise_std: float = 0.05, direction: str = "random")
 
 
 def gp_sample_bounded(dims: int = 1, noise_bound: float = 0.05, lengthscale_error: float = 5.0) -> Task:
-    """`gp_sample` with bounded noise and a wrong prior, whose lengthscale is `lengthscale_error` times too long."""
+    """`gp_sample` with bounded noise, and a prior lengthscale `lengthscale_error` times too long."""
     check_positive("lengthscale_error", lengthscale_error)
     task = gp_sample(dims, noise_std=noise_bound)
     right = task.model.priors[0].kernel

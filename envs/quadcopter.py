@@ -1,6 +1,5 @@
 """Tuning a quadcopter's feedback gains without letting it drop below 0.5 m (Hübotter et al. 2024)."""
 
-from collections.abc import Callable
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,7 +22,7 @@ Gains = Float[Array, " gains"]
 class Aircraft(eqx.Module):
     """A world's truth: the objective and the altitude margin of a flight with given gains."""
 
-    disturbance: Float[Array, " 4"]
+    disturbance: Float[Array | np.ndarray, " 4"]
     integral_action: bool = eqx.field(default=False, static=True)
 
     def __call__(self, gains: Gains) -> Float[Array, " 2"]:
@@ -35,7 +34,7 @@ class Aircraft(eqx.Module):
         )
 
 
-def _world(disturbance: Array) -> World:
+def _world(disturbance: Array | np.ndarray) -> World:
     return World(Aircraft(disturbance), np.array([simulator.SAFE_SEED], float), simulator.OPTIMUM)
 
 
@@ -54,13 +53,10 @@ def quadcopter(cautious: bool = False, varied: bool = False) -> Task:
         cautious: Wider bounds and a longer lengthscale, on lines through the recommendation.
         varied: Draw a disturbance for each seed, among those for which the seed flies safely.
     """
-    world: World | Callable[[PRNGKeyArray], World] = (
-        _varied_world if varied else _world(np.array(simulator.DISTURBANCE))
-    )  # type: ignore[arg-type]
     task = Task(
         Box(simulator.LOWER, simulator.UPPER),
         _model(Matern52(0.1)),
-        world,
+        _varied_world if varied else _world(np.array(simulator.DISTURBANCE)),
         beta=1.0,
         seed_readings=10,
         search=LineSearch("coordinate", 2000, anchor="query", refine=False),
@@ -75,7 +71,7 @@ def quadcopter(cautious: bool = False, varied: bool = False) -> Task:
 
 def quadcopter_pid() -> Task:
     """Eight gains: the four above, and integral gains that must cancel a constant loss of thrust."""
-    aircraft = Aircraft(np.array(simulator.DISTURBANCE), integral_action=True)  # type: ignore[arg-type]
+    aircraft = Aircraft(np.array(simulator.DISTURBANCE), integral_action=True)
     return Task(
         Box(simulator.PID_LOWER, simulator.PID_UPPER),
         _model(Matern52(0.3 * np.array(simulator.PID_UPPER)), noise_std=0.05),

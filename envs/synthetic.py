@@ -1,6 +1,7 @@
 """The one- and two-dimensional tasks of Hübotter et al. (2024)."""
 
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -14,7 +15,7 @@ from safebo._pytrees import replace
 from safebo.belief import Belief
 from safebo.domains import Finite, grid
 from safebo.errors import unknown_name
-from safebo.kernels import RBF, Linear, Matern32, Matern52
+from safebo.kernels import RBF, Kernel, Linear, Matern32, Matern52
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model, Prior
 from safebo.targets import PotentialLevelSet
@@ -25,7 +26,7 @@ Point = Float[Array, " dims"]
 NOISE_STD = 0.1
 _BUMPS = ((5.0, 0.4, 0.85), (1.45, 2.5, 0.9), (1.8, 3.2, 0.55), (4.5, 5.5, 0.93))  # mass, centre, deviation
 _BUMPS_SEEDS = [340, 345, 353, 359, 362, 365, 370, 394]
-_KERNELS = {"rbf": RBF, "matern52": Matern52, "matern32": Matern32}
+_KERNELS: dict[str, Callable[[float], Kernel]] = {"rbf": RBF, "matern52": Matern52, "matern32": Matern32}
 
 
 def square_grid(half_width: float = 3.0, steps: int = 50) -> Finite:
@@ -43,7 +44,7 @@ def _bumps(point: Point) -> Array:
 
 
 def bumps_1d() -> Task:
-    """The best bump lies beyond a valley that is barely safe. One reading is both objective and constraint."""
+    """The best bump lies beyond a barely safe valley. One reading is both objective and constraint."""
     domain = grid([-2.0], [8.0], 500)
     return Task(
         domain,
@@ -96,7 +97,7 @@ def _level_set_metrics(targets: PotentialLevelSet, belief: Belief, truth: Array)
 
 
 def level_set_2d(level: float = 3.0) -> Task:
-    """On the island, find where the objective exceeds a level. Metrics are shares of the truly safe points."""
+    """On the island, find where the objective exceeds a level. Metrics are shares of the safe disc."""
     targets = PotentialLevelSet(level)
     return replace(island_2d(), targets=targets, metrics=jax.tree_util.Partial(_level_set_metrics, targets))
 

@@ -16,8 +16,8 @@ import equinox as eqx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safebo._table_text import read_text
 from safebo._tables import Column, Table, read_table
+from safebo._tables.text import read_text
 from safebo.domains import Finite
 from safebo.envs.table_spec import Axis, Output, checked_names, checked_number, checked_tables, read_outputs
 from safebo.errors import InputError, unknown_name

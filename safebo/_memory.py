@@ -25,5 +25,6 @@ def require_memory(needed: float, what: str, remedy: str, available: float | Non
     available = host_bytes() if available is None else available
     if needed > available:
         raise InputError(
-            f"{what} would need about {needed / 1e9:,.1f} GB, but only {available / 1e9:,.1f} GB exist. {remedy}"
+            f"{what} would need about {needed / 1e9:,.1f} GB, but only {available / 1e9:,.1f} GB exist. "
+            f"{remedy}"
         )

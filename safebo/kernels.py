@@ -261,7 +261,7 @@ class Scaled(Kernel):
             raise InputError(f"A kernel's variance has shape {np.shape(self.variance)}. Give one number.")
 
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
-        return self.variance * self.kernel.evaluate(x, y)
+        return self.kernel.evaluate(x, y) * self.variance
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         features = self.kernel.random_features(key, points, count)

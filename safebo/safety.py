@@ -52,7 +52,7 @@ class NoGate(ConfidenceBounds):
 
 
 class LipschitzBounds(Certificate):
-    """SafeOpt's set: it starts as the GP's, and grows only by z with l_g(x) - L·d(x, z) >= 0 for some x in it.
+    """SafeOpt's set: the GP's at first, and then each z with l_g(x) - L·d(x, z) >= 0 for some x in it.
 
     Safe as long as both the confidence bounds and the Lipschitz constants hold.
     """

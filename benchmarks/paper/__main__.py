@@ -27,11 +27,13 @@ PARTS = {
     ),
     "quadcopter": (
         "Boxes: the quadcopter, and ten dimensions",
-        "The quadcopter's constraint is nearly a step, and gated runs stay far from its cliff, so zero violations there is weak evidence of safety.",
+        "The quadcopter's constraint is nearly a step, and gated runs stay far from its cliff, so zero "
+        "violations there is weak evidence of safety.",
     ),
     "guarantees": (
         "Certificates",
-        "See [safety](safety.md) for what each one assumes. The wrong prior's lengthscale is five times too long.",
+        "See [safety](safety.md) for what each one assumes. "
+        "The wrong prior's lengthscale is five times too long.",
     ),
     "regions": (
         "Learning a fixed region",
@@ -39,7 +41,10 @@ PARTS = {
     ),
     "suite": (
         "The suite",
-        "Each task's column is mean regret over that of the best gated rule that needs no oracle. The score is their mean, so 1 would be the best everywhere. Shares of runs are averaged over the tasks. The Thompson and expander forms of mm-itl and ctl are not run.",
+        "Each task's column is mean regret over that of the best gated rule that needs no oracle. "
+        "The score is their mean, so 1 would be the best everywhere. Shares of runs are averaged over the "
+        "tasks. With so few seeds, close scores are not told apart. "
+        "The Thompson and expander forms of mm-itl and ctl are not run.",
     ),
     "ranking": ("Active ranking", "See [ranking](ranking.md) for the methods and scenarios."),
     "selection": (
@@ -81,14 +86,19 @@ def _write_page(out: Path, destination: Path, quick: bool) -> str:
         ["experiment", "claim", "measured", "holds"],
         [[*claim[:3], "yes" if claim.holds else "**no**"] for claim in claims],
     )
-    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, jax {jax.__version__} on {jax.default_backend()}"
+    machine = (
+        f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
+        f"jax {jax.__version__} on {jax.default_backend()}"
+    )
+    minutes = sum(each["cpu_seconds"] for each in records.values()) / 60
+    holding = sum(claim.holds for claim in claims)
     sections = [
         "# Results",
         "Quick mode: too few seeds and rounds to mean anything."
         if quick
         else "`make paper` runs all of this and writes this page.",
-        f"It took {sum(each['cpu_seconds'] for each in records.values()) / 60:.0f} minutes of CPU time, compilation included ({machine}).",
-        f"## Claims\n\nThe papers' claims and this project's own: {sum(claim.holds for claim in claims)} of {len(claims)} hold.",
+        f"It took {minutes:.0f} minutes of CPU time, compilation included ({machine}).",
+        f"## Claims\n\nThe papers' claims and this project's own: {holding} of {len(claims)} hold.",
         table,
     ]
     (destination / "figures").mkdir(parents=True, exist_ok=True)

@@ -35,7 +35,7 @@ def run(out: Path, quick: bool) -> list[Claim]:
             ]
         )
         if promised is not None:
-            claim = f"At most {promised:.0%} of runs violate, and the safe set grows in at least 80% ({description})"
+            claim = f"{description}: at most {promised:.0%} of runs violate, and S grows in at least 80%"
             claims.append(
                 Claim(
                     task,

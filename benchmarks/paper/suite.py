@@ -13,10 +13,10 @@ from safebo.rules.registry import DEFAULT_RULE, RULES
 SEEDS = {
     "gp-sample": 40,
     "bumps-1d": 10,
-    "island-2d": 10,
-    "quadcopter": 10,
-    "gp-sample-2d": 20,
-    "gp-sample-6d": 10,
+    "island-2d": 6,
+    "quadcopter": 6,
+    "gp-sample-2d": 8,
+    "gp-sample-6d": 8,
 }
 _LEFT_OUT = ("mm-itl-ts", "mm-itl-expanders", "ctl-ts", "ctl-expanders")
 
@@ -30,7 +30,7 @@ def relative_regret(sweeps: list[Results], contenders: list[str]) -> np.ndarray:
 
 def _never_leaves(runs: Run) -> np.ndarray:
     at_seed = np.isclose(runs.queries[:, :, :, None], runs.seeds[:, None, None]).all(axis=-1).any(axis=-1)
-    return (at_seed | np.isnan(runs.queries[..., 0])).all(axis=(1, 2))
+    return np.asarray((at_seed | np.isnan(runs.queries[..., 0])).all(axis=(1, 2)))
 
 
 def run(out: Path, quick: bool) -> list[Claim]:

@@ -59,7 +59,8 @@ def _claims(results: Results) -> list[Claim]:
         Claim(task, "No rule violates the constraint", f"{total} violations", total == 0),
         Claim(
             task,
-            f"Regret is that of an independent implementation, within 20% on average and {_FINAL_TOLERANCE[task]} at the end",
+            "Regret is that of an independent implementation, within 20% on average and "
+            f"{_FINAL_TOLERANCE[task]} at the end",
             "; ".join(off) or "for every rule that it ran",
             not off,
         ),
@@ -97,10 +98,11 @@ def run(out: Path, quick: bool) -> list[Claim]:
         save_figure(plot_sets(results, "vtl"), out / f"{results.task}-sets.png")
     write_atomically(out / "synthetic.md", regret_table(sweeps).encode())
     bumps = overview(sweeps[0])
+    compared = [rule for rule in ("vtl", "itl", "heuristic-safeopt") if rule in bumps]
     valley = Claim(
         "bumps-1d",
         "ITL and VTL cross the valley to the optimum, while heuristic SafeOpt stays stuck",
-        f"final regret: {listing(bumps, 'final_regret', [rule for rule in ('vtl', 'itl', 'heuristic-safeopt') if rule in bumps])}",
+        f"final regret: {listing(bumps, 'final_regret', compared)}",
         all(bumps[rule]["final_regret"] < 0.05 for rule in ("vtl", "itl") if rule in bumps)
         and bumps["heuristic-safeopt"]["final_regret"] > 0.4,
     )

@@ -85,7 +85,7 @@ class Posterior(eqx.Module):
 
     @abc.abstractmethod
     def observe(self, index: Int[Array, ""], readings: Readings) -> Self:
-        """Condition on one reading of each output at a point of the set. Unless all are finite, do nothing."""
+        """Condition on a reading of each output at one of the points. Unless all are finite, do nothing."""
 
     def imagine(self, index: Int[Array, ""]) -> Self:
         """Condition the covariance on a reading that has not arrived. An index of -1 does nothing."""

@@ -16,7 +16,7 @@ RECOMMENDATIONS_KEPT = 16
 
 
 def known_points(state: State, box: Box) -> tuple[Float[Array, "points dims"], Mask]:
-    """Those points, and which rows count: one inside the box for each, lest repeats weigh as extra targets."""
+    """Those points, and which rows count: each once, lest repeats weigh as extra targets."""
     history = state.history
     points = jnp.concatenate(
         [state.seeds, jnp.where(history.used[:, None], history.points, jnp.nan), state.recommended]

@@ -93,7 +93,7 @@ class Optimizer(eqx.Module):
             points: Where first readings were taken, one per row. They are taken together.
             readings: Those readings, one row per point and one column per output.
         """
-        on_box = isinstance(self.domain, Box)
+
         grid = jnp.asarray(self.domain.low[None] if isinstance(self.domain, Box) else self.domain.points)
         seeds = setup.checked_seeds(self.domain, seeds, grid.dtype)
         state = _blank_state(
@@ -106,7 +106,7 @@ class Optimizer(eqx.Module):
         if points is not None or readings is not None:
             state, status = self._condition(state, points, readings)
             setup.raise_if_failed(status)
-        if on_box:
+        if isinstance(self.domain, Box):
             known, valid = boxes.known_points(state, self.domain)
             padding = jnp.broadcast_to(known[0], (self.search.total_size, self.domain.dims))
             state = learning.relocate(
@@ -155,7 +155,7 @@ class Optimizer(eqx.Module):
 
     @full_precision
     def ask_batch(self, state: State, key: PRNGKeyArray, size: int) -> tuple[State, Proposal]:
-        """`size` points to read together: choose, condition the covariance on the choice, and choose again."""
+        """`size` points to read together: choose, condition the covariance on that, and choose again."""
         check_count("size", size)
         state, first = self.ask(state, key)
 
@@ -215,7 +215,7 @@ class Optimizer(eqx.Module):
         return learning.restart(state, self.width, self.certificate, self._anchors(state))
 
     def _anchors(self, state: State) -> Mask:
-        """Where a set that grows step by step may start. On a box it is rebuilt each round, from past queries."""
+        """Where a set that grows step by step may start. On a box, that is from past queries."""
         if isinstance(self.domain, Finite):
             return state.belief.valid
         return (same_point(state.belief.points, state.history.points) & state.history.used[None]).any(axis=1)

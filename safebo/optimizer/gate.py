@@ -13,7 +13,8 @@ def best_among(belief: Belief, scores: Values, allowed: Mask) -> Proposal:
     """The allowed point with the best score, whatever the scores are."""
     if jnp.shape(scores) != allowed.shape:
         raise InputError(
-            f"A rule must return one score per point, shape {allowed.shape}, but returned {jnp.shape(scores)}."
+            f"A rule must return one score per point, shape {allowed.shape}, "
+            f"but returned {jnp.shape(scores)}."
         )
     scores = jnp.asarray(scores, belief.points.dtype)
     gated = jnp.where(allowed & (scores > -jnp.inf), scores, -jnp.inf)

@@ -118,7 +118,8 @@ def checked_readings(
     points, readings = _as_array("points", points, dtype), _as_array("readings", readings, dtype)
     if points.ndim not in (1, 2) or points.shape[-1] != domain.dims:
         raise InputError(
-            f"A point has {domain.dims} coordinates, but got shape {points.shape}. Give one point, or one per row."
+            f"A point has {domain.dims} coordinates, but got shape {points.shape}. "
+            "Give one point, or one per row."
         )
     expected = (*points.shape[:-1], len(model.priors))
     if readings.shape != expected:

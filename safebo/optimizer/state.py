@@ -29,7 +29,7 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.OK: "All is well.",
-    Status.NO_SAFE_POINT: "No point is known to be safe. Give a safe seed, or a first reading that certifies one.",
+    Status.NO_SAFE_POINT: "No point is known to be safe. Give a safe seed, or a reading that certifies one.",
     Status.NO_FINITE_SCORE: "The rule scored every safe point NaN or -inf. Check the rule's formula.",
     Status.BAD_READING: (
         "A reading was infinite, or NaN for some outputs only, and was not used. "

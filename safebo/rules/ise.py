@@ -80,7 +80,7 @@ def _highest_correlation(constraint: Output) -> Values:
 
 
 def _screen(belief: Belief, constraint: Output, candidates: Mask, floor: Array) -> Values:
-    """An upper bound on each candidate's gain where that exceeds `floor`, with no exponential for each pair."""
+    """A cheap upper bound on each candidate's gain, wherever that exceeds `floor`."""
     decidedness, highest = _decidedness(belief, constraint), _highest_correlation(constraint)
 
     def screen_block(loop: tuple[Values, Values]) -> tuple[Values, Values]:

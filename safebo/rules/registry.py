@@ -80,7 +80,8 @@ def import_object(reference: str) -> Any:
         return getattr(importlib.import_module(module.removesuffix(".py")), name)
     except (ImportError, AttributeError, SyntaxError, TypeError, ValueError) as error:
         raise InputError(
-            f"Cannot load {reference!r}: {error}. Write module:Name, for a module that is installed or in this folder."
+            f"Cannot load {reference!r}: {error}. "
+            "Write module:Name, for a module that is installed or in this folder."
         ) from error
 
 
