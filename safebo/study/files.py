@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from safebo._table_text import read_text
 from safebo._tables import Column, Table, read_table
+from safebo._tables.text import read_text
 from safebo.errors import InputError
 from safebo.study.objects import Absent
 from safebo.study.results import Trial
