@@ -1,6 +1,5 @@
 """Tuning a quadcopter's feedback gains without letting it drop below 0.5 m (Hübotter et al. 2024)."""
 
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np

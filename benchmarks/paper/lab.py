@@ -1,7 +1,7 @@
 """Sweeps that several parts share, kept on disk, and small helpers for reporting them."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,13 @@ class Lab:
     folder: Path
     quick: bool
 
-    def sweep(self, task: str, rules: Sequence[str], seeds: int, **settings: Any) -> Results:
+    def sweep(
+        self, task: str, rules: Sequence[str] | Mapping[str, Any], seeds: int, **settings: Any
+    ) -> Results:
         name = "-".join([task, *(f"{key}-{value}" for key, value in settings.items())])
         if self.quick:
             seeds, settings = QUICK_SEEDS, {**settings, "rounds": QUICK_ROUNDS}
-        return sweep(task, list(rules), seeds=seeds, out=self.folder / name, progress=True, **settings)
+        return sweep(task, rules, seeds=seeds, out=self.folder / name, progress=True, **settings)
 
 
 def overview(results: Results) -> dict[str, dict[str, Any]]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.mixing import CHALLENGER
 from benchmarks.paper.claims import Claim
 from benchmarks.paper.lab import Lab, markdown_table
 from safebo._files import write_atomically
@@ -18,6 +19,7 @@ SEEDS = {
     "gp-sample-2d": 8,
     "gp-sample-6d": 8,
 }
+_CHALLENGER = "vtl-ts + vtl"
 _LEFT_OUT = ("mm-itl-ts", "mm-itl-expanders", "ctl-ts", "ctl-expanders")
 
 
@@ -36,10 +38,14 @@ def _never_leaves(runs: Run) -> np.ndarray:
 def run(out: Path, quick: bool) -> list[Claim]:
     """Quick mode takes two rules on one task."""
     lab = Lab(out.parent / "sweeps", quick)
-    rules = [DEFAULT_RULE, "random"] if quick else [rule for rule in RULES if rule not in _LEFT_OUT]
-    sweeps = [lab.sweep(task, rules, seeds) for task, seeds in list(SEEDS.items())[: 1 if quick else None]]
+    named = {rule: rule for rule in ([DEFAULT_RULE, "random"] if quick else RULES) if rule not in _LEFT_OUT}
+    entrants = named if quick else {**named, _CHALLENGER: CHALLENGER}
+    sweeps = [lab.sweep(task, entrants, seeds) for task, seeds in list(SEEDS.items())[: 1 if quick else None]]
     # A rule that ignores the limits, or is told what a user cannot know, sets no standard.
-    contenders = [rule for rule in rules if RULES[rule].gated and RULES[rule].needs != "true"]
+    rules = list(entrants)
+    contenders = [
+        rule for rule in rules if rule not in RULES or (RULES[rule].gated and RULES[rule].needs != "true")
+    ]
     relative = dict(zip(sweeps[0].rules, relative_regret(sweeps, contenders), strict=True))
     order = sorted(rules, key=lambda rule: relative[rule].mean())
     rows = [

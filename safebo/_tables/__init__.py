@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from safebo._files import write_atomically
-from safebo._tables import numbers
+from safebo._tables import numerals
 from safebo._tables.layout import (
     MAX_COLUMNS,
     MAX_ROWS,
@@ -178,27 +178,27 @@ def _refuse_partial_rows(
 def _convert(
     source: str, rows: list[int], columns: dict[Column, list[str]], usual_marks: set[str]
 ) -> tuple[dict[str, list[Cell]], frozenset[str]]:
-    numeric: dict[str, dict[str, numbers.Readings]] = {}
+    numeric: dict[str, dict[str, numerals.Readings]] = {}
     for column, cells in columns.items():
         if column.kind != "text":
-            found = {cell: numbers.readings(cell) for cell in set(cells)}
+            found = {cell: numerals.readings(cell) for cell in set(cells)}
             if column.kind == "number" or (
-                any(found.values()) and all(found[cell] or numbers.stands_for_number(cell) for cell in found)
+                any(found.values()) and all(found[cell] or numerals.stands_for_number(cell) for cell in found)
             ):
                 numeric[column.name] = found
-    marks = {name: numbers.marks_shown(found.values()) for name, found in numeric.items()}
+    marks = {name: numerals.marks_shown(found.values()) for name, found in numeric.items()}
     file_marks = set().union(*marks.values()) or usual_marks
 
     def convert(row: int, column: Column, cell: str) -> Cell:
         name = column.name
-        if not cell or (name in numeric and numbers.means_no_value(cell)):
+        if not cell or (name in numeric and numerals.means_no_value(cell)):
             if column.blanks:
                 return None
             raise _error(source, row, name, "the cell has no value. Fill it in, or remove the row.")
         if name not in numeric:
             return unicodedata.normalize("NFC", cell)
         try:
-            return numbers.to_number(cell, numeric[name][cell], marks[name], file_marks)
+            return numerals.to_number(cell, numeric[name][cell], marks[name], file_marks)
         except ValueError as error:
             raise _error(source, row, name, str(error)) from None
 

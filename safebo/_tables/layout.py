@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from safebo._tables.numbers import readings
+from safebo._tables.numerals import readings
 from safebo.errors import InputError
 
 MAX_ROWS = 200_000

@@ -1,5 +1,16 @@
 """GP posteriors on a set of points, in two representations, and hyperparameter fitting."""
 
-from safebo.gp.fitting import fit_hyperparameters, log_marginal_likelihood
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from safebo.gp.fitting import fit_hyperparameters, log_marginal_likelihood
 
 __all__ = ["fit_hyperparameters", "log_marginal_likelihood"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, since importing optax would slow down every command.
+    if name in __all__:
+        return getattr(importlib.import_module("safebo.gp.fitting"), name)
+    raise AttributeError(f"module 'safebo.gp' has no attribute {name!r}")

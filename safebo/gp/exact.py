@@ -125,18 +125,17 @@ class ExactPosterior(Posterior):
         column = jnp.where(is_read, covariance * scale, 0)
         innovation = jnp.where(is_read, (readings - source.mean[:, row]) * scale, 0)
         slot = jnp.where(is_read, self.count, self.capacity)  # Writes past the end are dropped.
+        # XLA writes in place only if nothing reads the old matrix later.
+        projection = self.projection.at[:, slot].set(column, mode="drop")
+        projected = projection[row] if source is self else projected
         cholesky_row = jnp.where(jnp.arange(self.capacity) == slot, jnp.sqrt(total), projected)
-        # A slice, since a scatter along this axis would transpose the whole matrix twice.
-        stored = jnp.where(
-            is_read, column, jax.lax.dynamic_index_in_dim(self.projection, self.count, 1, False)
-        )
         return self._conditioned(
             Update(
                 index.astype(jnp.int32), column, jnp.where(is_read, source.noise_variance[row] / total, 1)
             ),
             innovation,
             is_read,
-            projection=jax.lax.dynamic_update_index_in_dim(self.projection, stored, self.count, axis=1),
+            projection=projection,
             read_points=self.read_points.at[slot].set(point, mode="drop"),
             cholesky=self.cholesky.at[slot].set(cholesky_row, mode="drop"),
             innovations=self.innovations.at[:, slot].set(innovation, mode="drop"),

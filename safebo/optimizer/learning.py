@@ -102,7 +102,8 @@ def tighten(
     beta, present = _present_bounds(state.belief, width)
     bounds, crossed = intersect(state.belief.bounds, present)
     belief = _with_bounds(state, beta, bounds)
-    memory = select(crossed, certificate.init(belief, anchors), state.certificate_memory)
+    # Starting again may shrink a set that grows step by step, but must not let it jump.
+    memory = select(crossed, certificate.init(belief, anchors & state.belief.safe), state.certificate_memory)
     return _certified(state, belief, certificate, memory), crossed
 
 
