@@ -21,7 +21,14 @@ from safebo.experiments import sweep
 from safebo.rules import VTL, Rule, SafeUCB
 from safebo.targets import Thompson
 
-_TUNING_SEEDS = {"gp-sample": 40, "bumps-1d": 8, "island-2d": 3, "gp-sample-6d": 6, "quadcopter": 4}
+_TUNING_SEEDS = {
+    "gp-sample": 40,
+    "bumps-1d": 8,
+    "island-2d": 3,
+    "gp-sample-6d": 6,
+    "quadcopter": 4,
+    "gp-sample-2d": 6,
+}
 _ORDERS = {"vtl-ts": (0, 0), "vtl": (1, 1), "vtl-ts + vtl": (0, 1), "vtl-ts + safe-ucb": (0, 2)}
 
 

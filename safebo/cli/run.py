@@ -110,14 +110,13 @@ class _Lines:
 
 def _sweep(options: argparse.Namespace, folder: Path) -> "Results":
     from safebo.experiments import sweep
-    from safebo.rules.registry import DEFAULT_RULE
 
     passed = ("seeds", "rounds", "batch", "beta", "delta", "certificate", "dtype", "shard", "scheduler")
     # Whatever a user's module prints must not break the JSON.
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
         return sweep(
             options.task,
-            DEFAULT_RULE if options.rules is None else options.rules,
+            options.rules,
             options=dict(options.set),
             out=folder,
             progress=not options.quiet and (sys.stderr.isatty() or _Lines()),

@@ -24,7 +24,7 @@ from safebo.experiments.fingerprint import fingerprint, is_users_file
 from safebo.experiments.protocol import build_optimizer
 from safebo.optimizer import Optimizer
 from safebo.rules.base import RuleFunction, as_rule
-from safebo.rules.registry import RULES, find_rule
+from safebo.rules.registry import DEFAULT_RULE, RULES, find_rule
 from safebo.tasks import Task
 
 DTYPES = ("float64", "float32")
@@ -98,7 +98,7 @@ class Plan:
 
 def make_plan(
     task: TaskChoice,
-    rules: Rules,
+    rules: Rules | None,
     options: Mapping[str, Any],
     *,
     rounds: int | None,
@@ -115,8 +115,10 @@ def make_plan(
     check_count("batch", batch)
     check_probability("delta", delta)
     with jax.enable_x64(True):
-        named = _named_rules(rules)
         task, name, digest, is_users = _find_task(task, options)
+        # Thompson targets would ignore a task's own, and need an objective.
+        default = DEFAULT_RULE if task.targets is None and task.model.objective is not None else "vtl"
+        named = _named_rules(default if rules is None else rules)
     rounds = task.rounds if rounds is None else rounds
     check_count("rounds", rounds)
     settings = {

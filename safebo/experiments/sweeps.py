@@ -17,13 +17,12 @@ from safebo.experiments.cluster import run_on_cluster
 from safebo.experiments.folder import Folder, refresh_summary
 from safebo.experiments.local import run_locally
 from safebo.experiments.results import Part, Results, join
-from safebo.rules.registry import DEFAULT_RULE
 from safebo.safety import Certificate
 
 
 def sweep(
     task: plans.TaskChoice,
-    rules: plans.Rules = DEFAULT_RULE,
+    rules: plans.Rules | None = None,
     *,
     seeds: int | Iterable[int] = 10,
     options: Mapping[str, Any] | None = None,
@@ -47,7 +46,8 @@ def sweep(
 
     Args:
         task: A name as in `safebo list`, `module:Name`, a table's TOML file, or a `Task`.
-        rules: Names, rules or functions: one, a list, or a dict that names them.
+        rules: Names, rules or functions: one, a list, or a dict that names them. By default vtl-ts, or
+            vtl for a task with targets of its own or no objective.
         seeds: A count n, for seeds 0 to n - 1, or the seeds themselves.
         options: The options of a named task, such as `{"steps": 158}`.
         rounds: By default, the task's.

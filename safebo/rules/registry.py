@@ -19,7 +19,7 @@ from safebo.rules.truvar import TruVar
 from safebo.safety import Certificate, LipschitzBounds, NoGate
 from safebo.targets import PotentialExpanders, Targets, Thompson
 
-DEFAULT_RULE = "vtl"
+DEFAULT_RULE = "vtl-ts"  # The winner of benchmarks/paper/suite.py
 
 
 class NamedRule(NamedTuple):
