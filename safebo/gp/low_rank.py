@@ -33,6 +33,7 @@ class LowRankPosterior(Posterior):
     """A posterior in the weights of a factored prior. It takes readings at its own points only."""
 
     features: Float[Array, "points rank"]
+    rough_features: Float[Array, "points rank"]  # Φ in float32
     gram: Float[Array, "rank rank"]  # ΦᵀΦ
     root: Float[Array, "rank rank"]
     weight_covariance: Float[Array, "rank rank"]  # RRᵀ, which halves the cost of scoring
@@ -47,6 +48,7 @@ class LowRankPosterior(Posterior):
         return cls(
             **prior_fields(priors, points),
             features=jnp.asarray(factor.features, points.dtype),
+            rough_features=jnp.asarray(factor.features, jnp.float32),
             gram=jnp.asarray(factor.gram, points.dtype),
             root=jnp.eye(rank, dtype=points.dtype),
             weight_covariance=jnp.eye(rank, dtype=points.dtype),
@@ -58,9 +60,6 @@ class LowRankPosterior(Posterior):
         # Gathered in this layout, since a transposition would be folded into products, and triple their cost.
         return self.features[indices[None], jnp.arange(len(self.root))[:, None]]
 
-    def _product(self, projected: Float[Array, " rank"]) -> Values:
-        return self.features @ (self.weight_covariance @ projected)
-
     def covariance(self, rows: Indices, columns: Indices) -> Float[Array, "rows columns"]:
         return (self.features[rows] @ self.root) @ (self.features[columns] @ self.root).T
 
@@ -68,7 +67,7 @@ class LowRankPosterior(Posterior):
         return self.features @ (self.weight_covariance @ self._feature_columns(indices))
 
     def multiply(self, vector: Values, where: Mask | None = None) -> Values:
-        return self._product(vector @ self.features)
+        return self.features @ (self.weight_covariance @ (vector @ self.features))
 
     def sample_deviations(self, key: PRNGKeyArray, count: int) -> Float[Array, "points count"]:
         return self.features @ (self.root @ jax.random.normal(key, (len(self.root), count), self.root.dtype))
@@ -124,9 +123,19 @@ class LowRankPosterior(Posterior):
         return jnp.maximum(((summary.matrix @ weights) * weights).sum(axis=0), 0)
 
     def target_mass_ceiling(self, summary: Gram, ceiling: Values) -> Values:
-        # The exact change, n - 2w·(k w_A) - w²‖w_A‖² with k the new covariance, plus room for rounding.
+        # The exact change, n - 2w·(k w_A) - w²‖w_A‖² with k the new covariance, plus room for rounding. Being
+        # only a bound, it can take its pass over Φ in float32, which halves the memory traffic.
         column, projected = self.latest.column, summary.matrix @ self.latest_weights
-        change = 2 * column * self._product(projected) + column**2 * (projected @ self.latest_weights)
+        weights = self.weight_covariance @ projected
+        product = (self.rough_features @ weights.astype(jnp.float32)).astype(column.dtype)
+        error = (
+            (len(weights) + 2)
+            * jnp.finfo(jnp.float32).eps
+            * jnp.sqrt(self.prior_variance * (weights @ weights))
+        )
+        change = 2 * (column * product - jnp.abs(column) * error) + column**2 * (
+            projected @ self.latest_weights
+        )
         return ceiling * (1 + 64 * jnp.finfo(ceiling.dtype).eps) - change
 
     def residual_solver(self, targets: Mask, budget: int, previous: Gram) -> tuple[Gram, BlockFunction]:

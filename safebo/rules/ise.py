@@ -4,21 +4,20 @@ import math
 from typing import ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from safebo._blocks import Indices, Mask, Values, best_of, column_block, fold, map_over, top
+from safebo._blocks import Indices, Values, best_of, column_block, map_over
 from safebo._checks import check_count
 from safebo.belief import Belief, Output, require_limits
-from safebo.information import squared_correlation, tie_margin
+from safebo.information import squared_correlation
 from safebo.rules.base import Rule
+from safebo.rules.column_cache import ColumnCache
 
 _C1 = 1 / (math.pi * math.log(2))
 _C2 = 2 * _C1 - 1
 _DECIDED = 1e4  # An m at which every gain is zero
-_SCREEN_ROWS, _SCREEN_COLUMNS = 256, 64
 
 
 def _safety_gain(decidedness: Array, correlation: Array) -> Array:
@@ -45,7 +44,26 @@ def _decidedness(belief: Belief, constraint: Output) -> Values:
     return jnp.where(is_open, jnp.minimum(constraint.mean**2 / constraint.variance, _DECIDED), _DECIDED)
 
 
-class ISE(Rule):
+_Caches = dict[int, ColumnCache]
+
+
+class _SafetyRule(Rule):
+    """Carries a cache of columns for each covariance that a constraint has."""
+
+    def init(self, belief: Belief) -> _Caches:
+        groups = {belief.model.locate(each.number)[0] for each in belief.constraints}
+        return {group: ColumnCache.empty(belief.posteriors[group]) for group in groups}
+
+    def move(self, memory: _Caches, belief: Belief) -> _Caches:
+        fits = all(cache.values.shape[1] == len(belief.points) for cache in (memory or {}).values())
+        return (
+            {group: cache.cleared() for group, cache in memory.items()}
+            if memory and fits
+            else self.init(belief)
+        )
+
+
+class ISE(_SafetyRule):
     """The most that a reading at x tells about whether any one point meets any one constraint."""
 
     favours_low_rank: ClassVar[bool] = False
@@ -54,11 +72,8 @@ class ISE(Rule):
         zeros = jnp.zeros_like(belief.uncertainty)
         return map_over(belief.allowed, column_block(len(zeros)), lambda block: _ise_at(belief, block), zeros)
 
-    def init(self, belief: Belief) -> Values:
-        return jnp.ones_like(belief.uncertainty)
-
-    def step(self, memory: Values, belief: Belief, key: PRNGKeyArray) -> tuple[Values, Values]:
-        return _best_ise(belief, memory, jnp.full_like(memory, -jnp.inf))
+    def step(self, memory: _Caches, belief: Belief, key: PRNGKeyArray) -> tuple[_Caches, Values]:
+        return _best_ise(belief, memory, jnp.full_like(belief.uncertainty, -jnp.inf))
 
 
 def _ise_at(belief: Belief, block: Indices) -> Float[Array, " block"]:
@@ -79,58 +94,32 @@ def _highest_correlation(constraint: Output) -> Values:
     return constraint.variance / constraint.posterior.reading_variance
 
 
-def _screen(belief: Belief, constraint: Output, candidates: Mask, floor: Array) -> Values:
-    """A cheap upper bound on each candidate's gain, wherever that exceeds `floor`."""
-    decidedness, highest = _decidedness(belief, constraint), _highest_correlation(constraint)
+def _screen(belief: Belief, constraint: Output, cache: ColumnCache) -> Values:
+    """An upper bound on the gain at each allowed point, which needs no exponential for each pair."""
+    highest = jnp.max(_highest_correlation(constraint), where=belief.allowed, initial=0)
+    slope = _gain_per_correlation(_decidedness(belief, constraint), highest)
+    weight = jnp.where(constraint.variance > 0, slope / constraint.variance, 0)
 
-    def screen_block(loop: tuple[Values, Values]) -> tuple[Values, Values]:
-        # In order of σ, so that later blocks can rule out more points z by their entropy alone.
-        left, peaks = loop
-        block = top(left, _SCREEN_COLUMNS)
-        slope = _gain_per_correlation(decidedness, left.max())
-        weight = jnp.where(constraint.variance > 0, slope / constraint.variance, 0)
+    def peak_at(block: Indices) -> Float[Array, " block"]:
+        terms = weight[:, None] * constraint.posterior.columns(block) ** 2
+        return jnp.where(belief.valid[:, None], terms, 0).max(axis=0)
 
-        def scan_rows(peak: Array, rows: Indices, is_member: Array) -> Array:
-            terms = weight[None, rows] * constraint.covariance(block, rows) ** 2
-            return jnp.maximum(peak, jnp.where(is_member[None], terms, 0).max(axis=1))
-
-        undecided = belief.valid & (slope * left.max() >= floor)
-        peak = fold(undecided, _SCREEN_ROWS, scan_rows, jnp.zeros(len(block), weight.dtype))
-        return left.at[block].set(-jnp.inf), peaks.at[block].max(peak)
-
-    start = jnp.where(candidates, highest, -jnp.inf), jnp.zeros_like(highest)
-    _, peaks = jax.lax.while_loop(lambda loop: loop[0].max() > -jnp.inf, screen_block, start)
+    peaks = map_over(belief.allowed & ~cache.held, column_block(len(weight)), peak_at, cache.peaks(weight))
     return peaks / constraint.posterior.reading_variance
 
 
-def _best_ise(belief: Belief, tightness: Values, rival: Values) -> tuple[Values, Values]:
-    """max(ISE, rival) wherever that may be the best.
-
-    `tightness` is carried between rounds, and only suggests where to look first: it is the share of its
-    crude ceiling that each point kept when last screened.
-    """
+def _best_ise(belief: Belief, caches: _Caches, rival: Values) -> tuple[_Caches, Values]:
+    """max(ISE, rival) wherever that may be the best."""
     require_limits(belief)
-    size = column_block(len(rival), 4)
-    ceilings = [
-        _safety_gain(_decidedness(belief, each).min(), _highest_correlation(each))
-        for each in belief.constraints
+    caches = {
+        group: cache.follow(belief.posteriors[group], belief.allowed) for group, cache in caches.items()
+    }
+    screened = [
+        _screen(belief, each, caches[belief.model.locate(each.number)[0]]) for each in belief.constraints
     ]
-    crude = jnp.where(belief.allowed, jnp.stack(ceilings).max(axis=0), -jnp.inf)
+    ceiling = jnp.where(belief.allowed, jnp.stack(screened).max(axis=0), -jnp.inf)
     known = jnp.where(belief.allowed & ~jnp.isnan(rival), rival, -jnp.inf)
-    likely = top(jnp.where(belief.allowed, crude * tightness, -jnp.inf), 2 * size)
-    floor = jnp.maximum(
-        known.max(), jnp.max(_ise_at(belief, likely), where=belief.allowed[likely], initial=0)
-    )
-    floor -= tie_margin(floor)
-    candidates = crude >= floor
-    screened = jnp.stack([_screen(belief, each, candidates, floor) for each in belief.constraints]).max(
-        axis=0
-    )
-    ceiling = jnp.where(candidates, jnp.minimum(crude, screened), -jnp.inf)
-    scores = best_of(ceiling, size, lambda block: jnp.maximum(_ise_at(belief, block), known[block]), known)
-    return jnp.where(
-        candidates & (crude > 0), ceiling / crude, jnp.where(belief.allowed, tightness, 0.5)
-    ), scores
+    return caches, best_of(ceiling, column_block(len(rival), 8), lambda block: _ise_at(belief, block), known)
 
 
 class MES(Rule):
@@ -151,7 +140,7 @@ class MES(Rule):
         return jnp.where(objective.variance > 0, gain, 0)
 
 
-class ISEBO(Rule):
+class ISEBO(_SafetyRule):
     """max(ISE, MES): learn about safety or about the optimum, whichever offers more."""
 
     mes: MES = eqx.field(default_factory=MES)
@@ -159,8 +148,5 @@ class ISEBO(Rule):
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         return jnp.maximum(ISE()(belief, key), self.mes(belief, key))
 
-    def init(self, belief: Belief) -> Values:
-        return ISE().init(belief)
-
-    def step(self, memory: Values, belief: Belief, key: PRNGKeyArray) -> tuple[Values, Values]:
+    def step(self, memory: _Caches, belief: Belief, key: PRNGKeyArray) -> tuple[_Caches, Values]:
         return _best_ise(belief, memory, self.mes(belief, key))

@@ -21,6 +21,8 @@ from safebo.rules.base import Rule
 from safebo.rules.pairwise import Arrange, sum_at, sum_over_outputs, sum_over_targets
 from safebo.targets import PotentialMaximizers, Targets, as_targets
 
+_FEW_TARGETS = 32
+
 
 class TargetedRule(Rule):
     """A rule with a target set A, by default the potential maximizers."""
@@ -134,9 +136,7 @@ class ITL(TargetedRule):
         def residual(posterior: Posterior) -> Values:
             zeros = jnp.zeros_like(posterior.variance)
             if self.targets.at_most is not None:
-                block, is_target = members(targets, self.targets.at_most)
-                explained = posterior.explained_variance(block, is_target, posterior.columns(block).T)
-                return jnp.where(targets, 0, posterior.variance - explained)
+                return _residual_given_few(posterior, targets, self.targets.at_most)
             _, solve = posterior.residual_solver(targets, self.budget, posterior.uniform_summary(0.0))
             return map_over(belief.allowed & ~targets, _itl_block(belief), solve, zeros)
 
@@ -182,9 +182,22 @@ class ITL(TargetedRule):
                 ceiling, _itl_block(belief), evaluate, floors, known
             )
 
+        def solve_all_at_once() -> tuple[list[Any], list[Values], Values]:
+            residuals = [_residual_given_few(each, targets, _FEW_TARGETS) for each in belief.posteriors]
+            return summaries, residuals, _itl_scores(belief, residuals)
+
         a_target_wins = ceiling.max() < known.max() - information.tie_margin(known.max())
-        summaries, floors, scores = jax.lax.cond(a_target_wins, lambda: (summaries, floors, known), solve)
+        path = jnp.where(a_target_wins, 0, jnp.where(targets.sum() <= min(_FEW_TARGETS, self.budget), 1, 2))
+        summaries, floors, scores = jax.lax.switch(
+            path, [lambda: (summaries, floors, known), solve_all_at_once, solve]
+        )
         return _remember(belief, targets, floors, summaries), scores
+
+
+def _residual_given_few(posterior: Posterior, targets: Mask, at_most: int) -> Values:
+    block, is_target = members(targets, at_most)
+    explained = posterior.explained_variance(block, is_target, posterior.columns(block).T)
+    return jnp.where(targets, 0, jnp.maximum(posterior.variance - explained, 0))
 
 
 def _itl_block(belief: Belief) -> int:

@@ -49,6 +49,7 @@ CASES = {
         rules.ITL(PotentialExpanders()),
         lambda dense: dense.itl(dense.maybe_safe & ~dense.safe),
     ),
+    "itl-small": (rules.ITL(lambda belief, key: jnp.asarray(FEW)), lambda dense: dense.itl(FEW)),
     "itl-few": (rules.ITL(Few()), lambda dense: dense.itl(FEW)),
     "mm-itl": (rules.MMITL(), lambda dense: dense.mm_itl(dense.maximizers)),
     "ctl": (rules.CTL(), lambda dense: dense.ctl(dense.maximizers)),
@@ -139,7 +140,9 @@ def test_mes_matches_a_monte_carlo_estimate_and_ise_bo_is_the_larger():
     expected = (gap * norm.pdf(gap) / (2 * norm.cdf(gap)) - norm.logcdf(gap)).mean(axis=0)
     scores = np.asarray(both_paths(mes, None, twin.state.belief)[0])
     assert_allclose(scores[safe], expected, atol=0.03)
-    larger, _, pruned = both_paths(rules.ISEBO(mes), np.ones(len(safe)), twin.state.belief)
+    larger, _, pruned = both_paths(
+        rules.ISEBO(mes), first_memory(rules.ISEBO(mes), twin.state.belief), twin.state.belief
+    )
     assert_allclose(np.asarray(larger)[safe], np.maximum(scores, dense.ise())[safe], atol=1e-9)
     assert best(pruned, safe) == best(larger, safe)
 
