@@ -44,7 +44,7 @@ PARTS = {
         "Each task's column is mean regret over that of the best gated rule that needs no oracle. "
         "The score is their mean, so 1 would be the best everywhere. Shares of runs are averaged over the "
         "tasks. With so few seeds, close scores are not told apart. "
-        "The Thompson and expander forms of mm-itl and ctl are not run. "
+        "Rules that are not listed were not run. "
         "`vtl-ts + vtl` alternates the two: it is the best mix that `python -m benchmarks.mixing` found on "
         "other seeds.",
     ),

@@ -20,7 +20,21 @@ SEEDS = {
     "gp-sample-6d": 8,
 }
 _CHALLENGER = "vtl-ts + vtl"
-_LEFT_OUT = ("mm-itl-ts", "mm-itl-expanders", "ctl-ts", "ctl-expanders")
+_RULES = (
+    "vtl",
+    "itl",
+    "vtl-ts",
+    "itl-ts",
+    "mm-itl",
+    "safeopt",
+    "oracle-safeopt",
+    "heuristic-safeopt",
+    "goose",
+    "ise",
+    "ise-bo",
+    "safe-ucb",
+    "random",
+)
 
 
 def relative_regret(sweeps: list[Results], contenders: list[str]) -> np.ndarray:
@@ -38,7 +52,7 @@ def _never_leaves(runs: Run) -> np.ndarray:
 def run(out: Path, quick: bool) -> list[Claim]:
     """Quick mode takes two rules on one task."""
     lab = Lab(out.parent / "sweeps", quick)
-    named = {rule: rule for rule in ([DEFAULT_RULE, "random"] if quick else RULES) if rule not in _LEFT_OUT}
+    named = {rule: rule for rule in ([DEFAULT_RULE, "random"] if quick else _RULES)}
     entrants = named if quick else {**named, _CHALLENGER: CHALLENGER}
     sweeps = [lab.sweep(task, entrants, seeds) for task, seeds in list(SEEDS.items())[: 1 if quick else None]]
     # A rule that ignores the limits, or is told what a user cannot know, sets no standard.

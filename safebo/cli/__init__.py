@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from safebo import __version__
+from safebo.cli._shared import Process
 from safebo.errors import SafeBOError
 
 _COMMANDS = (
@@ -53,6 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the terminal's encoding.
+    Process.is_ours = arguments is None
     options = _parser().parse_args(arguments)
     try:
         options.run(options)

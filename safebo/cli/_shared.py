@@ -11,19 +11,30 @@ from typing import Any, TypeAlias
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
 
-def configure_jax() -> None:
-    """Turn on float64 and the compilation cache. Only a command may do so: it owns its process."""
+class Process:
+    """`is_ours` once a command was started from the shell, and not called by another program."""
+
+    is_ours = False
+
+
+def configure_jax() -> Path | None:
+    """Turn on float64 and the compilation cache. Only a command may do so: it owns its process.
+
+    Returns safebo's cache folder, or None if there can be none, in which case commands are only slower.
+    """
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safebo"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError:
-            return  # Without a cache, commands are only slower.
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # They slow lowering, and serve only profilers.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safebo"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError:
+        return None
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    return folder
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

@@ -1,14 +1,16 @@
 """What the commands that drive a study have in common."""
 
 import argparse
+import atexit
 import contextlib
 import dataclasses
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from safebo.cli._shared import Commands, add_json_flag, configure_jax, print_json
+from safebo.cli._shared import Commands, Process, add_json_flag, configure_jax, print_json
 from safebo.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,9 +35,19 @@ def add_context_option(parser: argparse.ArgumentParser) -> None:
 
 
 def open_study(path: str, rule: str | None = None) -> "Study":
-    configure_jax()
-    from safebo.study import Study
+    if Process.is_ours:
+        # Importing and tracing make a million objects and little garbage, and the process ends soon after.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+    folder = configure_jax()
+    import jax
 
+    from safebo.study import Study, programs
+
+    if Process.is_ours and rule is None and folder is not None and jax.default_backend() == "cpu":
+        programs.keep_in(folder)
+        # A program that was itself loaded from jax's cache cannot be stored again.
+        jax.config.update("jax_enable_compilation_cache", False)
     return Study.load(path, rule=rule)
 
 

@@ -3,6 +3,7 @@
 Its memory is points × capacity. It takes readings anywhere, and can be moved to other points.
 """
 
+import functools
 from typing import Self
 
 import jax
@@ -72,6 +73,8 @@ class ExactPosterior(Posterior):
         zeros = jnp.zeros((len(points), self.capacity), points.dtype)
         return fold(jnp.arange(self.capacity) < self.count, max(32, self.capacity // 4), add, zeros)
 
+    # jit here and below lets outputs with one kind of prior share the time that tracing takes.
+    @jax.jit
     def moved(self, points: Points) -> Self:
         """The same posterior, on other points."""
         prior = prior_fields(self.priors, points)
@@ -85,6 +88,7 @@ class ExactPosterior(Posterior):
         prior = self.kernel(self.points[rows], self.points[columns])
         return prior - self.projection[rows] @ self.projection[columns].T
 
+    @jax.jit
     def columns(self, indices: Indices) -> Float[Array, "points block"]:
         return self.kernel(self.points, self.points[indices]) - self.projection @ self.projection[indices].T
 
@@ -96,6 +100,7 @@ class ExactPosterior(Posterior):
         prior = map_over(where, self.block_size, prior_product, jnp.zeros_like(vector))
         return prior - self.projection @ (vector @ self.projection)
 
+    @functools.partial(jax.jit, static_argnames="count")
     def sample_deviations(self, key: PRNGKeyArray, count: int) -> Float[Array, "points count"]:
         size = len(self.points)
         if size <= EXACT_SAMPLE_LIMIT:
@@ -107,9 +112,11 @@ class ExactPosterior(Posterior):
         readings = draws[size:] + self.priors[0].noise_std_at(self.read_points)[:, None] * noise
         return draws[:size] - self.projection @ self._whiten(readings.T).T
 
+    @jax.jit
     def observe(self, index: Int[Array, ""], readings: Readings) -> Self:
         return self._observe(self, index, index, readings)
 
+    @jax.jit
     def observe_at(self, point: Float[Array, " dims"], readings: Readings | None = None) -> Self:
         """Condition on readings taken anywhere; without readings, condition the covariance alone."""
         there = self.moved(point[None])

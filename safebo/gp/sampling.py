@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from safebo.kernels import Kernel
 
 EXACT_SAMPLE_LIMIT = 320
-_FEATURES = 256
+_FEATURES = 192
 
 
 def _root(covariance: Float[Array, "size size"], scale: Float[Array, ""]) -> Float[Array, "size size"]:

@@ -14,17 +14,20 @@ from safebo.optimizer import Optimizer, State, learning
 from safebo.rules import VTL
 from safebo.safety import LipschitzBounds
 from safebo.study.problem import LipschitzFromReadings
+from safebo.study.programs import kept
 
 Points = Float[Array, "points dims"]
 Flag = Bool[Array, ""]
 Summary = tuple[Float[Array, "4 outputs points"], Mask]
 
 
+@kept
 @jax.jit
 def start(optimizer: Optimizer, seeds: Points) -> State:
     return optimizer.init(seeds)
 
 
+@kept
 @functools.partial(jax.jit, donate_argnames="state")
 @full_precision
 def observe(
@@ -40,6 +43,7 @@ def observe(
     return state, jnp.where(jnp.isnan(readings), 0, latest)
 
 
+@kept
 @functools.partial(jax.jit, donate_argnames="state")
 @full_precision
 def settle(optimizer: Optimizer, state: State, rounds: Int[Array, ""], anchors: Mask, afresh: Flag) -> State:
@@ -69,12 +73,14 @@ def _summary(state: State) -> Summary:
     return jnp.array(fields), state.belief.safe
 
 
+@kept
 @jax.jit
 def view(optimizer: Optimizer, state: State, seeds: Points, points: Points) -> Summary:
     """Mean, deviation and bounds at any points, and which are safe."""
     return _summary(_moved(optimizer, state, seeds, points, None))
 
 
+@kept
 @jax.jit
 @full_precision
 def covariances(state: State, points: Points) -> Float[Array, "outputs points points"]:
@@ -91,6 +97,7 @@ def _choose(
     return state.rule_memory, jnp.stack([proposal.index, proposal.status])
 
 
+@kept
 @jax.jit
 def choose(
     optimizer: Optimizer, state: State, draw: Int[Array, " 2"], allowed: Mask, pending: Points | None
@@ -106,6 +113,7 @@ def choose(
     return state.rule_memory, _choose(optimizer, fresh, draw, allowed, pending)[1]
 
 
+@kept
 @jax.jit
 def choose_among(
     optimizer: Optimizer,

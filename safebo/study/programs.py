@@ -1,0 +1,78 @@
+"""Keeping a study's compiled steps on disk, so that a command need not even trace them.
+
+jax's own cache spares compiling, but is looked up by the traced program, and tracing is most of a command's
+time. This one is looked up by the arguments' structure and by safebo's source. That identifies a program
+only while all its code is safebo's, so only commands that load no code of the user's turn it on.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import equinox
+import jax
+import jaxlib.version
+from jax.experimental import serialize_executable
+
+from safebo._files import write_atomically
+from safebo.errors import StorageError
+
+_folder: Path | None = None
+
+
+def keep_in(folder: Path) -> None:
+    global _folder
+    _folder = folder
+
+
+@functools.cache
+def _surroundings() -> str:
+    """All that decides what a function compiles to, besides its arguments."""
+    sources = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        sources.update(path.read_bytes())
+    versions = (jax.__version__, jaxlib.version.__version__, equinox.__version__, platform.python_version())
+    flags = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
+    return repr((sources.hexdigest(), versions, flags, platform.node(), jax.devices()[0].device_kind))
+
+
+def _load_or_compile(function: Any, arguments: tuple[Any, ...], path: Path) -> Callable[..., Any]:
+    with contextlib.suppress(Exception):  # Whatever is wrong with a cached file, compiling is the remedy.
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            code, example = pickle.loads(content[32:])
+            structure, results = jax.tree.structure((arguments, {})), jax.tree.structure(example)
+            return serialize_executable.deserialize_and_load(
+                code, structure, results, execution_devices=jax.devices()[:1]
+            )
+    compiled = function.lower(*arguments).compile()
+    with contextlib.suppress(StorageError, pickle.PicklingError, ValueError):
+        code, _, results = serialize_executable.serialize(compiled)
+        # An example of the results, since their structure itself does not survive pickling.
+        content = pickle.dumps((code, results.unflatten([0] * results.num_leaves)))
+        write_atomically(path, hashlib.sha256(content).digest() + content)
+    return compiled
+
+
+def kept(function: Any) -> Any:
+    """A jitted function, whose programs are kept once `keep_in` has named a folder."""
+    loaded: dict[Any, Callable[..., Any]] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        if _folder is None:
+            return function(*arguments)
+        leaves, structure = jax.tree.flatten(arguments)
+        signature = (structure, tuple(map(jax.typeof, leaves)))
+        if signature not in loaded:
+            name = hashlib.sha256(repr((function.__name__, signature, _surroundings())).encode()).hexdigest()
+            loaded[signature] = _load_or_compile(function, arguments, _folder / f"study-{name}")
+        return loaded[signature](*arguments)
+
+    return call
