@@ -29,6 +29,8 @@ _folder: Path | None = None
 def keep_in(folder: Path) -> None:
     global _folder
     _folder = folder
+    # Lowering is what binds jax's LAPACK routines, and a kept program calls them without being lowered.
+    jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
 
 
 @functools.cache

@@ -16,7 +16,7 @@ def test_kept_programs_suggest_what_python_does_and_survive_damage(tmp_path):
             [safebo.Constraint("g", at_least=limit, mean=0.0, noise_std=0.02, scale=1.0)],
             [{"x": 0.5}],
             storage=tmp_path / name,
-            rule="safe-ucb",
+            rule="vtl-ts",
         )
         made.tell(made.ask(), {"f": 0.0, "g": 1.5})
         return made
