@@ -21,8 +21,9 @@ import numpy as np
 def run_peer(
     points: np.ndarray, truth: np.ndarray, first: int, beta: float, rounds: int, seed: int
 ) -> dict[str, float]:
-    # The package predates the removal of these two names.
-    vars(collections)["Sequence"], vars(np)["float"] = collections.abc.Sequence, float
+    # The package predates the removal of these names.
+    vars(collections)["Sequence"] = collections.abc.Sequence
+    vars(np).update(float=float, bool=np.bool_)
     import GPy
     import safeopt
 

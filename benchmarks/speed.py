@@ -39,6 +39,8 @@ def compare(name: str, rule: str, seeds: int, threads: list[int | None]) -> list
     dense: list[float] = []
     for seed in range(seeds):
         with threadpool_limits(1):
+            # The baseline's untimed set-up leaves its memory mapped and warm. This does the same for safebo.
+            jax.block_until_ready(simulate(task, optimizer, seed))
             start = time.perf_counter()
             run = jax.block_until_ready(simulate(task, optimizer, seed))
             ours.append((time.perf_counter() - start) / task.rounds)

@@ -95,7 +95,9 @@ def report(label: str, taken: float, target: float | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rules", default=f"{DEFAULT_RULE},vtl,vtl-ts", help="the default rule comes first")
-    rules = list(dict.fromkeys(parser.parse_args().rules.split(",")))
+    parser.add_argument("--no-reopening", action="store_true", help="leave out the slowest measurement")
+    options = parser.parse_args()
+    rules = list(dict.fromkeys(options.rules.split(",")))
     command = [sys.executable, "-X", "importtime", "-m", "safebo", "--help"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     print(f"safebo --help imports jax: {any(line.endswith(' jax') for line in imports)} (target: False)")
@@ -112,7 +114,7 @@ def main() -> None:
             ask, undo = (fresh_process("-m", "safebo", each, path, cache=folder) for each in ("ask", "undo"))
             taken = median_seconds({"ask": ask, "undo": undo}, repeats=3)["ask"]
             report(f"safebo ask, warm cache, {case}, {readings + TIMED_ROUNDS} readings", taken, 3.0)
-        for case, dims, steps, *_ in CASES:
+        for case, dims, steps, *_ in () if options.no_reopening else CASES:
             report(f"reopen 1000 trials and ask, {case}", reopening_seconds(folder, dims, steps), None)
 
 

@@ -14,9 +14,10 @@ _PROBE_POINTS = 2500
 
 
 class Factor(NamedTuple):
-    """Φ and ΦᵀΦ."""
+    """Φ, its copy in float32, and ΦᵀΦ."""
 
     features: Float[Array, "points rank"]
+    rough_features: Float[Array, "points rank"]
     gram: Float[Array, "rank rank"]
 
 
@@ -65,4 +66,6 @@ def factor_prior(kernel: Kernel, points: np.ndarray, max_rank: int = MAX_RANK) -
         return None
     gram, features = (rows @ rows.T).astype(points.dtype), np.ascontiguousarray(rows.T, dtype=points.dtype)
     del rows  # So that no more than two copies exist at once
-    return Factor(jax.device_put(features), jax.device_put(gram))
+    placed = jax.device_put(features)
+    del features
+    return Factor(placed, placed.astype(np.float32), jax.device_put(gram))

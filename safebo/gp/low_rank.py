@@ -1,7 +1,7 @@
 """The posterior under a smooth kernel: k = (ΦR)(ΦR)ᵀ, with Φ the prior's factor and R of size rank × rank.
 
-A reading costs one pass over Φ however many came before. Updating through the square root R keeps
-k positive semidefinite over long runs and in float32.
+A reading costs one pass over Φ however many came before. The square root R gives joint samples,
+and keeps k positive semidefinite in float32.
 """
 
 from typing import Self
@@ -48,7 +48,7 @@ class LowRankPosterior(Posterior):
         return cls(
             **prior_fields(priors, points),
             features=jnp.asarray(factor.features, points.dtype),
-            rough_features=jnp.asarray(factor.features, jnp.float32),
+            rough_features=jnp.asarray(factor.rough_features),
             gram=jnp.asarray(factor.gram, points.dtype),
             root=jnp.eye(rank, dtype=points.dtype),
             weight_covariance=jnp.eye(rank, dtype=points.dtype),
@@ -74,13 +74,17 @@ class LowRankPosterior(Posterior):
 
     def observe(self, index: Int[Array, ""], readings: Readings) -> Self:
         is_read = jnp.isfinite(readings).all()
-        projected = jnp.where(is_read, self.features[index] @ self.root, 0)
-        noise = self.noise_variance[index]
-        total = projected @ projected + noise
-        scale = jax.lax.rsqrt(total)
-        weights = self.root @ projected * scale
+        feature, noise = jnp.where(is_read, self.features[index], 0), self.noise_variance[index]
+        projected = feature @ self.root
+        direction, total = self.root @ projected, projected @ projected + noise
         # Potter's update of a square root.
-        root = self.root - jnp.outer(weights, projected / (jnp.sqrt(total) + jnp.sqrt(noise)))
+        root = self.root - jnp.outer(direction, projected / (total + jnp.sqrt(total * noise)))
+        if feature.dtype == jnp.float64:
+            # RRᵀ is accurate enough here, and the compiler then drops R unless a rule uses it.
+            direction = self.weight_covariance @ feature
+            total = jnp.maximum(feature @ direction, 0) + noise
+        scale = jax.lax.rsqrt(total)
+        weights = direction * scale
         return self._conditioned(
             Update(index.astype(jnp.int32), self.features @ weights, noise / total),
             jnp.where(is_read, (readings - self.mean[:, index]) * scale, 0),
