@@ -1,4 +1,4 @@
-"""Time and peak memory as island-2d is refined, each case in a process of its own.
+"""CPU time and peak memory as island-2d is refined, each case in a process of its own.
 
     python -m benchmarks.scaling [--cases vtl:158:rbf,itl:500:rbf]
 
@@ -29,13 +29,13 @@ def measure(case: str) -> list[object]:
 
     rule, steps, kernel = case.split(":")
     task = make_task("island-2d", steps=int(steps), kernel=kernel)
-    start = time.perf_counter()
+    start = time.process_time()
     optimizer = build_optimizer(task, rule)
-    setup = time.perf_counter() - start
+    setup = time.process_time() - start
     compiled = simulate.lower(task, optimizer, 0).compile()
-    start = time.perf_counter()
+    start = time.process_time()
     run = jax.block_until_ready(compiled(task, optimizer, 0))
-    milliseconds = 1e3 * (time.perf_counter() - start) / task.rounds
+    milliseconds = 1e3 * (time.process_time() - start) / task.rounds
     figures = (f"{setup:.1f}", f"{milliseconds:.1f}", f"{peak_gigabytes():.2f}", f"{run.regret[-1]:.2f}")
     return [rule, kernel, f"{int(steps) ** 2:,}", *figures, int(run.violated.sum())]
 
@@ -48,7 +48,7 @@ def main() -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         rows = list(pool.map(measure, cases))
     print_table(
-        ["rule", "kernel", "points", "set-up s", "ms per round", "peak GB", "regret", "violations"], rows
+        ["rule", "kernel", "points", "set-up CPU s", "CPU ms per round", "peak GB", "regret", "violations"], rows
     )
 
 

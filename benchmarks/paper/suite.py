@@ -1,4 +1,4 @@
-"""One score per rule over six tasks. The best gated rule is the default."""
+"""One score for each main rule over six tasks. The best gated rule is the default."""
 
 from pathlib import Path
 

@@ -53,7 +53,7 @@ def plot_flight(
     above.plot(target[0], target[1], "*", color=GREY, markersize=12, label="target", zorder=1)
     above.set(xlabel="x (m)", ylabel="y (m)")
     above.set_aspect("equal", adjustable="datalim")
-    figure.legend(loc="outside upper center", ncols=6, frameon=False)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
