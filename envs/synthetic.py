@@ -52,7 +52,7 @@ def bumps_1d() -> Task:
         World(_bumps, domain.points[np.array(_BUMPS_SEEDS)]),
         rounds=1000,
         beta=5.0,
-        lipschitz=Lipschitz(1.54725186),
+        lipschitz=Lipschitz(1.54725186),  # The paper's; the steepest slope is in fact 1.685.
         estimated_lipschitz=Lipschitz(2.50495534),
     )
 
