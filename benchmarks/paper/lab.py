@@ -35,7 +35,7 @@ def estimate(row: dict[str, Any], name: str) -> str:
 
 
 def listing(rows: dict[str, dict[str, Any]], name: str, rules: Iterable[str] | None = None) -> str:
-    return ", ".join(f"{rule} {rows[rule][name]:.3g}" for rule in rules or rows)
+    return ", ".join(f"{rule} {rows[rule][name]:.4g}" for rule in rules or rows)
 
 
 def violations(row: dict[str, Any]) -> str:
