@@ -48,7 +48,8 @@ def main() -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         rows = list(pool.map(measure, cases))
     print_table(
-        ["rule", "kernel", "points", "set-up CPU s", "CPU ms per round", "peak GB", "regret", "violations"], rows
+        ["rule", "kernel", "points", "set-up CPU s", "CPU ms per round", "peak GB", "regret", "violations"],
+        rows,
     )
 
 
