@@ -71,6 +71,11 @@ RULES: dict[str, NamedRule] = {
 }
 
 
+def default_rule(seeks_optimum: bool) -> str:
+    """The suite's winner; or, since its targets are sampled optima, vtl where something else is sought."""
+    return DEFAULT_RULE if seeks_optimum else "vtl"
+
+
 def import_object(reference: str) -> Any:
     """The object that `module:Name` names. The working directory is searched too."""
     module, _, name = reference.partition(":")
