@@ -1,6 +1,5 @@
 """Curves over the rounds of a sweep: each rule's mean over seeds, with a band of one standard error."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,36 +9,19 @@ from matplotlib.ticker import MaxNLocator
 
 from safebo.errors import InputError
 from safebo.experiments import Results, Run
-from safebo.experiments.results import mean_and_error
-from safebo.plotting.style import BLACK, GREY, OLIVE, new_figure, rule_style
+from safebo.plotting.style import BLACK, new_figure, new_grid, plot_band, rule_styles
 
-_SIZE = (7.0, 4.0)
-_SPARE_STYLES = [(colour, line) for line in ("--", "-.", ":", "-") for colour in (OLIVE, BLACK, GREY)]
-
-
-def _styles(results: Results) -> dict[str, dict[str, object]]:
-    """The rules' usual styles, except that users' own rules must not look alike."""
-    styles = {rule: rule_style(rule) for rule in results.rules}
-    taken: list[tuple[str, str]] = []
-    for style in styles.values():
-        look = (style["color"], style["linestyle"])
-        if look in taken:
-            look = next((spare for spare in _SPARE_STYLES if spare not in taken), look)
-        style["color"], style["linestyle"] = look
-        taken.append(look)
-    return styles
+_SIZE = (6.4, 4.0)
+_LEGEND_LINE_INCHES, _LEGEND_LETTER_INCHES = 0.22, 0.08
 
 
 def _draw(panel: Axes, results: Results, curves: Callable[[Run], np.ndarray], label: str) -> None:
     """`curves` gives one row per seed, from round 0 on. NaN is a value that was not measured."""
     if not results.rules:
         raise InputError("These results hold no runs yet, so there is nothing to draw.")
-    for rule, style in _styles(results).items():
-        mean, error = mean_and_error(curves(results[rule]))
-        (rounds,) = np.isfinite(mean).nonzero()
-        mean, error = mean[rounds], np.nan_to_num(error[rounds])
-        panel.plot(rounds, mean, marker="o" if len(rounds) == 1 else None, **style)  # type: ignore[arg-type]
-        panel.fill_between(rounds, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
+    for rule, style in rule_styles(results.rules).items():
+        runs = curves(results[rule])
+        plot_band(panel, np.arange(runs.shape[1]), runs, style)
     panel.set(xlabel="round", ylabel=label, xlim=(0, results.settings["rounds"]))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, steps=[1, 2, 5, 10]))
 
@@ -51,7 +33,13 @@ def _finish(figure: Figure, results: Results, notes: dict[str, str] | None = Non
         for line in panel.lines
         for label in [str(line.get_label())]
     }
-    figure.legend(entries.values(), entries.keys(), loc="outside right center", frameon=False)
+    figure.legend(entries.values(), entries.keys(), loc="outside right center", frameon=False, handlelength=4)
+    # The figure grows with its legend, which would otherwise run off the page or squeeze the panels.
+    width, height = figure.get_size_inches()
+    lines = [line for label in entries for line in label.splitlines()]
+    needed = _LEGEND_LINE_INCHES * len(lines) + 0.8
+    extra = _LEGEND_LETTER_INCHES * max(map(len, lines)) + min(max(needed - height, 0), 3)
+    figure.set_size_inches(width + extra, max(height, needed))
     counts = sorted({len(seeds) for seeds in results.seeds.values()})
     seeds = f"{counts[0]}" if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     spread = "one seed" if counts == [1] else f"mean ± standard error over {seeds} seeds"
@@ -116,9 +104,8 @@ def plot_metrics(results: Results) -> Figure:
     names = list(results[results.rules[0]].metrics) if results.rules else []
     if not names:
         raise InputError(f"Task {results.task!r} has no metrics of its own. Use plot_regret.")
-    columns = min(len(names), 3)
-    figure, panels = new_figure(math.ceil(len(names) / columns), columns, size=(4.0 + 2.5 / columns, 3.8))
-    for name, panel in zip(names, panels, strict=False):
+    figure, panels = new_grid(len(names))
+    for name, panel in zip(names, panels, strict=True):
 
         def curves(runs: Run, name: str = name) -> np.ndarray:
             return np.pad(np.asarray(runs.metrics[name]), ((0, 0), (1, 0)), constant_values=np.nan)
@@ -130,6 +117,4 @@ def plot_metrics(results: Results) -> Figure:
             panel.set_yscale("log")
         if reference is not None and (reference > 0 or panel.get_yscale() != "log"):
             panel.axhline(reference, color=BLACK, linewidth=0.8, linestyle=(0, (6, 3)), label="reference")
-    for panel in panels[len(names) :]:
-        panel.remove()
     return _finish(figure, results, _troubles(results))

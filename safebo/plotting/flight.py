@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from safebo.envs.quadcopter import Aircraft
 from safebo.envs.quadcopter_flight import Flight
-from safebo.envs.registry import TASKS, make_task
+from safebo.envs.registry import make_task
 from safebo.errors import InputError
 from safebo.experiments import Results
 from safebo.experiments.driver import world_of
@@ -58,7 +58,8 @@ def plot_flight(
 
 
 def has_flights(results: Results) -> bool:
-    return results.task in TASKS and results.task.startswith("quadcopter")
+    is_built_in = results.settings.get("task_digest") is None  # A table may bear a built-in task's name.
+    return is_built_in and results.task.startswith("quadcopter")
 
 
 def tuned_flights(results: Results, rule: str, seed: int) -> tuple[Flight, Flight]:

@@ -1,5 +1,6 @@
 """Figures for active ranking. Each takes simulated runs by method name."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,13 +10,30 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from numpy.typing import ArrayLike
 
 from safebo.bandit import Runs, roc_curve, scores_of
-from safebo.plotting.style import BLACK, new_figure, plot_band, rule_style
+from safebo.plotting.style import BLACK, new_figure, plot_band, rule_styles
 
 __all__ = ["plot_labels", "plot_regret", "plot_roc"]
 
+_LEGEND_COLUMN_INCHES = 2.4
+
 
 def legend_below(figure: Figure, panel: Axes) -> None:
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    handles, labels = panel.get_legend_handles_labels()
+    columns = int(figure.get_figwidth() / _LEGEND_COLUMN_INCHES)
+    rows = max(math.ceil(len(labels) / columns), 1)
+    layout = {"ncols": max(math.ceil(len(labels) / rows), 1), "handlelength": 3.5, "frameon": False}
+    figure.legend(handles, labels, loc="outside lower center", **layout)
+
+
+def decimal_ticks(panel: Axes) -> None:
+    """On a log scale: 0.02 and 0.05, where matplotlib would label one power of ten or write 2 × 10⁻²."""
+    decades = np.ptp(np.log10(panel.get_ylim()))
+    if decades > 0.5:
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,)))
+    else:
+        panel.yaxis.set_major_locator(MaxNLocator(5))
+    panel.yaxis.set_major_formatter("{x:g}")
+    panel.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _nest_lines(panel: Axes) -> None:
@@ -30,9 +48,11 @@ def regret_axes(panel: Axes, quantity: str) -> None:
     panel.set(xscale="log", xlabel="labels", ylabel=quantity)
     if panel.dataLim.ymin > 1e-3:
         panel.set_yscale("log")
+        decimal_ticks(panel)
     else:  # Regret reaches exactly 0, which a plain log scale cannot show.
         panel.set_yscale("symlog", linthresh=1e-3, linscale=0.4)
         panel.set_ylim(-1e-4, 1.5 * max(panel.dataLim.ymax, 1e-3))
+        panel.yaxis.set_major_formatter("{x:g}")
     panel.xaxis.set_major_locator(LogLocator(subs=(1, 3) if np.ptp(np.log10(panel.get_xlim())) < 3 else (1,)))
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     panel.xaxis.set_minor_formatter(NullFormatter())
@@ -43,18 +63,20 @@ def plot_regret(runs: Mapping[str, Runs], epsilon: float | None = None) -> Figur
     figure, panels = new_figure(1, 2, size=(5.2, 4.2))
     finished = [run.labels.max() for run in runs.values() if (run.status == "finished").all()]
     horizon = 3 * max(finished, default=np.inf)
-    for name, run in runs.items():
+    for run, style in zip(runs.values(), rule_styles(runs).values(), strict=True):
         stop = run.labels.mean()
         shown = run.checkpoints < min(stop, horizon)
         for panel, curve, final in zip(
             panels, (run.regret_curve, run.certificate_curve), (run.regret, run.certificate), strict=True
         ):
             if stop > horizon:
-                plot_band(panel, run.checkpoints[shown], curve[:, shown], name)
+                plot_band(panel, run.checkpoints[shown], curve[:, shown], style)
                 continue
-            plot_band(panel, [*run.checkpoints[shown], stop], np.column_stack([curve[:, shown], final]), name)
+            plot_band(
+                panel, [*run.checkpoints[shown], stop], np.column_stack([curve[:, shown], final]), style
+            )
             if (run.status == "finished").all():
-                panel.plot(stop, final.mean(), "o", color=rule_style(name)["color"])
+                panel.plot(stop, final.mean(), "o", color=style["color"])
     for panel, quantity in zip(panels, ("true regret d∞", "certified bound on d∞"), strict=True):
         _nest_lines(panel)
         if epsilon is not None:
@@ -68,12 +90,12 @@ def plot_roc(runs: Mapping[str, Runs], rates: ArrayLike, weights: ArrayLike | No
     """The final ROC curve of each method's median run, and its gap to the best curve."""
     figure, (curves, gaps) = new_figure(1, 2, size=(5.2, 4.2))
     best = roc_curve(rates, rates, weights)
-    for name, run in runs.items():
+    for run, style in zip(runs.values(), rule_styles(runs).values(), strict=True):
         median = np.argsort(run.regret)[len(run.regret) // 2]
         own = roc_curve(scores_of(run.ranking[median]), rates, weights)
-        curves.plot(*own, **rule_style(name))
+        curves.plot(*own, **style)
         corners = np.union1d(own.false_positive_rate, best.false_positive_rate)
-        gaps.plot(corners, np.interp(corners, *best) - np.interp(corners, *own), **rule_style(name))
+        gaps.plot(corners, np.interp(corners, *best) - np.interp(corners, *own), **style)
     _nest_lines(curves)
     _nest_lines(gaps)
     curves.plot(*best, color=BLACK, linewidth=7, alpha=0.15, zorder=1, label="best possible")
@@ -87,15 +109,16 @@ def plot_roc(runs: Mapping[str, Runs], rates: ArrayLike, weights: ArrayLike | No
 def draw_labels(panel: Axes, counts: Mapping[str, np.ndarray], rates: ArrayLike) -> None:
     """Each method's share of labels by cell, from its mean `counts`."""
     order = np.argsort(np.asarray(rates), kind="stable")
-    for name, mean in counts.items():
-        panel.plot(mean[order] / max(mean.sum(), 1), drawstyle="steps-mid", **rule_style(name))
+    for mean, style in zip(counts.values(), rule_styles(counts).values(), strict=True):
+        panel.plot(mean[order] / max(mean.sum(), 1), drawstyle="steps-mid", **style)
     panel.set(xlabel="cells, by rising rate", ylabel="share of the method's labels")
     panel.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     if any(mean.any() for mean in counts.values()):
         panel.set_yscale("log")
         # Cells that a method has abandoned leave the panel, so as not to flatten the other methods.
-        if panel.get_ylim()[0] < 1e-3 / len(order):
-            panel.set_ylim(1e-3 / len(order), 1)
+        shares = np.concatenate([np.asarray(line.get_ydata()) for line in panel.lines])
+        panel.set_ylim(shares[shares > 1e-3 / len(order)].min() / 1.3, shares.max() * 1.3)
+        decimal_ticks(panel)
     _nest_lines(panel)
 
 

@@ -1,14 +1,15 @@
-"""One look for every figure: a rule keeps its colour and line throughout.
+"""One look for every figure: a rule keeps its colour, marker and line throughout.
 
-The colours are Okabe and Ito's and Paul Tol's, which colour-blind readers can tell apart. Rules of one
-family share a colour and differ in line.
+The colours are Okabe and Ito's and Paul Tol's, made for colour-blind readers. No ten colours suit all of
+them, so each family of rules has a marker as well. The rules of one family differ in line.
 """
 
 import io
 import os
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,45 +17,74 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from safebo._files import write_atomically
+from safebo.experiments.results import mean_and_error
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PINK, INDIGO, WINE, OLIVE = "#56B4E9", "#CC79A7", "#332288", "#882255", "#999933"
 GREY, BLACK = "#888888", "#000000"
 
+Style: TypeAlias = dict[str, Any]
+
 _LINES = ("-", "--", ":", "-.")
+# Families that can meet in one figure share neither colour nor marker. A place among the names is a line.
 _FAMILIES = (
-    (BLUE, ("vtl", "vtl-ts", "vtl-expanders", "vtl-top-b")),
-    (RED, ("itl", "itl-ts", "itl-expanders", "itl-top-b")),
-    (SKY, ("mm-itl", "mm-itl-ts", "mm-itl-expanders", "undirected-vtl")),
-    (WINE, ("ctl", "ctl-ts", "ctl-expanders", "undirected-itl")),
-    (GREEN, ("safeopt", "oracle-safeopt", "heuristic-safeopt")),
-    (ORANGE, ("ise", "ise-bo", "mes")),
-    (PINK, ("goose", "oracle-goose", "truvar")),
-    (INDIGO, ("uncertainty", "local-uncertainty", "safe-ucb")),
-    (GREY, ("random",)),
-    (BLACK, ("eic",)),
+    (BLUE, "o", ("vtl", "vtl-ts", "vtl-expanders", "vtl-top-b")),
+    (RED, "s", ("itl", "itl-ts", "itl-expanders", "itl-top-b")),
+    (SKY, "D", ("mm-itl", "mm-itl-ts", "mm-itl-expanders", "mm-itl-top-b")),
+    (WINE, "P", ("ctl", "ctl-ts", "ctl-expanders", "ctl-top-b")),
+    (GREEN, "^", ("safeopt", "oracle-safeopt", "heuristic-safeopt")),
+    (ORANGE, "v", ("ise", "ise-bo", "mes")),
+    (PINK, "X", ("goose", "oracle-goose", "truvar")),
+    (INDIGO, "<", ("uncertainty", "local-uncertainty", "safe-ucb")),
+    (GREY, "", ("random",)),
+    (BLACK, "x", ("eic",)),
     # Data selection
-    (GREEN, ("cosine", "information-density")),
-    (ORANGE, ("max-entropy", "least-confidence", "min-margin")),
-    (PINK, ("max-distance", "kmeans++")),
-    (OLIVE, ("typiclust", "probcover")),
-    # Ranking
-    (BLUE, ("certified",)),
-    (RED, ("active-rank", "active-rank-aggressive", "active-rank-proof")),
-    (GREY, ("passive",)),
-    (GREEN, ("naive",)),
-    (PINK, ("active-classification",)),
+    (INDIGO, "<", ("uncertainty", "undirected-itl", "undirected-vtl")),
+    (GREEN, "^", ("cosine", "information-density")),
+    (ORANGE, "v", ("max-entropy", "least-confidence", "min-margin")),
+    (PINK, "X", ("max-distance", "kmeans++")),
+    (OLIVE, ">", ("typiclust", "probcover")),
+    # Ranking, whose figures keep dots for where a method stops
+    (BLUE, "", ("certified",)),
+    (RED, "", ("active-rank", "active-rank-aggressive", "active-rank-proof")),
+    (GREY, "", ("passive",)),
+    (GREEN, "^", ("naive",)),
+    (PINK, "X", ("active-classification",)),
 )
-_STYLES = {
-    name: (colour, line) for colour, names in _FAMILIES for name, line in zip(names, _LINES, strict=False)
+_LOOKS = {
+    name: (colour, marker, line)
+    for colour, marker, names in _FAMILIES
+    for name, line in zip(names, _LINES, strict=False)
 }
+_SPARE_LOOKS = [(colour, marker, line) for line in _LINES for marker in "*+d" for colour in (OLIVE, BLACK)]
+_MARKER_SPACING = 0.16  # of a panel's diagonal
 
 
-def rule_style(name: str) -> dict[str, Any]:
-    """Keyword arguments for `plot`. A user's own rule gets a style that depends on its name alone."""
-    digest = zlib.crc32(name.encode())
-    colour, line = _STYLES.get(name, ((OLIVE, BLACK)[digest % 2], _LINES[1 + digest // 2 % 3]))
-    return {"color": colour, "linestyle": line, "label": name}
+def rule_styles(names: Iterable[str]) -> dict[str, Style]:
+    """Keyword arguments for `plot`, by rule. A user's own rule is styled by its name, unless two collide."""
+    styles: dict[str, Style] = {}
+    free = list(_SPARE_LOOKS)
+    for name in names:
+        digest = zlib.crc32(name.encode())
+        look = _LOOKS.get(name, _SPARE_LOOKS[digest % len(_SPARE_LOOKS)])
+        if name not in _LOOKS and free:
+            look = look if look in free else free[0]
+            free.remove(look)
+        colour, marker, line = look
+        styles[name] = {
+            "color": colour,
+            "linestyle": line,
+            "marker": marker,
+            "markersize": 5,
+            # Staggered, so that curves that coincide still show all their markers.
+            "markevery": (_MARKER_SPACING * (digest % 97) / 97, _MARKER_SPACING),
+            "label": name,
+        }
+    return styles
+
+
+def rule_style(name: str) -> Style:
+    return rule_styles([name])[name]
 
 
 def new_figure(
@@ -68,14 +98,25 @@ def new_figure(
     return figure, panels
 
 
-def plot_band(panel: Axes, steps: ArrayLike, runs: ArrayLike, name: str) -> None:
-    """The mean over `runs` (one per row), with a band of one standard error."""
-    steps, runs = np.asarray(steps), np.asarray(runs, dtype=float)
-    mean, style = runs.mean(axis=0), rule_style(name)
+def new_grid(count: int) -> tuple[Figure, list[Axes]]:
+    """`count` panels, three to a row."""
+    columns = min(count, 3)
+    figure, panels = new_figure(-(-count // columns), columns, size=(3.5 + 3.5 / columns, 3.7))
+    for spare in panels[count:]:
+        spare.remove()
+    return figure, panels[:count]
+
+
+def plot_band(panel: Axes, steps: ArrayLike, runs: ArrayLike, rule: str | Style) -> None:
+    """The mean over `runs` (one per row), with a band of one standard error. NaN was not measured."""
+    style = rule_style(rule) if isinstance(rule, str) else rule
+    mean, error = mean_and_error(runs)
+    known = np.isfinite(mean)
+    steps, mean, error = np.asarray(steps)[known], mean[known], np.nan_to_num(error[known])
+    if len(mean) == 1:  # A line through one point is invisible.
+        style = style | {"marker": style["marker"] or ".", "markevery": None}
     panel.plot(steps, mean, **style)
-    if len(runs) > 1:
-        error = runs.std(axis=0, ddof=1) / np.sqrt(len(runs))
-        panel.fill_between(steps, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
+    panel.fill_between(steps, mean - error, mean + error, color=style["color"], alpha=0.12, linewidth=0)
 
 
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from scipy.stats import sem
 
-from safebo import InputError, Status, plotting
+from safebo import InputError, Status, plotting, selection
+from safebo.bandit import METHODS
 from safebo.experiments import Results, Run
 from safebo.experiments.driver import Picture
 from safebo.experiments.results import Part
+from safebo.plotting.style import rule_styles
+from safebo.rules.registry import RULES
 
 REGRET = np.array([[4.0, 2.0, 0.0], [np.nan, 3.0, 1.0], [6.0, 6.0, 6.0]])
 VIOLATED = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]], bool)
@@ -83,9 +86,28 @@ def test_metrics_skip_unmeasured_rounds_and_show_their_reference():
     assert reference.get_ydata()[0] == 0.5
 
 
-def test_users_rules_look_distinct():
-    lines = plotting.plot_safe_size(made_up(rules=list("abcdefgh"))).axes[0].lines
-    assert len({(line.get_color(), line.get_linestyle()) for line in lines}) == 8
+@pytest.mark.parametrize(
+    "rules", [RULES, selection.RULES, METHODS], ids=["optimizer", "selection", "ranking"]
+)
+def test_rules_differ_in_colour_or_line_and_also_without_colour(rules):
+    styles = rule_styles(rules).values()
+    assert len({(style["color"], style["linestyle"]) for style in styles}) == len(rules)
+    if rules is not METHODS:
+        assert len({(style["marker"], style["linestyle"]) for style in styles}) == len(rules)
+
+
+def test_every_rule_and_many_of_a_users_own_look_distinct_and_fit_the_legend():
+    figure = plotting.plot_safe_size(made_up(rules=[*RULES, *"abcdefghijkl"]))
+    lines = figure.axes[0].lines
+    assert len({(line.get_color(), line.get_marker(), line.get_linestyle()) for line in lines}) == len(lines)
+    assert figure.legends[0].get_window_extent().height < figure.bbox.height
+
+
+def test_a_table_that_is_named_quadcopter_has_no_flights():
+    results = made_up()
+    results.task, results.settings["task_digest"] = "quadcopter", "0123456789abcdef"
+    with pytest.raises(InputError, match="has no flights"):
+        plotting.plot_tuned_flight(results)
 
 
 @pytest.mark.parametrize(
