@@ -22,9 +22,10 @@ from benchmarks.finetuning_networks import convolutional, linear_head
 from benchmarks.finetuning_results import Curve, Results, draw, run_cached, table
 from safebo import SafeBOError
 from safebo._checks import check_count
-from safebo.errors import unknown_name
 from safebo.selection import RULES, class_probabilities, finetune
+from safebo.selection.registry import find_rule
 
+SEEDS = 10
 COMPARED = tuple(rule for rule in RULES if rule not in ("mm-itl-top-b", "ctl-top-b"))
 
 
@@ -108,8 +109,8 @@ def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
 
 def compare(data: Data, protocol: Protocol, rules: Sequence[str], seeds: int, out: Path) -> Results:
     check_count("seeds", seeds)
-    for rule in set(rules) - set(RULES):
-        raise unknown_name("selection rule", rule, RULES)
+    for rule in rules:
+        find_rule(rule)
     protocols = {rule: dataclasses.asdict(_as_published(protocol, rule)) for rule in RULES}
     settings = {"experiment": "finetuning", "data": data.digest(), "protocols": protocols}
     return run_cached(functools.partial(run_once, data, protocol), rules, seeds, settings, out)
@@ -124,7 +125,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--classes", type=_names, help="the target classes, such as 3,6,9")
     parser.add_argument("--rules", type=_names, default=COMPARED)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=SEEDS)
     parser.add_argument("--out", type=Path, default=Path("results/finetuning"))
     fields = dataclasses.asdict(Protocol())
     for name, default in list(fields.items())[1:]:

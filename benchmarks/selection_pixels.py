@@ -3,6 +3,7 @@
 python -m benchmarks.selection_pixels
 """
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,10 +11,10 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import safebo
-from benchmarks.finetuning import COMPARED
+from benchmarks.finetuning import COMPARED, SEEDS
 from benchmarks.finetuning_data import mnist, split
 from benchmarks.finetuning_results import Curve, Results, run_cached, table
-from safebo.selection._rules import find_rule
+from safebo.selection.registry import find_rule
 
 DIGITS, TARGETS, PICKS, STEP, NOISE_STD, REGULARIZATION = ("3", "6", "9"), 30, 50, 5, 1.0, 100
 
@@ -29,12 +30,17 @@ def _probabilities(pixels: np.ndarray, digits: np.ndarray, unseen: np.ndarray) -
     return probabilities
 
 
+@functools.cache
+def _unit_pixels() -> np.ndarray:
+    return mnist().inputs / np.linalg.norm(mnist().inputs, axis=1, keepdims=True)
+
+
 def run_once(rule: str, seed: int) -> Curve:
     """One batch of 50. A rule that asks the classifier picks 5 at a time, and it is refitted in between."""
     data = mnist()
     wanted = data.is_among(DIGITS)
     pool, targets, test = split(wanted, TARGETS, seed)
-    pixels = data.inputs / np.linalg.norm(data.inputs, axis=1, keepdims=True)
+    pixels = _unit_pixels()
     chosen, adaptive = np.empty(0, dtype=int), find_rule(rule).needs_probabilities
 
     def predict(labelled: np.ndarray, unseen: np.ndarray) -> np.ndarray:
@@ -66,4 +72,4 @@ def compare(rules: Sequence[str], seeds: int, out: Path) -> Results:
 
 
 if __name__ == "__main__":
-    print(table(compare(COMPARED, 5, Path("results/pixels"))))
+    print(table(compare(COMPARED, SEEDS, Path("results/pixels"))))

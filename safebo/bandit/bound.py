@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
 from safebo._checks import is_traced
-from safebo.bandit._inputs import as_order, as_rates, as_weights, in_float64
+from safebo.bandit.inputs import as_order, as_rates, as_weights, in_float64
 from safebo.confidence import Interval
 from safebo.errors import InputError
 

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from safebo._checks import check_count, check_finite
-from safebo.bandit._inputs import as_counts
+from safebo.bandit.inputs import as_counts
 from safebo.errors import InputError
 
 
@@ -106,6 +106,10 @@ class Cells:
         self, rows: ArrayLike, counts: ArrayLike, generator: np.random.Generator
     ) -> Int[np.ndarray, " labels"]:
         """Indices into `rows` to label: `counts[i]` from cell i, at random and with replacement."""
+        if not hasattr(generator, "choice"):  # A seed would give the same rows in every batch.
+            raise InputError(
+                f"generator is {generator!r}. Make one numpy.random.default_rng(), and give it to every draw."
+            )
         members = self._members(_as_rows(rows, self._features))
         drawn = [np.empty(0, np.int64)]
         for cell, count in enumerate(as_counts("counts", counts, len(self))):

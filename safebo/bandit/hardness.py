@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from safebo._checks import check_probability
-from safebo.bandit._inputs import as_rates, as_weights
+from safebo.bandit.inputs import as_rates, as_weights
 from safebo.confidence import bernoulli_kl
 
 _kl = jax.jit(bernoulli_kl)

@@ -7,7 +7,7 @@ from safebo.bandit.active_rank import ActiveRank
 from safebo.bandit.baselines import ActiveClassification, Naive, Passive
 from safebo.bandit.certified import Certified
 from safebo.bandit.state import Method
-from safebo.errors import unknown_name
+from safebo.errors import InputError, unknown_name
 
 METHODS: Mapping[str, Method] = MappingProxyType(
     {
@@ -25,6 +25,11 @@ METHODS: Mapping[str, Method] = MappingProxyType(
 
 
 def named_method(name: object) -> Method:
+    if isinstance(name, Method):
+        raise InputError(
+            "A Ranker takes its method by name, so that it can be saved. Choose from: "
+            f"{', '.join(METHODS)}. Run a method of your own with safebo.bandit.ask and tell."
+        )
     if not isinstance(name, str) or name not in METHODS:
         raise unknown_name("method", name, METHODS)
     return METHODS[name]

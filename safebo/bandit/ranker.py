@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from safebo._checks import check_finite
 from safebo.bandit import step, storage
-from safebo.bandit._inputs import DEFAULT_BUDGET, MAX_LABELS, as_batch, as_labels
 from safebo.bandit.cells import Cells
+from safebo.bandit.inputs import DEFAULT_BUDGET, MAX_LABELS, as_batch, as_labels
 from safebo.bandit.methods import named_method
 from safebo.bandit.roc import Curve, roc_curve, scores_of
 from safebo.bandit.state import State

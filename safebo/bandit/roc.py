@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from safebo.bandit._inputs import as_order, as_rates, as_weights, per_cell
+from safebo.bandit.inputs import as_order, as_rates, as_weights, per_cell
 from safebo.errors import InputError
 
 Vector = Float[np.ndarray, " length"]

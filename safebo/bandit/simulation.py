@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from safebo._checks import check_count
 from safebo.bandit import step
-from safebo.bandit._inputs import DEFAULT_BUDGET, as_labels, as_rates, as_weights
 from safebo.bandit.bound import Certificate
+from safebo.bandit.inputs import DEFAULT_BUDGET, as_labels, as_rates, as_weights
 from safebo.bandit.methods import named_method
 from safebo.bandit.roc import regret
 from safebo.bandit.state import Method, State
@@ -129,6 +129,8 @@ def simulate(
     truth = as_rates("rates", rates)
     shares, numbers = as_weights(weights, len(truth)), _seed_numbers(seeds)
     budget = as_labels("budget", budget)
+    if not isinstance(checkpoints, Iterable):
+        raise InputError(f"checkpoints is {checkpoints!r}. List the numbers of labels, as in [100, 1000].")
     stops = [as_labels("Each checkpoint", stop) for stop in checkpoints]
     if stops != sorted(stops) or max(stops, default=0) > budget:
         raise InputError(f"checkpoints must rise, and stay within the budget of {budget:,} labels.")

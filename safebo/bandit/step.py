@@ -15,8 +15,8 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from numpy.typing import ArrayLike as Numbers
 
 from safebo._checks import check_count, check_probability
-from safebo.bandit._inputs import MAX_LABELS, as_counts, as_weights
 from safebo.bandit.bound import Certificate, certify
+from safebo.bandit.inputs import MAX_LABELS, as_counts, as_weights
 from safebo.bandit.state import Method, PerCell, State
 from safebo.confidence import AnytimeKLWidth, Interval, intersect, kl_interval
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from safebo._checks import check_count
 from safebo._files import write_atomically
-from safebo.bandit._inputs import as_batch, as_labels, as_order, as_rates, per_cell
 from safebo.bandit.cells import Cells, cells_from_json, cells_to_json
+from safebo.bandit.inputs import as_batch, as_labels, as_order, as_rates, per_cell
 from safebo.bandit.methods import named_method
 from safebo.bandit.state import State
 from safebo.bandit.step import init

@@ -121,7 +121,7 @@ def run(options: argparse.Namespace) -> None:
 
     from safebo._checks import check_count
     from safebo.bandit import init, simulate
-    from safebo.bandit._inputs import as_labels, as_rates
+    from safebo.bandit.inputs import as_labels, as_rates
     from safebo.bandit.methods import named_method
     from safebo.envs.ranking import scenario
 

@@ -13,6 +13,8 @@ from safebo.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
+    from safebo.selection import Selection
+
 _FIGURES = (".png", ".pdf", ".svg")
 
 
@@ -46,7 +48,7 @@ def _read_rows(flag: str, sources: list[str], count: int) -> "np.ndarray":
     import numpy as np
 
     from safebo.selection import load
-    from safebo.selection._select import as_indices
+    from safebo.selection.batch import as_indices
 
     parts = [np.empty(0, dtype=int)]
     for source in sources:
@@ -74,10 +76,8 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 def run(options: argparse.Namespace) -> None:
     configure_jax()
-    import numpy as np
-
     from safebo.selection import load, select
-    from safebo.selection._rows import as_matrix
+    from safebo.selection.rows import as_matrix
 
     _check_outputs(options)
     pool = as_matrix("pool", load(options.pool))
@@ -98,6 +98,13 @@ def run(options: argparse.Namespace) -> None:
         dtype=options.dtype,
         progress=not options.no_progress and sys.stderr.isatty(),
     )
+    try:
+        _print(options, selection)
+    finally:  # Neither a closed pipe nor a full disk may cost both copies of the picks.
+        _save(options, selection)
+
+
+def _print(options: argparse.Namespace, selection: "Selection") -> None:
     if options.json:
         print_json({"rule": options.rule, "indices": selection.indices, "gains": selection.gains})
     else:
@@ -105,6 +112,11 @@ def run(options: argparse.Namespace) -> None:
         print_table(("pick", "row", "gain"), [(pick, row, f"{gain:.6g}") for pick, (row, gain) in picks])
     if len(selection) < options.k:
         print(f"Stopped after {len(selection)} picks: the next gains less than --min-gain.", file=sys.stderr)
+
+
+def _save(options: argparse.Namespace, selection: "Selection") -> None:
+    import numpy as np
+
     if options.out:
         buffer = io.BytesIO()
         np.save(buffer, selection.indices)

@@ -8,9 +8,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from safebo.errors import InputError
-from safebo.plotting.style import new_figure, plot_band, rule_style
+from safebo.plotting.style import new_figure, new_grid, plot_band, rule_styles
 from safebo.selection import RULES, Selection
-from safebo.selection._rules import find_rule
+from safebo.selection.registry import find_rule
 
 __all__ = ["plot_gains", "plot_learning_curves"]
 
@@ -21,9 +21,12 @@ def plot_gains(selections: Mapping[str, Selection]) -> Figure:
     """Gain against pick, by rule. Each rule has its own panel, since their gains differ in units."""
     if not selections:
         raise InputError("There is nothing to plot. Give a selection by rule, such as {'vtl': selection}.")
-    figure, panels = new_figure(columns=len(selections))
+    figure, panels = new_grid(len(selections))
+    styles = rule_styles(selections)
     for panel, (rule, selection) in zip(panels, selections.items(), strict=True):
-        panel.plot(np.arange(1, len(selection) + 1), selection.gains, marker=".", **rule_style(rule))
+        panel.plot(
+            np.arange(1, len(selection) + 1), selection.gains, ".-", color=styles[rule]["color"], label=rule
+        )
         panel.set(title=rule, xlabel="pick", ylabel="gain")
         panel.set_ylim(bottom=selection.gains.min(initial=0))
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -46,16 +49,16 @@ def plot_learning_curves(
                 f"Give one row per seed, of {np.size(labels)} values."
             )
     ranked = sorted(accuracy, key=lambda rule: -np.asarray(accuracy[rule])[:, -1].mean())
-    groups = _groups(ranked)
+    groups, styles = _groups(ranked), rule_styles(accuracy)
     figure, panels = new_figure(len(groups), columns=2, size=(5.8, 3.8))
     for rules, left, right in zip(groups, panels[::2], panels[1::2], strict=True):
         for rule in rules:
-            plot_band(left, labels, accuracy[rule], rule)
-            plot_band(right, labels, hits[rule], rule)
+            plot_band(left, labels, accuracy[rule], styles[rule])
+            plot_band(right, labels, hits[rule], styles[rule])
         left.set(xlabel="labels", ylabel="accuracy on the target classes")
         left.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         right.set(xlabel="labels", ylabel="picks from the target classes")
-        right.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, handlelength=3)
+        right.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, handlelength=4)
     figure.suptitle(title)
     return figure
 

@@ -1,16 +1,16 @@
 """Choose the few items of a pool that teach a model most about a set of targets."""
 
-from safebo.selection._embeddings import (
+from safebo.selection.batch import Selection, select
+from safebo.selection.embeddings import (
     Model,
     class_probabilities,
     last_layer_embeddings,
     loss_gradient_embeddings,
     tangent_embeddings,
 )
-from safebo.selection._finetuning import Round, finetune
-from safebo.selection._loading import load
-from safebo.selection._rules import RULES
-from safebo.selection._select import Selection, select
+from safebo.selection.finetuning import Round, finetune
+from safebo.selection.loading import load
+from safebo.selection.registry import RULES
 
 __all__ = [
     "RULES",

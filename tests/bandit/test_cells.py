@@ -55,3 +55,8 @@ def test_bad_rows(rows):
 def test_new_rows_need_the_same_features():
     with pytest.raises(InputError, match=r"\(rows, 2\)"):
         Cells(np.eye(2)).assign([1.0, 2.0])
+
+
+def test_a_seed_in_place_of_a_generator_is_refused():
+    with pytest.raises(InputError, match="default_rng"):
+        Cells([1, 2], 2).draw([1, 2], [1, 1], 0)

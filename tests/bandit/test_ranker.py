@@ -200,6 +200,7 @@ def test_bad_calls_are_refused_and_change_nothing(tmp_path, call, arguments, mes
         *({"budget": value} for value in (0, 2.5, np.inf, 10**30)),
         *({"cells": value} for value in (0, 2.5, [1, 2])),
         {"method": "fastest"},
+        {"method": METHODS["passive"]},
         {"available": -ONES},
         {"seed": -1},
     ],

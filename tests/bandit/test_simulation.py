@@ -157,3 +157,8 @@ def test_the_command_leaves_other_results_alone(command, tmp_path):
     (tmp_path / "out/summary.csv").write_text("mine")
     assert "did not write" in command()[2]
     assert (tmp_path / "out/summary.csv").read_text() == "mine"
+
+
+def test_checkpoints_must_be_listed():
+    with pytest.raises(InputError, match="List the numbers"):
+        simulate([0.1, 0.5], checkpoints=100)

@@ -151,10 +151,17 @@ def test_labels_are_handed_over_before_a_diverged_run_stops():
         next(loop)
 
 
+def test_a_broken_item_is_named_by_its_place_in_the_pool():
+    pool = np.where(np.arange(40)[:, None] == 39, np.nan, POOL)
+    with pytest.raises(InputError, match="pool item 39 "):
+        list(rounds(pool=pool, max_candidates=32))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"model": jnp.dot}, "Model"),
+        ({"pool": [[1, 2], [3]]}, "different shapes"),
         ({"rounds": 11}, "need 44 unlabelled items"),
         ({"embedding": "last"}, "Unknown embedding"),
         ({"noise": 1}, "Did you mean 'noise_std'"),

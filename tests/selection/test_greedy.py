@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from safebo import select
+from safebo import InputError, select
 
 TRANSDUCTIVE = ["vtl", "itl", "mm-itl", "ctl"]
 CONDITIONED = [*TRANSDUCTIVE, "uncertainty", "undirected-itl", "undirected-vtl"]
@@ -141,3 +141,19 @@ def test_the_lowest_index_wins_a_near_tie(rule):
     pool = np.diag([0.5, 1, 1 + 1e-12, 1 + 2e-12, 1 + 1e-6])
     assert select(pool, np.ones((1, 5)), 1, rule).indices.tolist() == [4]
     assert select(pool, np.eye(5), 5, rule).indices.tolist() == [4, 1, 2, 3, 0]
+
+
+@pytest.mark.parametrize(("scale", "noise", "dtype"), [(1e-9, 1.0, "float64"), (1.0, 1e4, "float32")])
+def test_itl_keeps_its_digits_under_overwhelming_noise(case, scale, noise, dtype):
+    pool, targets = (scale * rows for rows in case())
+    limit = ((pool @ targets.T) ** 2).sum(axis=1) / noise**4 / 2
+    expected = [index for index in np.argsort(-limit).tolist() if index != 4][:5]
+    selection = select(pool, targets, 5, "itl", noise, chosen=[4], dtype=dtype)
+    assert_same(selection, (expected, limit[expected]), tolerance=1e-3)
+
+
+@pytest.mark.parametrize("rule", ["vtl", "vtl-top-b", "mm-itl", "undirected-vtl"])
+def test_scores_that_underflow_are_not_taken_for_ties(case, rule):
+    pool, targets = case()
+    with pytest.raises(InputError, match="too small for float32"):
+        select(1e-11 * pool, 1e-11 * targets, 5, rule, 1e-11, dtype="float32")

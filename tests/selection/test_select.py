@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 from safebo import InputError, select
-from safebo.selection import RULES, _rows, load
+from safebo.selection import RULES, load
 
 
 @pytest.mark.filterwarnings("error")
@@ -66,8 +66,8 @@ def test_any_array_gives_the_same_picks(case, monkeypatch, source, large, rule):
     pool, targets = (np.round(20 * rows) for rows in case())
     expected = select(pool, targets, 8, rule, 10, chosen=[2])
     if large:
-        monkeypatch.setattr(_rows, "_CONVERT_ONCE_BYTES", 0)
-        monkeypatch.setattr(_rows, "_BLOCK_ENTRIES", 1)
+        monkeypatch.setattr("safebo.selection.rows._CONVERT_ONCE_BYTES", 0)
+        monkeypatch.setattr("safebo.selection.rows._BLOCK_ENTRIES", 1)
     selection = select(SOURCES[source](pool), SOURCES[source](targets), 8, rule, 10, chosen=[2])
     assert selection.indices.tolist() == expected.indices.tolist()
     np.testing.assert_allclose(selection.gains, expected.gains)
@@ -75,7 +75,7 @@ def test_any_array_gives_the_same_picks(case, monkeypatch, source, large, rule):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_large_mapped_pool_is_not_copied(tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr(_rows, "_CONVERT_ONCE_BYTES", 2**16)
+    monkeypatch.setattr("safebo.selection.rows._CONVERT_ONCE_BYTES", 2**16)
     rows = np.random.default_rng(0).standard_normal((8000, 512), dtype=np.float32)
     np.save(tmp_path / "pool.npy", rows)
     pool = load(tmp_path / "pool.npy")
@@ -211,3 +211,9 @@ def test_load_refuses_what_is_not_a_plain_array(tmp_path, write, message):
         write(file)
     with pytest.raises(InputError, match=message):
         load(tmp_path / "pool.npy")
+
+
+@pytest.mark.parametrize("name", ["chosen", "exclude"])
+def test_a_mask_of_whole_numbers_is_not_read_as_rows_0_and_1(case, name):
+    with pytest.raises(InputError, match=f"{name} is a 0 or a 1 for each row"):
+        select(*case(), 5, **{name: np.arange(40) % 2})

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 
 import numpy as np
@@ -41,6 +42,15 @@ def test_a_saved_batch_can_be_continued(files, capsys, tmp_path):
         capsys, f"pool.npy targets.npy -k 2 --chosen first.npy --chosen {whole[3]},{whole[4]} --json"
     )
     assert json.loads(out)["indices"] == whole[5:]
+
+
+def test_a_closed_pipe_is_no_error_and_the_picks_are_saved(files, capsys, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w", buffering=1) as pipe, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", pipe)
+        assert run(capsys, "pool.npy targets.npy -k 3 --out first.npy") == (141, "", "")
+    assert np.load("first.npy").tolist() == select(*files, 3).indices.tolist()
 
 
 def test_an_undirected_rule_needs_no_targets(files, capsys, probabilities):

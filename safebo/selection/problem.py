@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from safebo.selection._rows import Rows
+from safebo.selection.rows import Rows
 
 Picks: TypeAlias = Iterator[tuple[int, float]]
 """Rows of the pool with their gains, best first. The caller stops after `Problem.k` at the latest."""

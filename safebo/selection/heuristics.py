@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from safebo.selection._problem import Picks, Problem
-from safebo.selection._ranking import top
+from safebo.selection.problem import Picks, Problem
+from safebo.selection.ties import top
 
 
 def _inverse_lengths(squared_norms: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from safebo.selection._rows import Rows
+from safebo.selection.rows import Rows
 
 _BLOCK_ENTRIES = 2**20
 _LLOYD_ITERATIONS = 30

@@ -6,36 +6,26 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from safebo import information
 
 _UNROLLED_TARGETS = 16
-_PADDED_BELOW = 2**16
 
 
 class Moments(NamedTuple):
-    """`variances[0]` is σ²(x). ITL adds `variances[1]`, σ²(x | targets), and carries no covariance."""
+    """σ²(x), and either the covariance with the targets or, for ITL, `explained`: σ²(x) - σ²(x | targets).
 
-    variances: Float[Array, "posteriors rows"]
+    That difference is carried by itself, since rounding would swallow it where the noise is large.
+    """
+
+    variance: Float[Array, " rows"]
+    explained: Float[Array, " rows"] | None
     covariance: Float[Array, "targets rows"]
     target_variance: Float[Array, " targets"]
 
 
 Score: TypeAlias = Callable[[Moments, ArrayLike], Float[Array, " rows"]]
-
-
-def pad(values: np.ndarray) -> np.ndarray:
-    """Zeros after the last row, so that pools of nearly one size share their compiled code.
-
-    In a large pool the copy would cost more than compiling does.
-    """
-    count = values.shape[-1]
-    extra = -count % max(2 ** count.bit_length() // 8, 64)
-    if count >= _PADDED_BELOW or extra == 0:
-        return values
-    return np.concatenate([values, np.zeros((*values.shape[:-1], extra), dtype=values.dtype)], axis=-1)
 
 
 def _sum_over_targets(term: Callable[[Array, Array], Array], moments: Moments) -> Float[Array, " rows"]:
@@ -47,7 +37,7 @@ def _sum_over_targets(term: Callable[[Array, Array], Array], moments: Moments) -
         return total
 
     groups, rest = divmod(len(moments.covariance), _UNROLLED_TARGETS)
-    total = add(jnp.zeros_like(moments.variances[0]), groups * _UNROLLED_TARGETS, rest)
+    total = add(jnp.zeros_like(moments.variance), groups * _UNROLLED_TARGETS, rest)
     if groups == 0:
         return total
     return jax.lax.fori_loop(
@@ -57,41 +47,48 @@ def _sum_over_targets(term: Callable[[Array, Array], Array], moments: Moments) -
 
 def vtl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
     squared = _sum_over_targets(lambda covariance, _: covariance**2, moments)
-    return information.variance_reduction(squared, moments.variances[0] + noise_variance)
+    return information.variance_reduction(squared, moments.variance + noise_variance)
 
 
 def itl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
-    return information.information_gain(moments.variances[0], moments.variances[1], noise_variance)
+    """What the targets leave unexplained acts as noise on what they explain."""
+    assert moments.explained is not None
+    explained = jnp.clip(moments.explained, 0, moments.variance)
+    return information.information_gain(explained, 0, moments.variance - explained + noise_variance)
 
 
 def mm_itl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
-    reading_variance = moments.variances[0] + noise_variance
+    reading_variance = moments.variance + noise_variance
     term = functools.partial(information.marginal_information, reading_variance=reading_variance)
     return _sum_over_targets(term, moments)
 
 
 def ctl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
-    term = functools.partial(information.correlation, variance=moments.variances[0])
+    term = functools.partial(information.correlation, variance=moments.variance)
     return _sum_over_targets(term, moments)
 
 
 def uncertainty(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
-    return jnp.sqrt(moments.variances[0])
+    return jnp.sqrt(moments.variance)
 
 
 def undirected_itl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
     """Every row is a target, so none has variance left once the targets are known."""
-    return information.information_gain(moments.variances[0], 0, noise_variance)
+    return information.information_gain(moments.variance, 0, noise_variance)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
 def condition(
     moments: Moments, rows: Float[ArrayLike, "posteriors rows"], targets: Float[ArrayLike, " targets"]
 ) -> Moments:
-    """k ← k - wwᵀ in place, given w = k(·, x)/√v(x) on the pool's rows and on the targets."""
+    """k ← k - wwᵀ in place, given w = k(·, x)/√v(x) on the pool's rows and on the targets.
+
+    For ITL, `rows[1]` is w under the posterior that has seen the targets.
+    """
     rows, targets = jnp.asarray(rows), jnp.asarray(targets)
     return Moments(
-        jnp.maximum(moments.variances - rows**2, 0),
+        jnp.maximum(moments.variance - rows[0] ** 2, 0),
+        None if moments.explained is None else moments.explained - rows[0] ** 2 + rows[1] ** 2,
         moments.covariance - targets[:, None] * rows[:1],
         jnp.maximum(moments.target_variance - targets**2, 0),
     )
@@ -100,11 +97,3 @@ def condition(
 @functools.partial(jax.jit, static_argnums=0)
 def evaluate(score: Score, moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
     return score(moments, noise_variance)
-
-
-@jax.jit
-def best(scores: Float[ArrayLike, " rows"], available: Bool[ArrayLike, " rows"]) -> tuple[Array, Array]:
-    """The best available row, and its score."""
-    masked = jnp.where(available, scores, -jnp.inf)
-    index = information.first_best(masked)
-    return index, masked[index]

@@ -12,11 +12,9 @@ from tqdm import tqdm
 
 from safebo._checks import check_count, check_finite, check_positive
 from safebo.errors import InputError
-from safebo.selection._problem import Problem
-from safebo.selection._rows import Rows, as_matrix
-from safebo.selection._rules import find_rule
-
-_FLOAT64 = np.dtype(np.float64)
+from safebo.selection.problem import Problem
+from safebo.selection.registry import find_rule
+from safebo.selection.rows import Rows, as_matrix
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -160,6 +158,11 @@ def as_indices(name: str, value: Any, count: int) -> Int[np.ndarray, " some"]:
             f"{name} must be row numbers or a mask of the pool's {count} rows, "
             f"but holds {array.dtype} in shape {array.shape}."
         )
+    if array.shape == (count,) and count > 2 and np.isin(array, (0, 1)).all():
+        raise InputError(
+            f"{name} is a 0 or a 1 for each row, which would be read as the rows 0 and 1. "
+            "If it is a mask, convert it with astype(bool)."
+        )
     outside = array[(array < 0) | (array >= count)] if array.size else array
     if outside.size:
         raise InputError(f"{name} names row {outside[0]}, but the pool's rows are 0 to {count - 1}.")
@@ -191,7 +194,7 @@ def _targets(targets: Any, pool: Rows) -> Float[np.ndarray, "targets width"]:
 def _probabilities(probabilities: Any, count: int) -> Float[np.ndarray, "rows classes"]:
     if probabilities is None:
         return np.empty((count, 0))
-    array = np.asarray(as_matrix("probabilities", probabilities), dtype=_FLOAT64)
+    array = np.asarray(as_matrix("probabilities", probabilities), dtype=np.float64)
     check_finite("probabilities", array)
     if len(array) != count or array.shape[1] < 2:
         raise InputError(

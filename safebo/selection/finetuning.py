@@ -11,11 +11,11 @@ from jaxtyping import Int, PyTree
 
 from safebo._checks import check_count, check_finite
 from safebo.errors import InputError, unknown_name
-from safebo.selection._embeddings import EMBEDDINGS, Model, as_examples, check_model, class_probabilities
-from safebo.selection._rows import as_matrix
-from safebo.selection._rules import find_rule
-from safebo.selection._select import Selection, as_indices, select
-from safebo.selection._training import Loss, check_classes, cross_entropy, padded, train
+from safebo.selection.batch import Selection, as_indices, select
+from safebo.selection.embeddings import EMBEDDINGS, Model, as_examples, check_model, class_probabilities
+from safebo.selection.registry import find_rule
+from safebo.selection.rows import as_matrix
+from safebo.selection.training import Loss, check_classes, cross_entropy, padded, train
 
 _ADAM = optax.adam(1e-3)  # One object, so that every call shares its compiled training.
 _OPTIONS = ("noise_std", "max_targets", "min_gain", "allow_copies", "radius", "dtype")
@@ -82,8 +82,8 @@ def finetune(
     check_count("seed", seed, minimum=0)
     if max_candidates is not None:
         check_count("max_candidates", max_candidates, minimum=k)
-    for name in set(options) - set(_OPTIONS):
-        raise unknown_name("option", name, _OPTIONS)
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise unknown_name("option", unknown[0], _OPTIONS)
     select([[0.0]], k=1, rule="random", **options)  # Checks their values before any label is asked for.
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError("optimizer must be one of optax's, such as optax.adam(1e-3).")
@@ -107,8 +107,14 @@ def finetune(
         rows = np.union1d(known, random.permutation(unlabelled)[:max_candidates])
         inputs = pool if len(rows) == len(pool) else pool[rows]
         needs_probabilities = method.needs_probabilities or (rule == "probcover" and loss is None)
+        embedded = embed(current, inputs) if method.needs_embeddings else np.ones((len(rows), 1))
+        # `select` would name a row among this round's candidates, which the caller never sees.
+        if len(broken := rows[~np.isfinite(embedded).all(axis=1)]):
+            raise InputError(
+                f"The embedding of pool item {broken[0]} holds NaN or infinity. Check the item and the model."
+            )
         selection = select(
-            embed(current, inputs) if method.needs_embeddings else np.ones((len(rows), 1)),
+            embedded,
             None if targets is None else embed(current, targets),
             k,
             rule,
@@ -160,9 +166,8 @@ def _embedder(model: Model, embedding: Any, normalize: bool) -> Callable[[PyTree
             raise InputError(f"The embedding gave {len(rows)} rows for {len(inputs)} inputs. Give one each.")
         if not normalize:
             return rows
-        rows = rows.astype(
-            np.float64
-        )  # A confident model's loss gradient underflows when squared in float32.
+        # A confident model's loss gradient underflows when squared in float32.
+        rows = rows.astype(np.float64)
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)
         return rows / np.where(lengths > 0, lengths, 1)
 

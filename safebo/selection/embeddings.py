@@ -35,7 +35,10 @@ def check_model(model: Any) -> None:
 
 
 def as_examples(name: str, inputs: Any) -> np.ndarray | Array:
-    array = inputs if isinstance(inputs, jax.Array) else np.asarray(inputs)
+    try:
+        array = inputs if isinstance(inputs, jax.Array) else np.asarray(inputs)
+    except ValueError:
+        raise InputError(f"{name} has examples of different shapes. Pad them to one shape.") from None
     if array.ndim == 0 or len(array) == 0 or array.dtype.kind in "OUS":
         raise InputError(f"{name} must be a numeric array with at least one example along its first axis.")
     return array

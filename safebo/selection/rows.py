@@ -16,6 +16,7 @@ from safebo.errors import InputError
 
 _BLOCK_ENTRIES = 2**16  # A block converted to float64 is still in the cache when it is multiplied.
 _CONVERT_ONCE_BYTES = 2**27  # Below this, one converted copy is cheaper than converting for every pick.
+_PADDED_BELOW = 2**16
 
 
 def as_matrix(name: str, value: Any) -> np.ndarray | Array:
@@ -43,6 +44,18 @@ def as_matrix(name: str, value: Any) -> np.ndarray | Array:
         remedy = "reshape(1, -1) for a single item" if array.ndim < 2 else "reshape(len(x), -1)"
         raise InputError(f"{name} must have one row per item, but has shape {array.shape}. Use {remedy}.")
     return array
+
+
+def pad(values: np.ndarray) -> np.ndarray:
+    """Zeros after the last row, so that pools of nearly one size share their compiled code.
+
+    In a large pool the copy would cost more than compiling does.
+    """
+    count = values.shape[-1]
+    extra = -count % max(2 ** count.bit_length() // 8, 64)
+    if count >= _PADDED_BELOW or extra == 0:
+        return values
+    return np.concatenate([values, np.zeros((*values.shape[:-1], extra), dtype=values.dtype)], axis=-1)
 
 
 @jax.jit

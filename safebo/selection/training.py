@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Float, Int, PyTree
 
 from safebo.errors import InputError
-from safebo.selection._embeddings import Model
+from safebo.selection.embeddings import Model
 
 Loss: TypeAlias = Callable[[Array, Array], Array]
 """`loss(outputs, label)` for one example."""

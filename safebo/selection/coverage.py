@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from safebo.selection._geometry import distance_blocks, draw, kmeans, squared_distances
-from safebo.selection._problem import Picks, Problem
-from safebo.selection._ranking import best
-from safebo.selection._rows import Rows
+from safebo.selection.geometry import distance_blocks, draw, kmeans, squared_distances
+from safebo.selection.problem import Picks, Problem
+from safebo.selection.rows import Rows
+from safebo.selection.ties import best
 
 _NEIGHBOURS = 20
 _MAX_CLUSTERS = 500

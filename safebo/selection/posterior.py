@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from safebo.selection._rows import Rows
+from safebo.selection.rows import Rows
 
 _BLOCK_ROWS = 4096
 
@@ -48,14 +48,15 @@ class LinearPosterior:
         factor = self._buffer[: self._rank]
         return features - features @ factor.T @ factor
 
-    def variances(self, rows: Rows) -> Float[np.ndarray, " rows"]:
-        variances = rows.squared_norms.copy()
+    def explained(self, rows: Rows) -> Float[np.ndarray, " rows"]:
+        """How far each row's variance lies below the prior's."""
+        explained = np.zeros_like(rows.squared_norms)
         if self._rank:
             factor = self._buffer[: self._rank].astype(rows.dtype)
             for span, block in rows.blocks(2**20):
-                explained = block @ factor.T
-                variances[span] -= np.einsum("ij,ij->i", explained, explained)
-        return np.maximum(variances, 0, out=variances)
+                projected = block @ factor.T
+                explained[span] = np.einsum("ij,ij->i", projected, projected)
+        return explained
 
     def observe(self, feature: Float[np.ndarray, " width"]) -> Float[np.ndarray, " width"]:
         """Condition on a reading at φ. Returns u = Σφ/√v: every k(x, x') falls by (φ(x)ᵀu)(φ(x')ᵀu)."""
