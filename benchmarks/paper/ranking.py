@@ -7,7 +7,7 @@ import argparse
 import io
 import itertools
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,16 +18,19 @@ from sklearn import metrics
 from sklearn.datasets import load_breast_cancer
 
 from benchmarks.paper.claims import Claim
+from benchmarks.paper.lab import markdown_table
 from safebo import bandit
 from safebo._files import write_atomically
 from safebo.envs.ranking import SCENARIOS, scenario
-from safebo.plotting.ranking import draw_labels, legend_below, regret_axes
-from safebo.plotting.style import BLACK, new_figure, plot_band, rule_style, save_figure
+from safebo.plotting.ranking import decimal_ticks, draw_labels, legend_below, regret_axes
+from safebo.plotting.style import BLACK, new_figure, new_grid, plot_band, rule_style, save_figure
 
 Piece = dict[str, np.ndarray]
 Table = dict[tuple[int, str], Piece]
 
 EPSILON, DELTA, BUDGET = 0.05, 0.01, 10**11
+SEEDS, BATCH = 200, 50
+KEPT = ("labels", "regret", "certificate", "status", "counts", "regret_curve")
 STOPPERS = ("active-rank-proof", "active-rank", "active-rank-aggressive", "passive", "certified")
 BASELINES = ("passive", "naive", "active-classification")
 SWEPT = {"active-rank-aggressive": (0.8, 0.4, 0.2, 0.1, 0.05), "certified": (0.8, 0.4, 0.2, 0.1)}
@@ -54,61 +57,35 @@ class _NeverStopping(bandit.Method):
         return jnp.array(False)
 
 
-def _cached(path: Path, compute: Callable[[], Piece]) -> Piece:
-    if not path.exists():
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, **compute())
-        write_atomically(path, buffer.getvalue())
-    with np.load(path) as stored:
-        return dict(stored)
-
-
 class _Lab:
-    """Simulations in batches of one size, so that each compiles once; every result is cached."""
+    """Simulates `seeds` seeds in batches of one size, so that each compiles once. Each batch is cached."""
 
-    def __init__(self, cache: Path, batch: int) -> None:
+    def __init__(self, cache: Path, seeds: int) -> None:
         cache.mkdir(parents=True, exist_ok=True)
-        self.cache, self.batch = cache, batch
+        self.cache, self.seeds = cache, seeds
 
-    def _simulate(
-        self, name: str, number: int, method: bandit.Method, batches: int, **settings: Any
-    ) -> Piece:
-        def compute() -> Piece:
-            seeds = np.arange(batches * self.batch).reshape(batches, -1)
-            runs = [
-                bandit.simulate(scenario(number), method, delta=DELTA, seeds=row, **settings) for row in seeds
-            ]
-            fields = ("labels", "regret", "certificate", "status", "counts", "regret_curve")
-            return {field: np.concatenate([getattr(run, field) for run in runs]) for field in fields}
+    def _simulate(self, name: str, number: int, method: bandit.Method, **settings: Any) -> Piece:
+        batches = []
+        for first in range(0, self.seeds, BATCH):
+            seeds = range(first, min(first + BATCH, self.seeds))
+            path = self.cache / f"{number}-{name}-{seeds[0]}-{seeds[-1]}.npz"
+            if not path.exists():
+                runs = bandit.simulate(scenario(number), method, delta=DELTA, seeds=seeds, **settings)
+                buffer = io.BytesIO()
+                np.savez_compressed(buffer, **{field: getattr(runs, field) for field in KEPT})
+                write_atomically(path, buffer.getvalue())
+            with np.load(path) as stored:
+                batches.append(dict(stored))
+        return {field: np.concatenate([batch[field] for batch in batches]) for field in KEPT}
 
-        return _cached(self.cache / f"{number}-{name}-{batches * self.batch}.npz", compute)
+    def to_stop(self, number: int, method: str, epsilon: float) -> Piece:
+        name = f"{method}-{epsilon}"
+        return self._simulate(name, number, bandit.METHODS[method], epsilon=epsilon, budget=BUDGET)
 
-    def to_stop(self, number: int, method: str, epsilon: float, batches: int) -> Piece:
-        settings = {"epsilon": epsilon, "budget": BUDGET}
-        return self._simulate(f"{method}-{epsilon}", number, bandit.METHODS[method], batches, **settings)
-
-    def regret_at(self, number: int, method: str, labels: Sequence[int], batches: int) -> np.ndarray:
-        name, endless = (
-            f"{method}-at-{zlib.crc32(str(labels).encode()):08x}",
-            _NeverStopping(bandit.METHODS[method]),
-        )
-        return self._simulate(name, number, endless, batches, budget=labels[-1], checkpoints=labels)[
-            "regret_curve"
-        ]
-
-
-def _markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    return "\n".join(
-        "| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows]
-    )
-
-
-def _grid(count: int) -> tuple[Any, list[Any]]:
-    columns = min(3, count)
-    figure, panels = new_figure(-(-count // columns), columns, size=(max(4.6, 8 / columns), 3.5))
-    for spare in panels[count:]:
-        spare.remove()
-    return figure, panels[:count]
+    def regret_at(self, number: int, method: str, labels: Sequence[int]) -> np.ndarray:
+        name = f"{method}-at-{zlib.crc32(str(labels).encode()):08x}"
+        endless = _NeverStopping(bandit.METHODS[method])
+        return self._simulate(name, number, endless, budget=labels[-1], checkpoints=labels)["regret_curve"]
 
 
 def _title(number: int) -> str:
@@ -144,9 +121,9 @@ def _certification_claims(table: Table, numbers: Sequence[int]) -> list[Claim]:
     return claims
 
 
-def _certification(lab: _Lab, out: Path, numbers: Sequence[int], batches: int) -> tuple[list[Claim], str]:
-    table = {(n, m): lab.to_stop(n, m, EPSILON, batches) for n, m in itertools.product(numbers, STOPPERS)}
-    figure, panels = _grid(len(numbers))
+def _certification(lab: _Lab, out: Path, numbers: Sequence[int]) -> tuple[list[Claim], str]:
+    table = {(n, m): lab.to_stop(n, m, EPSILON) for n, m in itertools.product(numbers, STOPPERS)}
+    figure, panels = new_grid(len(numbers))
     for number, panel in zip(numbers, panels, strict=True):
         counts = {m: table[number, m]["counts"].mean(axis=0) for m in ("certified", "active-rank", "passive")}
         draw_labels(panel, counts, scenario(number))
@@ -159,10 +136,11 @@ def _certification(lab: _Lab, out: Path, numbers: Sequence[int], batches: int) -
 
     rows = [[_title(number), *(entry(table[number, method]) for method in STOPPERS)] for number in numbers]
     caption = (
-        f"Mean labels to stop at ε = {EPSILON}, δ = {DELTA}, over {lab.batch * batches} seeds. "
+        f"Mean labels to stop at ε = {EPSILON}, δ = {DELTA}, over {lab.seeds} seeds. "
         "In brackets: the runs that ended with d∞ > ε. Passive sampling stops by the certificate."
     )
-    return _certification_claims(table, numbers), f"{caption}\n\n{_markdown(['scenario', *STOPPERS], rows)}"
+    text = markdown_table(["scenario", *STOPPERS], rows)
+    return _certification_claims(table, numbers), f"{caption}\n\n{text}"
 
 
 def _verdict(own: np.ndarray, passive: np.ndarray) -> str:
@@ -171,20 +149,17 @@ def _verdict(own: np.ndarray, passive: np.ndarray) -> str:
     return "level" if abs(gap) <= 2 * error + 1e-12 else "lower" if gap < 0 else "higher"
 
 
-def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int], most_batches: int) -> tuple[list[Claim], str]:
+def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int]) -> tuple[list[Claim], str]:
     """The paper's comparison: a run's ε sets its labels, and the baselines get as many."""
-    figure, panels = _grid(len(numbers))
+    figure, panels = new_grid(len(numbers))
     claims, rows = [], []
     for number, panel in zip(numbers, panels, strict=True):
-        # With few cells, regret is noisy and seeds are cheap.
-        batches = most_batches if len(scenario(number)) <= 16 else 1
         swept = {
-            method: [lab.to_stop(number, method, e, batches) for e in epsilons]
-            for method, epsilons in SWEPT.items()
+            method: [lab.to_stop(number, method, e) for e in epsilons] for method, epsilons in SWEPT.items()
         }
         spent = {method: [round(p["labels"].mean()) for p in pieces] for method, pieces in swept.items()}
         labels = sorted(set(itertools.chain(*spent.values())))
-        baselines = {method: lab.regret_at(number, method, labels, batches) for method in BASELINES}
+        baselines = {method: lab.regret_at(number, method, labels) for method in BASELINES}
         for method, regrets in baselines.items():
             plot_band(panel, labels, regrets, method)
         for method, pieces in swept.items():
@@ -210,7 +185,7 @@ def _equal_labels(lab: _Lab, out: Path, numbers: Sequence[int], most_batches: in
         "the method's regret is lower, level (within two standard errors) or higher."
     )
     header = ["scenario", "method", "seeds", "lower", "level", "higher", "median regret ratio"]
-    return claims, f"{caption}\n\n{_markdown(header, rows)}"
+    return claims, f"{caption}\n\n{markdown_table(header, rows)}"
 
 
 def _breast_cancer(out: Path, budget: int = 20_000) -> list[Claim]:
@@ -236,6 +211,7 @@ def _breast_cancer(out: Path, budget: int = 20_000) -> list[Claim]:
     curves.legend(frameon=False)
     spent.plot(rates, ranker.counts, "o", alpha=0.6, color=rule_style("certified")["color"])
     spent.set(xlabel="share of malignant rows in the cell", ylabel="labels drawn", yscale="log")
+    decimal_ticks(spent)
     save_figure(figure, out / "ranking_breast_cancer.png")
     name = "Ranking: breast cancer data"
     outcome = (
@@ -251,10 +227,10 @@ def _breast_cancer(out: Path, budget: int = 20_000) -> list[Claim]:
 
 def run(out: Path, quick: bool) -> list[Claim]:
     """Quick mode takes scenario 4 alone, with 10 seeds."""
-    numbers, batch, batches = ((4,), 10, 1) if quick else ((1, 2, 3, 4, 5), 50, 4)
-    lab = _Lab(out / "ranking-cache", batch)
-    certifying, first_table = _certification(lab, out, numbers, batches)
-    comparing, second_table = _equal_labels(lab, out, numbers, batches)
+    numbers, seeds = ((4,), 10) if quick else ((1, 2, 3, 4, 5), SEEDS)
+    lab = _Lab(out / "ranking-cache", seeds)
+    certifying, first_table = _certification(lab, out, numbers)
+    comparing, second_table = _equal_labels(lab, out, numbers)
     write_atomically(out / "ranking.md", f"{first_table}\n\n{second_table}\n".encode())
     return [*certifying, *comparing, *_breast_cancer(out)]
 

@@ -12,26 +12,26 @@ from benchmarks.finetuning_results import Results, draw, final_accuracy, percent
 from benchmarks.paper.claims import Claim
 from safebo._files import write_atomically
 
-SEEDS = 5
 QUICK_RULES = ("vtl", "itl", "cosine", "random")
 TRANSDUCTIVE = ("vtl", "itl", "mm-itl", "ctl")
 
-# Share of picks from the target digits, and accuracy on them, from an independent NumPy implementation.
-# Its random draws need not be ours, so the tolerance allows for sampling error.
+# Share of picks from the target digits, and accuracy on them, from an independent NumPy implementation
+# on 5 splits. Its random draws need not be ours, so the tolerance allows for sampling error.
 PIXEL_REFERENCE = {"vtl": (0.87, 0.92), "cosine": (0.50, 0.73), "random": (0.33, 0.72)}
-PIXEL_TOLERANCE = 0.05
+PIXEL_SEEDS, PIXEL_TOLERANCE = 5, 0.05
 
 
 def _pixel_claims(results: Results) -> list[Claim]:
     claims = []
     for rule, (share, accuracy) in PIXEL_REFERENCE.items():
-        shares, accuracies = target_share(results[rule]), final_accuracy(results[rule])
+        curves = results[rule][:PIXEL_SEEDS]
+        shares, accuracies = target_share(curves), final_accuracy(curves)
         claims.append(
             Claim(
                 "MNIST pixels",
                 f"{rule} takes {share:.0%} of its picks from the target digits and is "
                 f"{accuracy:.0%} accurate on them, each to within {100 * PIXEL_TOLERANCE:.0f} points",
-                f"{percent(shares)} and {percent(accuracies)}",
+                f"{percent(shares)} and {percent(accuracies)}, on the first {len(curves)} seeds",
                 bool(max(abs(shares.mean() - share), abs(accuracies.mean() - accuracy)) <= PIXEL_TOLERANCE),
             )
         )
@@ -74,7 +74,7 @@ def _network_claims(results: Results) -> list[Claim]:
 
 def run(out: Path, quick: bool) -> list[Claim]:
     """Write selection.md and two figures into `out`. `quick` is too small to judge the claims by."""
-    rules, seeds = (QUICK_RULES, 1) if quick else (finetuning.COMPARED, SEEDS)
+    rules, seeds = (QUICK_RULES, 1) if quick else (finetuning.COMPARED, finetuning.SEEDS)
     protocol = finetuning.Protocol(rounds=2, steps=20, candidates=250) if quick else finetuning.Protocol()
     network = finetuning.compare(small_mnist(), protocol, rules, seeds, out)
     pixels = selection_pixels.compare(rules, seeds, out)
