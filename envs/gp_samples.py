@@ -10,14 +10,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from safebo._checks import check_count, check_positive
 from safebo._pytrees import replace
-from safebo.domains import Box, Domain, Finite, grid
+from safebo.domains import Box, Domain, Finite, Points, grid
 from safebo.kernels import RBF
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model, Prior
 from safebo.optimizer import LineSearch
 from safebo.tasks import Task, World
-
-Points = Float[Array, "points dims"]
 
 _GRID_STEPS = {1: 200, 2: 40}
 _CENTRES_PER_DIMENSION = 30

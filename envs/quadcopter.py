@@ -59,7 +59,7 @@ def quadcopter(cautious: bool = False, varied: bool = False) -> Task:
         beta=1.0,
         seed_readings=10,
         search=LineSearch("coordinate", 2000, anchor="query", refine=False),
-        lipschitz=Lipschitz(5.514),
+        lipschitz=Lipschitz(5.514),  # The paper's; at the cliff the slope is above 24.
     )
     if cautious:
         return replace(

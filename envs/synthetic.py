@@ -13,15 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from safebo._checks import check_count
 from safebo._pytrees import replace
 from safebo.belief import Belief
-from safebo.domains import Finite, grid
+from safebo.domains import Finite, Point, grid
 from safebo.errors import unknown_name
 from safebo.kernels import RBF, Kernel, Linear, Matern32, Matern52
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model, Prior
 from safebo.targets import PotentialLevelSet
 from safebo.tasks import Task, World
-
-Point = Float[Array, " dims"]
 
 NOISE_STD = 0.1
 _BUMPS = ((5.0, 0.4, 0.85), (1.45, 2.5, 0.9), (1.8, 3.2, 0.55), (4.5, 5.5, 0.93))  # mass, centre, deviation

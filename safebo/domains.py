@@ -1,12 +1,14 @@
 """Where settings come from: a finite set of points, or a box."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from safebo._checks import check_count, check_finite, is_traced
@@ -14,6 +16,9 @@ from safebo._memory import require_memory
 from safebo.errors import InputError
 
 __all__ = ["Box", "Finite", "grid"]
+
+Point = Float[Array, " dims"]
+Points = Float[Array, "points dims"]
 
 
 def as_floats(name: str, value: ArrayLike | Array) -> Array:
@@ -87,14 +92,39 @@ def grid(low: Sequence[float], high: Sequence[float], steps: int | Sequence[int]
     return Finite(np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1).reshape(size, box.dims))
 
 
+def extent_of(domain: Domain) -> Point:
+    """The largest magnitude on each axis, to which rounding is relative: a grid's 4e-16 is its zero."""
+    corners = domain.points if isinstance(domain, Finite) else jnp.stack([domain.low, domain.high])
+    return jnp.abs(corners).max(axis=0)
+
+
 def same_point(
-    points: Float[Array, "rows dims"], others: Float[Array, "others dims"]
-) -> Bool[Array, "rows others"]:
-    """Which pairs are equal but for rounding."""
-    tolerance = 16 * jnp.finfo(points.dtype).eps
-    # Rounding is relative to the size of an axis, so that a grid's 4e-16 counts as its zero.
-    scale = jnp.abs(points).max(axis=0, initial=0)
+    points: Points, others: Float[Array, "others dims"], tolerance: Float[Array, "*others dims"] | float = 0.0
+) -> Bool[Array, "points others"]:
+    """Which pairs differ by no more than `tolerance` on every axis."""
+    tolerance = jnp.broadcast_to(tolerance, others.shape)
     equal = jnp.ones((len(points), len(others)), bool)
     for dim in range(points.shape[1]):
-        equal &= jnp.abs(points[:, dim, None] - others[None, :, dim]) <= tolerance * scale[dim]
+        equal &= jnp.abs(points[:, dim, None] - others[None, :, dim]) <= tolerance[None, :, dim]
     return equal
+
+
+def find_rows(points: Points, others: Float[Array, "others dims"]) -> Int[Array, " others"]:
+    """For each of `others`, the nearest of the points that equal it but for rounding, or -1."""
+    unit = jnp.maximum(jnp.abs(points).max(axis=0), jnp.finfo(points.dtype).tiny)
+    distance = jnp.zeros((len(points), len(others)), points.dtype)
+    for dim in range(points.shape[1]):
+        distance += jnp.abs(points[:, dim, None] - others[None, :, dim]) / unit[dim]
+    is_close = distance.min(axis=0) <= 16 * points.shape[1] * jnp.finfo(points.dtype).eps
+    return jnp.where(is_close, distance.argmin(axis=0), -1).astype(jnp.int32)
+
+
+def region_mask(contains: Callable[[Point], Any], points: Points) -> Bool[Array, " points"]:
+    """Where `contains` is true. A number is true above zero, so a margin works too."""
+    values = jnp.asarray(jax.vmap(contains)(points))
+    if values.size != len(points):
+        raise InputError(
+            f"contains must give one truth value for a point, but gives shape {values.shape[1:]}. "
+            "Combine them with .all()."
+        )
+    return values.reshape(len(points)) > 0

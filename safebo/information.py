@@ -35,6 +35,14 @@ def information_gain(
     return 0.5 * jnp.log1p((variance - residual) / (residual + noise_variance))
 
 
+def explained_information(
+    explained: ArrayLike, variance: ArrayLike, noise_variance: ArrayLike
+) -> Float[Array, "..."]:
+    """ITL from σ²(x) - σ²(x | A), which far from A is too small to survive a subtraction from σ²(x)."""
+    explained = jnp.clip(explained, 0, variance)
+    return 0.5 * jnp.log1p(explained / (variance - explained + noise_variance))
+
+
 def marginal_information(
     covariance: Float[Array, "..."], target_variance: ArrayLike, reading_variance: ArrayLike
 ) -> Float[Array, "..."]:

@@ -13,6 +13,7 @@ from safebo._blocks import Mask
 from safebo._checks import check_not_negative
 from safebo._pytrees import as_pytree
 from safebo.belief import Belief
+from safebo.domains import region_mask
 from safebo.errors import InputError
 from safebo.history import History
 from safebo.lipschitz import Cover, Lipschitz, as_lipschitz, grow, margin_bounds, start_cover
@@ -117,4 +118,4 @@ class KnownRegion(Certificate):
     contains: Callable[[Float[Array, " dims"]], ArrayLike] = eqx.field(converter=as_pytree)
 
     def certify(self, memory: None, belief: Belief, history: History) -> tuple[None, Mask]:
-        return None, jnp.asarray(jax.vmap(self.contains)(belief.points), bool)
+        return None, region_mask(self.contains, belief.points)

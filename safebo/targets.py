@@ -4,7 +4,6 @@ import abc
 from collections.abc import Callable
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
@@ -12,6 +11,7 @@ from safebo._blocks import Mask, top
 from safebo._checks import check_count, check_finite
 from safebo._pytrees import as_pytree
 from safebo.belief import Belief
+from safebo.domains import region_mask
 from safebo.errors import InputError
 
 __all__ = [
@@ -125,4 +125,4 @@ class FixedRegion(Targets):
     contains: Callable[[Float[Array, " dims"]], ArrayLike] = eqx.field(converter=as_pytree)
 
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Mask:
-        return jnp.asarray(jax.vmap(self.contains)(belief.points), bool)
+        return region_mask(self.contains, belief.points)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from safebo._pytrees import full_precision
 from safebo.belief import Belief
-from safebo.domains import Finite, same_point
+from safebo.domains import Finite, find_rows
 from safebo.optimizer import Optimizer, Proposal, State, Status
 from safebo.optimizer.setup import checked_seeds
 from safebo.targets import PotentialMaximizers
@@ -137,7 +137,7 @@ def _start(task: Task, optimizer: Optimizer, seed: ArrayLike) -> tuple[_Truth, S
     points = jnp.repeat(seeds, task.seed_readings, axis=0)
     if not len(points):
         return truth, optimizer.init(seeds)
-    indices = same_point(grid, points).argmax(axis=0)
+    indices = find_rows(grid, points) if isinstance(domain, Finite) else jnp.zeros(len(points), jnp.int32)
     first = Proposal(points, indices, jnp.zeros_like(indices))
     noise = _unit_noise(task, _keys(seed, _SEED_NOISE, len(points)), (), grid.dtype)
     return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), noise))

@@ -13,13 +13,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over, top
 from safebo._pytrees import replace
+from safebo.domains import Points
 from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
 from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
 from safebo.information import squared_correlation
 from safebo.kernels import Kernel
 from safebo.model import Prior
-
-Points = Float[Array, "points dims"]
 
 
 class ExactPosterior(Posterior):
@@ -166,8 +165,8 @@ class ExactPosterior(Posterior):
         column = self.latest.column
         return (jnp.sqrt(ceiling) + jnp.abs(column) * jnp.sqrt(summary @ column**2)) ** 2
 
-    def residual_solver(self, targets: Mask, budget: int, previous: Values) -> tuple[Values, BlockFunction]:
-        def residual(indices: Indices) -> Float[Array, " block"]:
+    def explainer(self, targets: Mask, budget: int, previous: None) -> tuple[None, BlockFunction]:
+        def explained(indices: Indices) -> Float[Array, " block"]:
             # Beyond the budget, keep the targets most correlated with these points: they screen off the rest.
             cross = self.columns(indices)
             closeness = squared_correlation(
@@ -176,7 +175,6 @@ class ExactPosterior(Posterior):
             closeness = jnp.where(targets[:, None], closeness, 0)
             closeness /= jnp.maximum(closeness.max(axis=0, keepdims=True), jnp.finfo(cross.dtype).tiny)
             kept = top(jnp.where(targets, closeness.max(axis=1), -jnp.inf), budget)
-            explained = self.explained_variance(kept, targets[kept], cross[kept])
-            return jnp.nan_to_num(jnp.maximum(self.variance[indices] - explained, 0))
+            return jnp.nan_to_num(self.explained_variance(kept, targets[kept], cross[kept]), nan=jnp.inf)
 
-        return previous, residual
+        return previous, explained

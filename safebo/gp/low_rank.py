@@ -9,12 +9,12 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Indices, Mask, Values, fold
 from safebo.gp.factor import Factor
 from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
+from safebo.gp.precision import Precision
 from safebo.model import Prior
 
 # A sum that has shrunk this much by subtraction is rebuilt before cancellation shows.
@@ -142,18 +142,11 @@ class LowRankPosterior(Posterior):
         )
         return ceiling * (1 + 64 * jnp.finfo(ceiling.dtype).eps) - change
 
-    def residual_solver(self, targets: Mask, budget: int, previous: Gram) -> tuple[Gram, BlockFunction]:
-        # Knowing f at a target is a reading there with noise j, so the weights' precision is I + ΦᵀWΦ.
-        gram = self.summarize(self.precision + targets / self.jitter, previous)
-        rounding = 4 * jnp.finfo(gram.matrix.dtype).eps * jnp.diag(gram.matrix)
-        factor = jnp.linalg.cholesky(gram.matrix + jnp.diag(1 + rounding))
+    def first_explainer(self) -> Precision:
+        return Precision.of_prior(self.features)
 
-        def residual(indices: Indices) -> Float[Array, " block"]:
-            # φᵀΛ⁻¹φ is the maximum over z of (φᵀz)² / zᵀΛz. Evaluating that at the ill-conditioned solve's z,
-            # with Λ applied through Φ, squares the solve's error.
-            features = self.features[indices].T
-            solved = cho_solve((factor, True), features)
-            energy = (solved**2).sum(axis=0) + gram.weights @ (self.features @ solved) ** 2
-            return jnp.nan_to_num((features * solved).sum(axis=0) ** 2 / energy)
-
-        return gram, residual
+    def explainer(self, targets: Mask, budget: int, previous: Precision) -> tuple[Precision, BlockFunction]:
+        # Knowing f at a target is a reading there with noise j.
+        block = min(len(targets), max(32, self.block_size))
+        precision = previous.reweighted(self.features, self.precision + targets / self.jitter, block)
+        return precision, lambda indices: self.variance[indices] - precision.variance(self.features[indices])

@@ -115,9 +115,13 @@ class Posterior(eqx.Module):
     def target_mass_ceiling(self, summary: Any, ceiling: Values) -> Values:
         """Carry an upper bound on `target_mass` across the latest reading."""
 
+    def first_explainer(self) -> Any:
+        """What to pass to `explainer` when there is no previous round."""
+        return None
+
     @abc.abstractmethod
-    def residual_solver(self, targets: Mask, budget: int, previous: Any) -> tuple[Any, BlockFunction]:
-        """A summary for the next round, and a function that gives σ²(x | f at the targets)."""
+    def explainer(self, targets: Mask, budget: int, previous: Any) -> tuple[Any, BlockFunction]:
+        """A summary for the next round, and a function that gives σ²(x) - σ²(x | f at the targets)."""
 
     def explained_variance(
         self, targets: Indices, is_target: Bool[Array, " block"], cross: Float[Array, "block others"]
@@ -147,10 +151,12 @@ class Posterior(eqx.Module):
 def prior_fields(priors: tuple[Prior, ...], points: Float[Array, "points dims"]) -> dict[str, Any]:
     """The fields of a `Posterior` that has seen nothing."""
     variance, zero = priors[0].kernel.diagonal(points), jnp.zeros((), points.dtype)
+    # Below this, rounding would shrink σ to nothing. Overstating the noise keeps every guarantee.
+    least_noise = 1e-14 if points.dtype == jnp.float64 else 1e-4
     return {
         "mean": jnp.stack([prior.mean_at(points) for prior in priors]),
         "variance": variance,
-        "noise_variance": priors[0].noise_std_at(points) ** 2,
+        "noise_variance": jnp.maximum(priors[0].noise_std_at(points) ** 2, least_noise * variance),
         "prior_variance": jnp.where(variance.max() > 0, variance.max(), 1),
         "count": jnp.int32(0),
         "log_det": zero,

@@ -7,9 +7,9 @@ from jaxtyping import Array, Float
 from safebo._blocks import Mask
 from safebo._pytrees import replace
 from safebo.belief import Belief
-from safebo.domains import Box
+from safebo.domains import Box, Point
 from safebo.gp.exact import ExactPosterior
-from safebo.optimizer.lines import LineSearch, Point
+from safebo.optimizer.lines import LineSearch
 from safebo.optimizer.state import State
 
 RECOMMENDATIONS_KEPT = 16

@@ -1,7 +1,5 @@
 """Safe optimization as three pure functions: `init`, `ask` and `tell`."""
 
-import functools
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -13,21 +11,19 @@ from safebo._checks import check_count
 from safebo._pytrees import full_precision, replace
 from safebo.belief import Belief
 from safebo.confidence import ConstantWidth, Interval, Width
-from safebo.domains import Box, Domain, Finite, same_point
+from safebo.domains import Box, Domain, Finite, Points, extent_of, find_rows, same_point
 from safebo.errors import InputError
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import Factor
 from safebo.gp.posterior import Posterior
 from safebo.history import History
 from safebo.model import Model
-from safebo.optimizer import boxes, learning, setup
+from safebo.optimizer import boxes, learning, overrides, setup
 from safebo.optimizer.gate import best_among
 from safebo.optimizer.lines import LineSearch
 from safebo.optimizer.state import Proposal, Report, State, Status
 from safebo.rules.base import Rule, RuleFunction, as_rule
 from safebo.safety import Certificate, ConfidenceBounds
-
-Points = Float[Array, "points dims"]
 
 
 class Optimizer(eqx.Module):
@@ -99,6 +95,7 @@ class Optimizer(eqx.Module):
         state = _blank_state(
             self.model,
             grid,
+            extent_of(self.domain).astype(grid.dtype),
             setup.prior_posteriors(self.model, grid, self._factors, self.capacity),
             seeds,
             self.capacity,
@@ -106,6 +103,7 @@ class Optimizer(eqx.Module):
         if points is not None or readings is not None:
             state, status = self._condition(state, points, readings)
             setup.raise_if_failed(status)
+            state = replace(state, fault=status)
         if isinstance(self.domain, Box):
             known, valid = boxes.known_points(state, self.domain)
             padding = jnp.broadcast_to(known[0], (self.search.total_size, self.domain.dims))
@@ -139,19 +137,19 @@ class Optimizer(eqx.Module):
         self, state: State, key: PRNGKeyArray, *, allowed: Mask | None = None, pending: Points | None = None
     ) -> tuple[State, Proposal]:
         """`ask` among the belief's present points, drawing no line."""
-        belief = state.belief
+        belief, fault = state.belief, state.fault
         if allowed is not None:
             if jnp.shape(allowed) != belief.allowed.shape:
                 raise InputError(f"allowed must have one entry per point, shape {belief.allowed.shape}.")
             belief = replace(belief, allowed=belief.allowed & allowed)
         if pending is not None:
-            belief = _imagine_all(
-                belief, setup.checked_rows("pending", pending, belief.points.shape[1], belief.points.dtype)
-            )
+            pending = setup.checked_rows("pending", pending, belief.points.shape[1], belief.points.dtype)
+            fault = _fault_after(belief, (~jnp.isnan(pending).any(axis=1)).sum(), fault)
+            belief = _imagine_all(belief, pending)
         memory, scores = self.rule.step(state.rule_memory, belief, key)
         # What a rule learned from imagined readings must not outlive them.
         state = state if pending is not None else replace(state, rule_memory=memory)
-        return state, best_among(belief, scores, belief.allowed)
+        return state, best_among(belief, scores, belief.allowed, fault)
 
     @full_precision
     def ask_batch(self, state: State, key: PRNGKeyArray, size: int) -> tuple[State, Proposal]:
@@ -163,11 +161,12 @@ class Optimizer(eqx.Module):
             carry: tuple[Belief, object, Proposal], key: PRNGKeyArray
         ) -> tuple[tuple[Belief, object, Proposal], Proposal]:
             belief, memory, chosen = carry
+            fault = _fault_after(belief, 1, state.fault)
             belief = replace(
                 belief, posteriors=tuple(each.imagine(chosen.index) for each in belief.posteriors)
             )
             memory, scores = self.rule.step(memory, belief, key)
-            chosen = best_among(belief, scores, belief.allowed)
+            chosen = best_among(belief, scores, belief.allowed, fault)
             return (belief, memory, chosen), chosen
 
         keys = jax.random.split(jax.random.fold_in(key, size), size - 1)
@@ -190,7 +189,7 @@ class Optimizer(eqx.Module):
 
     def recommend(self, state: State) -> Proposal:
         """The safe point with the highest lower bound on the objective."""
-        return best_among(state.belief, state.belief.objective.lower, state.belief.safe)
+        return best_among(state.belief, state.belief.objective.lower, state.belief.safe, state.fault)
 
     @full_precision
     def move(self, state: State, points: ArrayLike, valid: Mask | None = None) -> State:
@@ -200,9 +199,11 @@ class Optimizer(eqx.Module):
         """
         if not self._reads_anywhere:
             raise InputError("To move off a finite domain, build the Optimizer with representation='exact'.")
-        state = self._view(
-            state, setup.checked_rows("points", points, self.domain.dims, state.seeds.dtype), valid
-        )
+        points = setup.checked_rows("points", points, self.domain.dims, state.seeds.dtype)
+        # One NaN or infinity would spread to every score, even from a row of padding.
+        is_finite = jnp.isfinite(points).all(axis=1)
+        points = jnp.where(is_finite[:, None], points, 0)
+        state = self._view(state, points, is_finite if valid is None else is_finite & valid)
         return replace(state, rule_memory=self.rule.move(state.rule_memory, state.belief))
 
     @property
@@ -218,7 +219,8 @@ class Optimizer(eqx.Module):
         """Where a set that grows step by step may start. On a box, that is from past queries."""
         if isinstance(self.domain, Finite):
             return state.belief.valid
-        return (same_point(state.belief.points, state.history.points) & state.history.used[None]).any(axis=1)
+        was_read = overrides.roughly_at(state.belief.points, state.history.points, state.extent)
+        return (was_read & state.history.used[None]).any(axis=1)
 
     def _condition(
         self, state: State, where: Proposal | ArrayLike | None, readings: ArrayLike | None
@@ -230,15 +232,7 @@ class Optimizer(eqx.Module):
             readings,
             state.seeds.dtype,
         )
-        indices = None
-        if not self._reads_anywhere:
-            indices = (
-                where.index
-                if isinstance(where, Proposal)
-                else jnp.vectorize(functools.partial(learning.index_of, state.belief), signature="(d)->()")(
-                    points
-                )
-            )
+        indices = None if self._reads_anywhere else _rows_of(state, where, points)
         if points.ndim == 1:
             return learning.condition(state, points, indices, values)
         state, statuses = jax.lax.scan(
@@ -268,11 +262,34 @@ class Optimizer(eqx.Module):
         belief = state.belief
         # Without an objective, lines start from the safe point about which least is known.
         merit = belief.uncertainty if self.model.objective is None else belief.objective.lower
-        return boxes.remember(state, best_among(belief, merit, belief.safe).point)
+        return boxes.remember(state, best_among(belief, merit, belief.safe, state.fault).point)
+
+
+def _rows_of(state: State, where: Proposal | ArrayLike | None, points: Array) -> Array:
+    """The row of the belief at which each reading was taken, or -1."""
+    if not isinstance(where, Proposal):
+        return find_rows(state.belief.points, points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
+    # A proposal whose point was edited must not be read at its old row.
+    tolerance = jnp.broadcast_to(16 * jnp.finfo(jnp.float32).eps * state.extent, points.shape)
+    agrees = (jnp.abs(state.belief.points[where.index] - points) <= tolerance).all(axis=-1)
+    return jnp.where(agrees, where.index, -1)
+
+
+def _fault_after(belief: Belief, imagined: Array | int, fault: Array) -> Array:
+    """FULL if a posterior has no room to imagine so many readings, since a rule would then repeat itself."""
+    for posterior in belief.posteriors:
+        if isinstance(posterior, ExactPosterior):
+            fault = jnp.where(posterior.count + imagined > posterior.capacity, Status.FULL.value, fault)
+    return fault
 
 
 def _blank_state(
-    model: Model, points: Points, posteriors: tuple[Posterior, ...], seeds: Points, capacity: int
+    model: Model,
+    points: Points,
+    extent: Array,
+    posteriors: tuple[Posterior, ...],
+    seeds: Points,
+    capacity: int,
 ) -> State:
     outputs, nowhere = len(model.priors), jnp.zeros(len(points), bool)
     unbounded = jnp.full((outputs, len(points)), np.inf, points.dtype)
@@ -293,7 +310,10 @@ def _blank_state(
         seeds,
         seeded=same_point(points, seeds).any(axis=1),
         barred=nowhere,
+        breaches=overrides.Breaches.none(points[0], capacity),
+        extent=extent,
         recommended=jnp.full((boxes.RECOMMENDATIONS_KEPT, points.shape[1]), jnp.nan, points.dtype),
+        fault=jnp.int32(Status.OK),
         rule_memory=None,
         certificate_memory=None,
     )
@@ -303,7 +323,7 @@ def _imagine_all(belief: Belief, pending: Points) -> Belief:
     def imagine(posterior: Posterior, point: Float[Array, " dims"]) -> Posterior:
         if isinstance(posterior, ExactPosterior):
             return posterior.observe_at(point)
-        return posterior.imagine(learning.index_of(belief, point))
+        return posterior.imagine(find_rows(belief.points, point[None])[0])
 
     def step(posteriors: tuple[Posterior, ...], point: Array) -> tuple[tuple[Posterior, ...], None]:
         imagined = jax.lax.cond(

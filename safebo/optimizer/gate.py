@@ -1,6 +1,7 @@
 """The safety gate: the one place where scores become a point."""
 
 import jax.numpy as jnp
+from jaxtyping import Array, Int
 
 from safebo._blocks import Mask, Values
 from safebo.belief import Belief
@@ -9,8 +10,8 @@ from safebo.information import first_best
 from safebo.optimizer.state import Proposal, Status
 
 
-def best_among(belief: Belief, scores: Values, allowed: Mask) -> Proposal:
-    """The allowed point with the best score, whatever the scores are."""
+def best_among(belief: Belief, scores: Values, allowed: Mask, fault: Int[Array, ""]) -> Proposal:
+    """The allowed point with the best score, whatever the scores are; none unless `fault` is OK."""
     if jnp.shape(scores) != allowed.shape:
         raise InputError(
             f"A rule must return one score per point, shape {allowed.shape}, "
@@ -20,8 +21,9 @@ def best_among(belief: Belief, scores: Values, allowed: Mask) -> Proposal:
     gated = jnp.where(allowed & (scores > -jnp.inf), scores, -jnp.inf)
     index = first_best(gated).astype(jnp.int32)
     # An argmax over nothing is index 0, which would be an unsafe query.
-    found = gated[index] > -jnp.inf
+    found = (gated[index] > -jnp.inf) & (fault == Status.OK.value)
     failure = jnp.where(allowed.any(), Status.NO_FINITE_SCORE.value, Status.NO_SAFE_POINT.value)
+    failure = jnp.where(fault == Status.OK.value, failure, fault)
     return Proposal(
         jnp.where(found, belief.points[index], jnp.nan),
         jnp.where(found, index, -1),

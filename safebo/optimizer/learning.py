@@ -3,24 +3,20 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from safebo._blocks import Mask, fold
+from safebo._blocks import Mask
 from safebo._pytrees import replace, select
 from safebo.belief import Belief
 from safebo.confidence import Evidence, Interval, Width, gaussian_interval, intersect
-from safebo.domains import same_point
+from safebo.domains import Point, same_point
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.posterior import Posterior
 from safebo.history import clearly_unsafe
+from safebo.optimizer import overrides
 from safebo.optimizer.state import State, Status
 from safebo.safety import Certificate
 
-Point = Float[Array, " dims"]
-
-
-def index_of(belief: Belief, point: Point) -> Int[Array, ""]:
-    """The first of the belief's points that equals this one, or -1."""
-    matches = same_point(belief.points, point[None])[:, 0] & belief.valid
-    return jnp.where(matches.any(), matches.argmax(), -1).astype(jnp.int32)
+# Stands in for a β that is not a positive number: it certifies nothing, and keeps every bound finite.
+_VOID_BETA = 1e12
 
 
 def condition(
@@ -48,8 +44,14 @@ def condition(
         Status.OK.value,
     ).astype(jnp.int32)
     # Even a reading that the model cannot take is evidence that a setting is unsafe.
-    here = same_point(belief.points, point[None])[:, 0]
-    barred = here & clearly_unsafe(model, point[None], readings[None])[0]
+    is_breach = clearly_unsafe(model, point[None], readings[None])[0]
+    if index is None:
+        here = overrides.roughly_at(belief.points, point[None], state.extent)[:, 0]
+    else:
+        here = same_point(belief.points, belief.points[index][None])[:, 0] & (index >= 0)
+    breaches = state.breaches.noted(point, is_breach)
+    fault = jnp.where(breaches.overflowed, Status.FULL.value, state.fault)
+    state = replace(state, barred=state.barred | (here & is_breach), breaches=breaches, fault=fault)
     readings = jnp.where(status == Status.OK.value, readings, jnp.nan)
 
     def observe(posterior: Posterior, group: tuple[int, ...]) -> Posterior:
@@ -61,7 +63,7 @@ def condition(
 
     posteriors = tuple(map(observe, belief.posteriors, model.groups))
     belief, history = replace(belief, posteriors=posteriors), history.append(point, readings)
-    return replace(state, belief=belief, history=history, barred=state.barred | barred), status
+    return replace(state, belief=belief, history=history), status
 
 
 def _present_bounds(belief: Belief, width: Width) -> tuple[Float[Array, " outputs"], Interval]:
@@ -72,21 +74,21 @@ def _present_bounds(belief: Belief, width: Width) -> tuple[Float[Array, " output
         jnp.stack([output.posterior.log_det for output in outputs]),
     )
     beta = width(evidence).astype(dtype)
+    beta = jnp.where(beta > 0, jnp.minimum(beta, _VOID_BETA), _VOID_BETA)
     mean, std = jnp.stack([output.mean for output in outputs]), jnp.stack([output.std for output in outputs])
     return beta, gaussian_interval(mean, std, beta[:, None])
 
 
 def _certified(state: State, belief: Belief, certificate: Certificate, memory: object) -> State:
     memory, certified = certificate.certify(memory, belief, state.history)
-    safe = (certified | state.seeded) & ~state.barred & belief.valid
+    safe = (certified | belief.safe) & ~state.barred & belief.valid
     belief = replace(belief, safe=safe, allowed=safe if certificate.gated else belief.valid)
     return replace(state, belief=belief, certificate_memory=memory)
 
 
 def _with_bounds(state: State, beta: Array, bounds: Interval) -> Belief:
-    return replace(
-        state.belief, beta=beta, bounds=bounds, safe=state.seeded & ~state.barred & state.belief.valid
-    )
+    vouched = state.seeded & ~overrides.refuted(state.belief)
+    return replace(state.belief, beta=beta, bounds=bounds, safe=vouched & ~state.barred & state.belief.valid)
 
 
 def restart(state: State, width: Width, certificate: Certificate, anchors: Mask) -> State:
@@ -109,11 +111,7 @@ def tighten(
 
 def relocate(state: State, points: Float[Array, "points dims"], valid: Mask) -> State:
     """The posteriors, seeds and bars on other points. Bounds and sets must be restarted afterwards."""
-    history, belief = state.history, state.belief
-
-    def bar(barred: Mask, rows: Array, is_unsafe: Array) -> Mask:
-        return barred | (same_point(points, history.points[rows]) & is_unsafe[None]).any(axis=1)
-
+    belief = state.belief
     size, nowhere = (len(belief.model.priors), len(points)), jnp.zeros(len(points), bool)
     posteriors = tuple(each.moved(points) for each in belief.posteriors)  # type: ignore[attr-defined]
     bounds = Interval(jnp.full(size, -jnp.inf, points.dtype), jnp.full(size, jnp.inf, points.dtype))
@@ -122,6 +120,6 @@ def relocate(state: State, points: Float[Array, "points dims"], valid: Mask) -> 
         belief=Belief(
             belief.model, points, posteriors, bounds, belief.beta, nowhere, nowhere, valid, belief.round
         ),
-        seeded=same_point(points, state.seeds).any(axis=1),
-        barred=fold(clearly_unsafe(belief.model, history.points, history.readings), 4, bar, nowhere),
+        seeded=overrides.seeds_among(points, state.seeds, state.extent),
+        barred=state.breaches.among(points, state.extent),
     )

@@ -8,11 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from safebo._checks import check_count
-from safebo.domains import Box
+from safebo.domains import Box, Point, Points
 from safebo.errors import unknown_name
 
-Point = Float[Array, " dims"]
-Points = Float[Array, "points dims"]
 SafetyTest = Callable[[Points], Bool[Array, " points"]]
 
 _DIRECTIONS = ("coordinate", "random", "gradient")

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from safebo._checks import check_finite, check_positive, is_traced
 from safebo._memory import require_memory
-from safebo.confidence import ConstantWidth, Width
-from safebo.domains import Box, Domain, Finite, same_point
+from safebo.confidence import ConstantWidth, ScheduledWidth, TheoryWidth, Width
+from safebo.domains import Box, Domain, Finite, Points, find_rows
 from safebo.errors import InputError, unknown_name
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import MAX_RANK, Factor, factor_prior
@@ -21,8 +21,8 @@ from safebo.optimizer.state import Status
 from safebo.rules.base import Rule
 from safebo.safety import Certificate
 
-Points = Float[Array, "points dims"]
 _REPRESENTATIONS = ("auto", "exact")
+_SETTLED_ROUND = 10
 
 
 def check_problem(domain: Domain, model: Model, width: Width, certificate: Certificate) -> None:
@@ -32,14 +32,24 @@ def check_problem(domain: Domain, model: Model, width: Width, certificate: Certi
         raise InputError(f"model must be a Model, but is {type(model).__name__}.")
     if not isinstance(certificate, Certificate):
         raise InputError(f"certificate must be one such as ConfidenceBounds(), but is {certificate!r:.60}.")
-    if isinstance(width, ConstantWidth) and np.shape(width.beta) not in ((), (len(model.priors),)):
-        raise InputError(f"beta has shape {np.shape(width.beta)}. Give one number, or one per output.")
+    _check_width(width, len(model.priors))
     points = domain.points if isinstance(domain, Finite) else (domain.low + domain.high)[None] / 2
     for prior in model.priors:
         if callable(prior.noise_std):
             check_positive("noise_std", prior.noise_std_at(jnp.asarray(points)))
         if callable(prior.mean):
             check_finite("mean", prior.mean_at(jnp.asarray(points)))
+
+
+def _check_width(width: Width, outputs: int) -> None:
+    for name in ("beta", "norm_bound"):
+        shape = np.shape(getattr(width, name, 0))
+        if isinstance(width, ConstantWidth | TheoryWidth) and shape not in ((), (outputs,)):
+            raise InputError(f"{name} has shape {shape}. Give one number, or one per output.")
+    if isinstance(width, ScheduledWidth):
+        # A textbook schedule such as ln t² starts below zero, and merely certifies nothing until it rises.
+        beta = width.schedule(jnp.int32(_SETTLED_ROUND))
+        check_positive(f"The schedule's beta at round {_SETTLED_ROUND}", beta)
 
 
 def factor_priors(
@@ -96,18 +106,19 @@ def checked_rows(name: str, value: Any, dims: int, dtype: Any) -> Points:
 
 
 def checked_seeds(domain: Domain, seeds: Any, dtype: Any) -> Points:
+    """The seeds; on a finite domain, as the very points that they equal but for rounding."""
     seeds = checked_rows("seeds", np.zeros((0, domain.dims)) if seeds is None else seeds, domain.dims, dtype)
     check_finite("seeds", seeds)
     if isinstance(domain, Box):
-        inside, remedy = domain.contains(seeds), "Move it inside the box."
+        inside, placed, remedy = domain.contains(seeds), seeds, "Move it inside the box."
     else:
-        inside, remedy = (
-            same_point(jnp.asarray(domain.points), seeds).any(axis=0),
-            "Use one of the domain's points.",
-        )
+        points = jnp.asarray(domain.points, seeds.dtype)
+        rows = find_rows(points, seeds)
+        inside, remedy = rows >= 0, "Use one of the domain's points."
+        placed = jnp.where(inside[:, None], points[rows], seeds)
     if not is_traced(inside) and not inside.all():
         raise InputError(f"The seed {seeds[inside.argmin()].tolist()} is not in the domain. {remedy}")
-    return seeds
+    return placed
 
 
 def checked_readings(

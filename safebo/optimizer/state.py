@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from safebo._blocks import Mask
 from safebo.belief import Belief
 from safebo.history import History
+from safebo.optimizer.overrides import Breaches
 
 
 class Status(enum.IntEnum):
@@ -65,7 +66,10 @@ class State(eqx.Module):
         seeds: The points that the user vouched for.
         seeded: The belief's points that are seeds.
         barred: The belief's points at which a reading clearly broke a limit.
+        extent: The domain's largest magnitude on each axis, which says what counts as rounding.
         recommended: On a box, the latest distinct recommendations, newest first.
+        fault: A status other than OK if evidence was lost where no error could be raised. Nothing is
+            proposed from then on.
     """
 
     belief: Belief
@@ -73,6 +77,9 @@ class State(eqx.Module):
     seeds: Float[Array, "seeds dims"]
     seeded: Mask
     barred: Mask
+    breaches: Breaches
+    extent: Float[Array, " dims"]
     recommended: Float[Array, "kept dims"]
+    fault: Int[Array, ""]
     rule_memory: Any
     certificate_memory: Any

@@ -29,6 +29,12 @@ class TargetedRule(Rule):
 
     targets: Targets = eqx.field(default_factory=PotentialMaximizers, converter=as_targets)
 
+    def _or_uncertainty(self, belief: Belief, scores: Values) -> Values:
+        """A few sampled targets can all lie so far from S that every score underflows. Then explore."""
+        if self.targets.at_most is None:
+            return scores
+        return jnp.where((belief.allowed & (scores != 0)).any(), scores, belief.uncertainty)
+
 
 class _Carried(eqx.Module):
     """For one posterior: a bound at each point, and the targets and the update that it holds for."""
@@ -39,9 +45,9 @@ class _Carried(eqx.Module):
     summary: Any
 
     @staticmethod
-    def start(posterior: Posterior, weight: Array | float) -> "_Carried":
+    def start(posterior: Posterior, summary: Any) -> "_Carried":
         zeros = jnp.zeros_like(posterior.variance)
-        return _Carried(zeros, zeros > 0, jnp.int32(-2), posterior.uniform_summary(weight))
+        return _Carried(zeros, zeros > 0, jnp.int32(-2), summary)
 
     def advanced(
         self, posterior: Posterior, targets: Mask, after_reading: Values, otherwise: Array | float
@@ -66,13 +72,13 @@ class VTL(TargetedRule):
                 posterior, lambda k, *_: k**2, targets, belief.allowed, self.targets.at_most
             )
 
-        return _vtl_scores(belief, [mass(posterior) for posterior in belief.posteriors])
+        return self._or_uncertainty(belief, _vtl_scores(belief, [mass(each) for each in belief.posteriors]))
 
     def init(self, belief: Belief) -> _Memory:
+        if self.targets.at_most:
+            return None
         # Nearly every point starts as a target.
-        return (
-            None if self.targets.at_most else tuple(_Carried.start(each, 1.0) for each in belief.posteriors)
-        )
+        return tuple(_Carried.start(each, each.uniform_summary(1.0)) for each in belief.posteriors)
 
     def step(self, memory: _Memory, belief: Belief, key: PRNGKeyArray) -> tuple[_Memory, Values]:
         if memory is None:
@@ -133,82 +139,94 @@ class ITL(TargetedRule):
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         targets = self.targets.or_safe_set(belief, key)
 
-        def residual(posterior: Posterior) -> Values:
-            zeros = jnp.zeros_like(posterior.variance)
+        def explained(posterior: Posterior) -> Values:
             if self.targets.at_most is not None:
-                return _residual_given_few(posterior, targets, self.targets.at_most)
-            _, solve = posterior.residual_solver(targets, self.budget, posterior.uniform_summary(0.0))
-            return map_over(belief.allowed & ~targets, _itl_block(belief), solve, zeros)
+                return _explained_by_few(posterior, targets, self.targets.at_most)
+            _, explain = posterior.explainer(targets, self.budget, posterior.first_explainer())
+            return map_over(belief.allowed & ~targets, _itl_block(belief), explain, posterior.variance)
 
-        return _itl_scores(belief, [residual(posterior) for posterior in belief.posteriors])
+        scores = _itl_scores(belief, [explained(each) for each in belief.posteriors])
+        return self._or_uncertainty(belief, scores)
 
     def init(self, belief: Belief) -> _Memory:
-        return (
-            None
-            if self.targets.at_most
-            else tuple(_Carried.start(each, 1 / each.jitter) for each in belief.posteriors)
+        if self.targets.at_most:
+            return None
+        return tuple(
+            _Carried.start(each, (each.first_explainer(), each.variance)) for each in belief.posteriors
         )
 
     def step(self, memory: _Memory, belief: Belief, key: PRNGKeyArray) -> tuple[_Memory, Values]:
         if memory is None:
             return None, self(belief, key)
         targets = self.targets.or_safe_set(belief, key)
-        # The carried bound is a floor under σ²(x | f_A). A reading at a target leaves that unchanged.
-        floors = []
-        for posterior, carried in zip(belief.posteriors, memory, strict=True):
-            latest = posterior.latest
-            kept = jnp.where((latest.index >= 0) & carried.targets[latest.index], 1, latest.kept)
-            floors.append(
-                jnp.where(targets, 0, carried.advanced(posterior, targets, kept * carried.bound, 0))
-            )
-        optimistic = jnp.where(belief.allowed, _itl_scores(belief, floors), -jnp.inf)
-        known, ceiling = jnp.where(targets, optimistic, -jnp.inf), jnp.where(targets, -jnp.inf, optimistic)
-        summaries = [carried.summary for carried in memory]
+        ceilings = [
+            _explained_ceiling(posterior, carried, targets)
+            for posterior, carried in zip(belief.posteriors, memory, strict=True)
+        ]
+        optimistic = jnp.where(belief.allowed, _itl_scores(belief, ceilings), -jnp.inf)
+        known, highest = jnp.where(targets, optimistic, -jnp.inf), jnp.where(targets, -jnp.inf, optimistic)
+        summaries = [carried.summary[0] for carried in memory]
 
-        def solve() -> tuple[list[Any], list[Values], Values]:
-            solvers = [
-                posterior.residual_solver(targets, self.budget, summary)
+        def search() -> tuple[list[Any], list[Values], Values]:
+            explainers = [
+                posterior.explainer(targets, self.budget, summary)
                 for posterior, summary in zip(belief.posteriors, summaries, strict=True)
             ]
 
-            def evaluate(floors: list[Values], block: Indices) -> tuple[list[Values], Array]:
-                residuals = [residual(block) for _, residual in solvers]
+            def evaluate(ceilings: list[Values], block: Indices) -> tuple[list[Values], Array]:
+                exact = [explain(block) for _, explain in explainers]
                 refreshed = [
-                    floor.at[block].set(residual) for floor, residual in zip(floors, residuals, strict=True)
+                    ceiling.at[block].set(part) for ceiling, part in zip(ceilings, exact, strict=True)
                 ]
-                return refreshed, _itl_scores(belief, residuals, block)
+                return refreshed, _itl_scores(belief, exact, block)
 
-            return [summary for summary, _ in solvers], *best_first(
-                ceiling, _itl_block(belief), evaluate, floors, known
-            )
+            found = best_first(highest, _itl_block(belief), evaluate, ceilings, known)
+            return [summary for summary, _ in explainers], *found
 
-        def solve_all_at_once() -> tuple[list[Any], list[Values], Values]:
-            residuals = [_residual_given_few(each, targets, _FEW_TARGETS) for each in belief.posteriors]
-            return summaries, residuals, _itl_scores(belief, residuals)
+        def score_all() -> tuple[list[Any], list[Values], Values]:
+            exact = [_explained_by_few(each, targets, _FEW_TARGETS) for each in belief.posteriors]
+            return summaries, exact, _itl_scores(belief, exact)
 
-        a_target_wins = ceiling.max() < known.max() - information.tie_margin(known.max())
+        a_target_wins = highest.max() < known.max() - information.tie_margin(known.max())
         path = jnp.where(a_target_wins, 0, jnp.where(targets.sum() <= min(_FEW_TARGETS, self.budget), 1, 2))
-        summaries, floors, scores = jax.lax.switch(
-            path, [lambda: (summaries, floors, known), solve_all_at_once, solve]
+        summaries, ceilings, scores = jax.lax.switch(
+            path, [lambda: (summaries, ceilings, known), score_all, search]
         )
-        return _remember(belief, targets, floors, summaries), scores
+        # What is carried are bounds on σ²(x | f_A), which meet wherever a score is exact.
+        variances = [each.variance for each in belief.posteriors]
+        floors = [jnp.maximum(whole - part, 0) for whole, part in zip(variances, ceilings, strict=True)]
+        is_exact = targets | (scores > -jnp.inf)
+        caps = [jnp.where(is_exact, floor, whole) for whole, floor in zip(variances, floors, strict=True)]
+        return _remember(belief, targets, floors, list(zip(summaries, caps, strict=True))), scores
 
 
-def _residual_given_few(posterior: Posterior, targets: Mask, at_most: int) -> Values:
+def _explained_ceiling(posterior: Posterior, carried: _Carried, targets: Mask) -> Values:
+    """An upper bound on σ²(x) - σ²(x | f_A), from last round's bounds on the second term.
+
+    Given f_A, a reading at z leaves at least ρ² / (σ²(z | f_A) + ρ²) of any variance. ITL picks a z that the
+    targets nearly determine, so the bound loses little.
+    """
+    (_, cap), latest = carried.summary, posterior.latest
+    noise = posterior.noise_variance[latest.index]
+    kept = jnp.maximum(latest.kept, jnp.where(latest.index >= 0, noise / (cap[latest.index] + noise), 0))
+    floor = jnp.where(targets, 0, carried.advanced(posterior, targets, kept * carried.bound, 0))
+    return posterior.variance - floor * (1 - 8 * jnp.finfo(floor.dtype).eps)
+
+
+def _explained_by_few(posterior: Posterior, targets: Mask, at_most: int) -> Values:
     block, is_target = members(targets, at_most)
     explained = posterior.explained_variance(block, is_target, posterior.columns(block).T)
-    return jnp.where(targets, 0, jnp.maximum(posterior.variance - explained, 0))
+    return jnp.where(targets, posterior.variance, explained)
 
 
 def _itl_block(belief: Belief) -> int:
-    size = len(belief.points)
-    return min(size, max(16, min(size // 1000, column_block(size, 64))))
+    return min(len(belief.points), max(16, min(each.block_size for each in belief.posteriors)))
 
 
-def _itl_scores(belief: Belief, residuals: list[Array], at: Indices | slice = slice(None)) -> Array:
+def _itl_scores(belief: Belief, explained: list[Array], at: Indices | slice = slice(None)) -> Array:
     def score(group: int, posterior: Posterior) -> Array:
-        return information.information_gain(
-            posterior.variance[at], residuals[group], posterior.noise_variance[at]
+        return information.explained_information(
+            explained[group], posterior.variance[at], posterior.noise_variance[at]
         )
 
     return sum_over_outputs(belief, score)
@@ -236,7 +254,7 @@ class MMITL(TargetedRule):
             term = functools.partial(_marginal_information, posterior)
             return sum_over_targets(posterior, term, targets, belief.allowed, self.targets.at_most)
 
-        return sum_over_outputs(belief, score)
+        return self._or_uncertainty(belief, sum_over_outputs(belief, score))
 
     def step(self, memory: None, belief: Belief, key: PRNGKeyArray) -> tuple[None, Values]:
         if self.targets.at_most is not None:
@@ -271,4 +289,4 @@ class CTL(TargetedRule):
             inverse_std = jnp.where(posterior.variance > 0, jax.lax.rsqrt(posterior.variance), 0)
             return inverse_std * posterior.multiply(jnp.where(targets, inverse_std, 0), belief.allowed)
 
-        return sum_over_outputs(belief, score)
+        return self._or_uncertainty(belief, sum_over_outputs(belief, score))

@@ -9,7 +9,9 @@ from scipy.stats import norm
 
 from safebo import Finite, Limit, Model, Optimizer, Prior, rules
 from safebo._pytrees import replace
-from safebo.kernels import Matern52
+from safebo.gp.factor import factor_prior
+from safebo.gp.precision import Precision
+from safebo.kernels import RBF, Matern52
 from safebo.rules.ise import _gain_per_correlation, _safety_gain
 from safebo.safety import LipschitzBounds
 from safebo.targets import FixedRegion, PotentialExpanders, Targets, Thompson
@@ -191,3 +193,33 @@ def test_thompson_targets_are_safe_maximizers_with_their_posterior_frequency():
     # Three independent points, each safe with probability 1/2: one sample in eight has no target.
     assert_allclose(np.mean(masks, axis=0), 7 / 24, atol=0.025)
     assert_array_equal(FixedRegion(lambda point: point[0] < 0).or_safe_set(belief, KEY), [True, False, False])
+
+
+class Far(Targets):
+    at_most = 1
+
+    def __call__(self, belief, key):
+        return jnp.arange(4) == 3
+
+
+@pytest.mark.parametrize("rule", [rules.ITL, rules.VTL])
+def test_a_far_target_draws_the_nearest_point_and_one_out_of_sight_the_least_known(rule):
+    model = Model([Prior(Matern52(1.0), 0.1)])
+    for distance, expected in ((30.0, 2), (1e4, 1)):
+        points = np.array([[0.0], [-3.0], [1.0], [distance]])
+        optimizer = Optimizer(Finite(points), model, rules.Random(), capacity=1, representation="exact")
+        belief = replace(init(optimizer, None, points[:1], np.zeros((1, 1))).belief, allowed=np.arange(4) < 3)
+        assert best(both_paths(rule(Far()), None, belief)[0], belief.allowed) == expected
+
+
+def test_the_precision_keeps_its_digits_while_heavy_weights_come_and_go():
+    points = np.linspace(0, 10, 4000)[:, None]
+    features = factor_prior(RBF(1.0), points).features
+    precision, reweighted = Precision.of_prior(features), jax.jit(Precision.reweighted, static_argnums=3)
+    for low, high in [(0, 10), (2, 9), (2.5, 9), (6, 7), (6.5, 6.51), (0, 1), (0, 0)]:
+        weights = 1e10 * ((low < points) & (points < high))[:, 0]
+        precision = reweighted(precision, features, weights, 256)
+        # A QR factorization never forms the sum, and so keeps twice the digits.
+        root = np.linalg.qr(np.vstack([np.sqrt(weights)[:, None] * features, np.eye(features.shape[1])]), "r")
+        expected = (np.linalg.solve(root.T, features[::100].T) ** 2).sum(axis=0)
+        assert_allclose(precision.variance(features[::100]), expected, rtol=1e-6)
