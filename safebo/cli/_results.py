@@ -14,8 +14,8 @@ def _estimate(row: dict[str, Any], name: str) -> str:
     mean, error = row[name], row[f"{name}_error"]
     if math.isnan(mean):
         return "-"
-    digits = 0 if name == "final_safe_size" else 5 if 0 < abs(mean) < 0.001 else 3
-    return f"{mean:.{digits}f}" + ("" if math.isnan(error) else f" +- {error:.{digits}f}")
+    form = ".0f" if name == "final_safe_size" else ".2e" if 0 < abs(mean) < 0.01 else ".3f"
+    return f"{mean:{form}}" + ("" if math.isnan(error) else f" +- {error:{form}}")
 
 
 def _violations(row: dict[str, Any]) -> str:

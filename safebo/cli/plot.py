@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
         _plot_study.run(options)
         return
     from safebo.experiments import load_results
-    from safebo.experiments.folder import SUMMARY
+    from safebo.experiments.folder import SUMMARY, check_copy
     from safebo.plotting import save_figures
 
     out = Path(options.out or options.path)
@@ -40,6 +40,7 @@ def run(options: argparse.Namespace) -> None:
     results = load_results(options.path)
     if not results.rules:
         raise StorageError(f"{options.path} holds no runs yet. Fill it with `safebo run`.")
+    check_copy(Path(options.path), out)
     figures = save_figures(results, out)
     results.write_summary(out / SUMMARY)
     report(results, out, figures, options.json)

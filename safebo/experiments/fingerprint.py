@@ -1,14 +1,23 @@
-"""A digest of a user's task or rule, by which a result folder notices that it has changed."""
+"""A digest of a user's task or rule, by which a result folder notices that it has changed.
 
+A digest is OUTLINE, or OUTLINE+DETAILS where there are details: attributes of the user's classes, modules and
+plain objects, and tables. Folders may hold an outline alone, so what goes into that must never change.
+"""
+
+import argparse
 import dataclasses
+import enum
 import functools
 import hashlib
 import inspect
+import json
+import re
+import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -30,15 +39,32 @@ def is_users_file(filename: str) -> bool:
     return not any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
 
 
+class _Details(NamedTuple):
+    """Children that an outline leaves out."""
+
+    values: list[Any]
+
+
 def fingerprint(value: Any) -> str:
     """Covers data, and the user's own code with the variables that it reads. Libraries count by name."""
+    outline, whole = _digest(value, detailed=False), _digest(value, detailed=True)
+    return outline if outline == whole else f"{outline}+{whole}"
+
+
+def agrees(stored: Any, ours: Any) -> bool:
+    """Whether JSON values are equal, as far as the digests in the stored one can tell."""
+    outlined = re.sub(r"(?<=[0-9a-f]{16})\+[0-9a-f]{16}", "", json.dumps(ours))
+    return stored in (ours, json.loads(outlined))
+
+
+def _digest(value: Any, detailed: bool) -> str:
     digest = hashlib.sha256()
-    for part in _parts(value, {}):
+    for part in _parts(value, {}, detailed):
         digest.update(part if isinstance(part, bytes) else f"{part!r};".encode())
     return digest.hexdigest()[:16]
 
 
-def _parts(value: Any, open_ones: dict[int, Any]) -> Iterator[object]:
+def _parts(value: Any, open_ones: dict[int, Any], detailed: bool) -> Iterator[object]:
     if isinstance(value, _PLAIN):
         yield value
     elif isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -46,18 +72,23 @@ def _parts(value: Any, open_ones: dict[int, Any]) -> Iterator[object]:
             value = jax.random.key_data(value)
         array = np.asarray(value)
         yield from (array.shape, array.dtype.name, array.tobytes() if array.dtype != object else b"")
+        if detailed and array.dtype == object:
+            yield from _parts(array.tolist(), open_ones, detailed)
+    elif isinstance(value, _Details):
+        for child in value.values if detailed else ():
+            yield from _parts(child, open_ones, detailed)
+    elif isinstance(value, set | frozenset):
+        yield from sorted(_digest(member, detailed) for member in value)
     elif id(value) not in open_ones:
         open_ones[id(value)] = value
         for child in _children(value):
-            yield from _parts(child, open_ones)
+            yield from _parts(child, open_ones, detailed)
         del open_ones[id(value)]
 
 
 def _children(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return [len(value), *value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(fingerprint, value))
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, functools.partial):
@@ -69,14 +100,59 @@ def _children(value: Any) -> list[Any]:
     if isinstance(value, types.ModuleType):
         return [value.__name__]
     if isinstance(value, type):
-        return [value.__qualname__, *_users_methods(value)]
+        return [value.__qualname__, *_users_methods(value), _Details(_class_attributes(value))]
     if dataclasses.is_dataclass(value):
         return [type(value), *(getattr(value, field.name, None) for field in dataclasses.fields(value))]
     value = inspect.unwrap(value) if callable(value) else value
     if isinstance(value, types.FunctionType):
         return _function_children(value)
     fields = getattr(value, "__dict__", None) if _users_methods(type(value)) else None
-    return [type(value), getattr(value, "__name__", None), fields]
+    return [type(value), getattr(value, "__name__", None), fields, _Details([] if fields else _state(value))]
+
+
+def _state(value: Any) -> list[Any]:
+    """What an object holds, if it is of a kind that holds settings or data."""
+    if isinstance(value, enum.Enum):
+        return [value.value]
+    if isinstance(value, range | slice):
+        return [value.start, value.stop, value.step]
+    if hasattr(type(value), "to_numpy"):  # a table or a column
+        return [value.to_numpy()]
+    if isinstance(value, types.SimpleNamespace | argparse.Namespace) or _is_users_class(type(value)):
+        return list(getattr(value, "__dict__", {}).items())
+    return []
+
+
+def _is_users_module(module: Any) -> bool:
+    filename = getattr(module, "__file__", None)
+    return isinstance(module, types.ModuleType) and isinstance(filename, str) and is_users_file(filename)
+
+
+def _is_users_class(kind: type) -> bool:
+    return kind.__module__ == "__main__" or _is_users_module(sys.modules.get(kind.__module__))
+
+
+def _class_attributes(kind: type) -> list[Any]:
+    """Without methods and fields, which the outline has, and without Python's own bookkeeping."""
+    fields = getattr(kind, "__dataclass_fields__", ())
+    return [
+        (name, member)
+        for base in filter(_is_users_class, kind.__mro__)
+        for name, member in vars(base).items()
+        if not (name in fields or hasattr(member, "__get__") or re.fullmatch(r"_.*_|_abc_impl", name))
+    ]
+
+
+def _module_attributes(read: list[Any], names: list[str]) -> list[Any]:
+    """What `names` can reach through the user's modules among `read`, as in `config.WEIGHT`."""
+    modules, found = [each for each in read if _is_users_module(each)], []
+    for module in modules:  # The list grows with the submodules.
+        for member in (vars(module)[name] for name in names if name in vars(module)):
+            if not _is_users_module(member):
+                found.append(member)
+            elif member not in modules:
+                modules.append(member)
+    return found
 
 
 def _users_methods(kind: type) -> list[types.FunctionType]:
@@ -97,7 +173,8 @@ def _function_children(function: types.FunctionType) -> list[Any]:
     if not (is_users_file(code.co_filename) or function.__module__ == "__main__"):
         return [function.__qualname__, captured]
     read = [function.__globals__[name] for name in _names(code) if name in function.__globals__]
-    return [code, function.__defaults__, function.__kwdefaults__, captured, read]
+    reached = _Details(_module_attributes([*captured, *read], _names(code)))
+    return [code, function.__defaults__, function.__kwdefaults__, captured, read, reached]
 
 
 def _names(code: types.CodeType) -> list[str]:

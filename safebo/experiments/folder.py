@@ -25,6 +25,7 @@ import numpy as np
 from safebo._files import write_atomically
 from safebo.errors import InputError, StorageError
 from safebo.experiments.driver import Picture, Run
+from safebo.experiments.fingerprint import agrees
 from safebo.experiments.results import Part, Results, join
 
 FORMAT, VERSION = "safebo-results", 1
@@ -42,6 +43,10 @@ def _read_json(path: Path, keys: tuple[str, ...]) -> dict[str, Any]:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError:
         content = None
+    if isinstance(content, dict) and content.get("format") == "safebo.rank":
+        raise StorageError(
+            f"{path.parent} holds the results of `safebo rank`, not a sweep. Name another folder."
+        )
     if (
         isinstance(content, dict)
         and isinstance(content.get("version"), int)
@@ -139,7 +144,7 @@ class Folder:
         problem: Mapping[str, Any],
         digests: Mapping[str, str],
     ) -> None:
-        self.path, self._settings, self._problem, self._digests = Path(path), settings, problem, digests
+        self.path, self._settings, self._problem, self._digests = Path(path), settings, problem, dict(digests)
         self._waiting: list[Part] = []
         self._written_at = -float("inf")
         self._check()
@@ -151,6 +156,7 @@ class Folder:
         return {"settings": self._settings, "rule": self._digests[rule]}
 
     def _check(self) -> None:
+        """Refuse a folder with other content. Its own digests are taken over, as its files all bear them."""
         try:
             nearest = next(each for each in (self.path, *self.path.absolute().parents) if each.exists())
         except OSError as error:
@@ -163,20 +169,23 @@ class Folder:
         if (self.path / SETTINGS).exists():
             stored = _read_header(self.path)["settings"]
             for key, value in self._settings.items():
-                if stored.get(key) != value:
+                if not agrees(stored.get(key), value):
                     change = f"{key} = {json.dumps(stored.get(key))}, not {json.dumps(value)}"
                     raise InputError(
                         f"{self.path} holds a sweep with other settings: "
                         f"{'the task or its data has changed' if key == 'task_digest' else change}. "
                         "Use another folder."
                     )
+            self._settings = stored
         for rule, digest in self._digests.items():
             file = self._rule_file(rule)
-            if file.exists() and _read_json(file, ("digest",))["digest"] != digest:
+            kept = _read_json(file, ("digest",))["digest"] if file.exists() else digest
+            if not agrees(kept, digest):
                 raise InputError(
                     f"Rule {rule!r} has changed since its runs were stored. Use another folder, or delete "
                     f"{file.parent}."
                 )
+            self._digests[rule] = kept
 
     def stored(self, rule: str) -> list[Part]:
         return [
@@ -221,6 +230,21 @@ class Folder:
             self._rule_file(part.rule),
             {"name": part.rule, "digest": self._digests[part.rule], "position": position},
         )
+
+
+def check_copy(source: Path, out: Path) -> None:
+    """Refuse to write `source`'s summary and figures over another sweep's, or over somebody's own table."""
+    try:
+        if not out.is_dir() or out.samefile(source):
+            return
+        if (out / SETTINGS).exists() and (out / SUMMARY).exists():
+            raise StorageError(
+                f"{out} holds other results, whose {SUMMARY} would be lost. Name another folder."
+            )
+        if (out / SUMMARY).exists() and b"task,rule,seed,rounds," not in (out / SUMMARY).read_bytes()[:32]:
+            raise StorageError(f"{out} has a {SUMMARY} that is not a sweep's. Name another folder.")
+    except OSError as error:
+        raise StorageError(f"Cannot use {out}: {error.strerror}. Name another folder.") from error
 
 
 def refresh_summary(folder: Path) -> Results:

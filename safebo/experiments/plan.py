@@ -24,7 +24,7 @@ from safebo.experiments.fingerprint import fingerprint, is_users_file
 from safebo.experiments.protocol import build_optimizer
 from safebo.optimizer import Optimizer
 from safebo.rules.base import RuleFunction, as_rule
-from safebo.rules.registry import DEFAULT_RULE, RULES, find_rule
+from safebo.rules.registry import RULES, default_rule, find_rule
 from safebo.tasks import Task
 
 DTYPES = ("float64", "float32")
@@ -116,8 +116,7 @@ def make_plan(
     check_probability("delta", delta)
     with jax.enable_x64(True):
         task, name, digest, is_users = _find_task(task, options)
-        # Thompson targets would ignore a task's own, and need an objective.
-        default = DEFAULT_RULE if task.targets is None and task.model.objective is not None else "vtl"
+        default = default_rule(seeks_optimum=task.targets is None and task.model.objective is not None)
         named = _named_rules(default if rules is None else rules)
     rounds = task.rounds if rounds is None else rounds
     check_count("rounds", rounds)
@@ -136,9 +135,8 @@ def make_plan(
         settings["options"].pop("csv", None)  # The data counts, wherever it lies.
         settings["data_digest"] = task.data_digest
     task = jax.tree.map(_on_host, task)
-    return Plan(
-        task, name, is_users, named, int(rounds), int(batch), beta, delta, certificate, dtype
-    ), settings
+    plan = Plan(task, name, is_users, named, int(rounds), int(batch), beta, delta, certificate, dtype)
+    return plan, settings
 
 
 def describe_problem(task: Task) -> dict[str, Any]:

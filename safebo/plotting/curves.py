@@ -15,10 +15,16 @@ _SIZE = (6.4, 4.0)
 _LEGEND_LINE_INCHES, _LEGEND_LETTER_INCHES = 0.22, 0.08
 
 
-def _draw(panel: Axes, results: Results, curves: Callable[[Run], np.ndarray], label: str) -> None:
-    """`curves` gives one row per seed, from round 0 on. NaN is a value that was not measured."""
+def first_rule(results: Results) -> str:
+    """Refuses results that have none."""
     if not results.rules:
         raise InputError("These results hold no runs yet, so there is nothing to draw.")
+    return results.rules[0]
+
+
+def _draw(panel: Axes, results: Results, curves: Callable[[Run], np.ndarray], label: str) -> None:
+    """`curves` gives one row per seed, from round 0 on. NaN is a value that was not measured."""
+    first_rule(results)
     for rule, style in rule_styles(results.rules).items():
         runs = curves(results[rule])
         plot_band(panel, np.arange(runs.shape[1]), runs, style)
@@ -63,7 +69,7 @@ def plot_regret(results: Results, *, log: bool = False) -> Figure:
         raise InputError(f"Task {results.task!r} has no objective, and so no regret. Use plot_metrics.")
     figure, (panel,) = new_figure(size=_SIZE)
     _draw(panel, results, lambda runs: np.column_stack([runs.first_regret, runs.regret]), "simple regret")
-    if log:
+    if log and panel.dataLim.ymax > 0:
         panel.set_yscale("log")
     elif panel.get_ylim()[0] > 0:
         panel.set_ylim(bottom=0)
@@ -101,7 +107,7 @@ def plot_safe_size(results: Results) -> Figure:
 
 def plot_metrics(results: Results) -> Figure:
     """A panel for each of the task's own metrics, with the limit that the task states for it."""
-    names = list(results[results.rules[0]].metrics) if results.rules else []
+    names = list(results[first_rule(results)].metrics)
     if not names:
         raise InputError(f"Task {results.task!r} has no metrics of its own. Use plot_regret.")
     figure, panels = new_grid(len(names))

@@ -11,6 +11,7 @@ from safebo.envs.registry import make_task
 from safebo.errors import InputError
 from safebo.experiments import Results
 from safebo.experiments.driver import world_of
+from safebo.plotting.curves import first_rule
 from safebo.plotting.style import BLACK, BLUE, GREY, ORANGE, RED, new_figure
 
 __all__ = ["plot_flight"]
@@ -75,7 +76,7 @@ def tuned_flights(results: Results, rule: str, seed: int) -> tuple[Flight, Fligh
 
 def plot_tuned_flight(results: Results, rule: str | None = None, seed: int | None = None) -> Figure:
     """The flight before and after tuning, in one run of a quadcopter task; by default, the first."""
-    rule = results.rules[0] if rule is None else rule
+    rule = first_rule(results) if rule is None else rule
     seed = int(results.seeds.get(rule, [0])[0]) if seed is None else seed
     before, after = tuned_flights(results, rule, seed)
     figure = plot_flight(before.states, after.states)

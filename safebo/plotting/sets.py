@@ -15,6 +15,7 @@ from matplotlib.patches import Patch
 from safebo.errors import InputError
 from safebo.experiments import Results, Run
 from safebo.experiments.plan import describe_problem
+from safebo.plotting.curves import first_rule
 from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, new_figure
 from safebo.tasks import Task
 
@@ -29,9 +30,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 def plot_sets(results: Results, rule: str | None = None, seed: int | None = None) -> Figure:
     """The last posterior and safe sets of one run of a sweep; by default, the first rule's first."""
-    if not results.rules:
-        raise InputError("These results hold no runs yet, so there is nothing to draw.")
-    rule = results.rules[0] if rule is None else rule
+    rule = first_rule(results) if rule is None else rule
     return _plot(results.run(rule, seed), results.problem, f"{rule} on {results.task}, after")
 
 

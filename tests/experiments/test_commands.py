@@ -7,6 +7,7 @@ import pytest
 
 from safebo import InputError
 from safebo.cli import main
+from safebo.cli._results import _estimate
 from safebo.experiments import load_results, program, sweep
 from safebo.rules.registry import DEFAULT_RULE, RULES
 
@@ -68,6 +69,31 @@ def test_without_out_each_run_gets_a_new_folder(standard, capsys):
         assert [run["seed"] for run in report["runs"]] == expected
 
 
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"summary.csv": "mine"}, "not a sweep's"),
+        ({"summary.csv": "task,rule,seed,rounds,", "settings.json": ""}, "other results"),
+    ],
+)
+def test_plot_overwrites_no_other_summary(files, named, capsys):
+    for name, text in files.items():
+        Path(name).write_text(text)
+    assert main(["plot", str(Path(__file__).parent / "stored" / "format-1"), "--out", "."]) == 1
+    assert named in capsys.readouterr().err
+    assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_a_ranking_folder_is_not_called_damaged(capsys):
+    Path("settings.json").write_text('{"format": "safebo.rank", "version": 1}')
+    assert main(["plot", "."]) == 1
+    assert "results of `safebo rank`" in capsys.readouterr().err
+
+
+def test_small_regrets_keep_their_digits():
+    assert _estimate({"regret": 2.5e-7, "regret_error": 1e-8}, "regret") == "2.50e-07 +- 1.00e-08"
+
+
 def test_list(capsys):
     assert main(["list", "--json"]) == 0
     listed = json.loads(capsys.readouterr().out)
@@ -96,7 +122,7 @@ def test_list(capsys):
         ("island-2d --set step=9", "steps, kernel"),
         ("island-2d --set steps=many", "whole number"),
         ("gp-sample --set noise_std=0", "above zero"),
-        ("absent.toml", "no file"),
+        ("absent.toml", "absent.toml"),
         ("data.csv", "TOML"),
         ("absent:task", "absent"),
         ("users_crash:task", "users_crash.py, line 1: RuntimeError: no licence"),
@@ -128,7 +154,8 @@ def test_no_safe_start_is_recorded_and_is_an_error(capsys):
 def test_a_run_that_cannot_fit_is_refused_with_its_size(standard, monkeypatch):
     monkeypatch.setattr(program, "host_bytes", lambda: 1000)
     with pytest.raises(InputError, match=r"One run of '.*' would need about .* GB"):
-        sweep(**standard.arguments)
+        # One rule: a second would still be compiling during the next test.
+        sweep(**standard.arguments | {"rules": "random"})
 
 
 def test_chunks_shrink_to_fit(standard, monkeypatch):

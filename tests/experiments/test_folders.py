@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -120,10 +122,16 @@ def test_rule_names_make_distinct_plain_file_names():
     assert not set("".join(names)) & set(":/.")
 
 
-def compiled(source):
-    namespace = {"__name__": "mine"}
-    exec(compile(source, str(Path(__file__).with_name("mine.py")), "exec"), namespace)
-    return namespace["rule"]
+@pytest.fixture
+def compiled(monkeypatch):
+    def load(source):
+        module = types.ModuleType("mine")
+        module.__file__ = str(Path(__file__).with_name("mine.py"))
+        monkeypatch.setitem(sys.modules, "mine", module)
+        exec(compile(source, module.__file__, "exec"), vars(module))
+        return module.rule
+
+    return load
 
 
 @pytest.mark.parametrize(
@@ -136,12 +144,45 @@ def compiled(source):
         "rule = (lambda weight: lambda belief, key: weight)({})",
         "import jax\n@jax.jit\ndef rule(belief, key): return {}",
         "import safebo\nclass Mine(safebo.rules.Rule):\n def __call__(self, b, k): return {}\nrule = Mine()",
+        "import safebo\nclass Mine(safebo.rules.Rule):\n W = {}\n def __call__(s, b, k): s.W\nrule = Mine()",
+        "import mine\nW = {}\nrule = eval('lambda b, k: mine.W', dict(mine=mine, __name__='__main__'))",
+        "import types\nconfig = types.SimpleNamespace(weight={})\ndef rule(b, k): return config.weight",
+        "import argparse\nconfig = argparse.Namespace(weight={})\ndef rule(b, k): return config.weight",
+        "class Config: weight = {}\ndef rule(b, k): return Config.weight",
+        "class Config: pass\nconfig = Config()\nconfig.weight = {}\ndef rule(b, k): return config.weight",
+        "import enum\nmode = enum.Enum('Mode', 'A B')({})\ndef rule(b, k): return mode.value",
+        "import pandas\ntable = pandas.DataFrame([['a', {}]])\ndef rule(b, k): return table[1]",
+        "steps = range({})\ndef rule(b, k): return sum(steps)",
     ],
 )
-def test_an_edit_changes_a_rules_digest_and_a_comment_does_not(source):
+def test_an_edit_changes_a_rules_digest_and_a_comment_does_not(compiled, source):
     digest = fingerprint(compiled(source.format(1)))
     assert digest == fingerprint(compiled("# A comment\n" + source.format(1)))
     assert digest != fingerprint(compiled(source.format(2)))
+
+
+def test_an_edited_setting_is_refused_and_an_outline_alone_still_resumes(compiled, tmp_path, monkeypatch):
+    source = "class Config: weight = {}\ndef rule(belief, key): return Config.weight * belief.objective.upper"
+
+    def run(weight, folder, seeds=1):
+        return sweep(
+            "bumps-1d", compiled(source.format(weight)), seeds=seeds, rounds=2, out=tmp_path / folder
+        )
+
+    run(1, "whole")
+    with pytest.raises(InputError, match="'rule' has changed"):
+        run(-1, "whole")
+    with monkeypatch.context() as patch:
+        patch.setattr("safebo.experiments.plan.fingerprint", lambda rule: fingerprint(rule).split("+")[0])
+        run(1, "outline")
+    run(1, "outline", seeds=2)
+    assert load_results(tmp_path / "outline").seeds["rule"].tolist() == [0, 1]
+
+
+def test_outlines_stay_as_stored_folders_have_them():
+    assert fingerprint([{2, "a"}, range(3), np.array(["b"], object), {"c": 1.5}]).startswith(
+        "a40c41db54ca2d2a+"
+    )
 
 
 def test_digests_follow_data():
