@@ -7,7 +7,6 @@ that truth plus Gaussian noise.
 import hashlib
 import inspect
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,7 @@ import equinox as eqx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safebo._tables import Column, Table, read_table
-from safebo._tables.text import read_text
+from safebo._tables import Column, Table, read_table, read_toml
 from safebo.domains import Finite
 from safebo.envs.table_spec import Axis, Output, checked_names, checked_number, checked_tables, read_outputs
 from safebo.errors import InputError, unknown_name
@@ -119,12 +117,7 @@ def table_task(
 
 def load_table_task(path: str | os.PathLike[str], **overrides: Any) -> TableTask:
     """`table_task` with the arguments in a TOML file, whose `csv` is relative to that file."""
-    if not os.path.isfile(path):
-        raise InputError(f"There is no file {path}. Give the path of a table's TOML file.")
-    try:
-        arguments = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    arguments = read_toml(path, exact_text=True)
     if isinstance(arguments.get("csv"), str):
         arguments["csv"] = Path(path).parent / os.path.expanduser(arguments["csv"])
     arguments |= overrides

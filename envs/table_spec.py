@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import numbers
-import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -23,8 +22,6 @@ _KERNELS: dict[str, Callable[[np.ndarray], Kernel]] = {
 }
 _PRIOR_KEYS = ("name", "noise_std", "scale", "lengthscale", "mean", "kernel", "correlation")
 _DEFAULT_LENGTHSCALE = 0.2  # of each range
-_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
-_NUMBER_WITH_UNIT = re.compile(rf"\W{{0,2}}{_NUMBER.pattern}\s?\D{{0,6}}")
 
 
 def checked_number(what: str, value: Any, positive: bool = False) -> float:
@@ -72,8 +69,8 @@ class Axis:
     @classmethod
     def of(cls, table: Table, name: str, categorical: bool, log: bool) -> Self:
         cells: list[Any] = table.columns[name]
-        if name not in table.numeric and not categorical:
-            _refuse_stray_text(table, name)
+        if not categorical:
+            table.refuse_stray_text(name, "list the column as categorical", units=True)
         categorical = categorical or name not in table.numeric
         if log and categorical:
             raise InputError(f"{name!r} is categorical, so it has no logarithm. Remove it from log.")
@@ -111,15 +108,6 @@ class Axis:
                 f"No row has a safe seed's {self.name} = {value}. The nearest is {self.levels[nearest]}."
             )
         return nearest
-
-
-def _refuse_stray_text(table: Table, name: str) -> None:
-    """One mistyped number, or a unit, must not turn a whole column into categories."""
-    cells = [str(cell) for cell in table.columns[name]]
-    if sum(bool(_NUMBER_WITH_UNIT.fullmatch(cell)) for cell in cells) > len(cells) / 2:
-        row = next((row for row, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)), 0)
-        message = f"{cells[row]!r} is not a plain number. Correct it, or list the column as categorical."
-        raise table.error(row, name, message)
 
 
 def _refuse_near_twins(table: Table, name: str) -> None:

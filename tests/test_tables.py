@@ -48,6 +48,7 @@ def read(tmp_path):
         "sep=;\n" + CLEAN.replace(",", ";"),
         '"Rig 4" log; Monday, 3 May\nkp,4\n\n' + CLEAN,
         CLEAN + "\0\0\0",
+        "kp,oil_type,error\n\n" + CLEAN.replace("\n", ",note\n"),
         ',error,note,oil_type,kp,note\n0,-0.25,"a,\nb",Rapsöl €,1.5,\n1,,,olive,1.2E+03,\n',
     ],
 )
@@ -89,8 +90,11 @@ def test_decimal_marks(read, content, values):
         ('x,y,note\n1,2,"open\n3,4,\n', "row 2.*quotes"),
         ("x,y,X\n1,2,3\n", "row 1, column 'x'.*columns 1 and 3"),
         ("x,z\n1,2\n", "row 1.*no column 'y'"),
-        ("x,y,speed (rpm)\n1,2,3\n", r"If 'speed \(rpm\)' is meant"),
+        ("x,y (rpm)\n1,2\n", r"If 'y \(rpm\)' is meant"),
         ("run,x,y\na,1,2\nb,1,2\nTotal,2,4\n", "row 4, column 'run'.*summary"),
+        ("x,y\n1,2\nx,y,note\n3,4,a\n", "row 3.*header in row 1"),
+        ("x,y\n1,2\n\nrun;y;x\n1;3;4\n", "row 4.*header in row 1"),
+        ("x,y\n1,2\n3,12\0\0\0", "line 3.*cut short"),
         (" \n\n", "no header"),
         ("x,y\n1,10²\n", "not a number"),
         ("x,y\n1,2\x003\n", "line 2: a NUL"),
@@ -106,22 +110,22 @@ def test_refusals_name_the_place_and_the_cause(read, content, message):
 
 def test_row_numbers_are_a_spreadsheets(read):
     table = read('Title\n\nx,note\n1,"two\nlines"\n\n2,\n', [Column("x"), Column("y", required=False)])
-    assert (table.rows, table.ignored, table.records()) == ([4, 6], ["note"], [{"x": 1}, {"x": 2}])
+    assert (table.rows, table.records()) == ([4, 6], [{"x": 1}, {"x": 2}])
     assert str(table.error(1, "x", "Too high.")).endswith("data.csv, row 6, column 'x': Too high.")
 
 
 def test_other_columns_are_numeric_if_all_cells_are(read):
     content = "Screen 2;;;\nDose;lipid;empty;y\n0,5;7;;1\n2;wax;;2\n"
     for columns in ([], [Column("y")]):
-        table = read(content, columns, others="auto")
+        table = read(content, columns, others=True)
         assert table.columns == {"y": [1, 2], "Dose": [0.5, 2], "lipid": ["7", "wax"]}
-        assert (table.numeric, table.ignored) == ({"y", "Dose"}, ["empty"])
+        assert table.numeric == {"y", "Dose"}
 
 
 @pytest.mark.parametrize("cell", ["NaN", "#DIV/0!", "n/a", "5%"])
 def test_a_failed_cell_does_not_turn_numbers_into_categories(read, cell):
     with pytest.raises(InputError, match="row 3, column 'a'"):
-        read(f"a,b\n1,2\n{cell},3\n", [], others="auto")
+        read(f"a,b\n1,2\n{cell},3\n", [], others=True)
 
 
 def test_names_that_differ_in_case_alone(read):

@@ -1,4 +1,4 @@
-"""The one reader and writer of CSV files.
+"""The one reader and writer of CSV files, and the one reader of TOML.
 
 Reading accepts what spreadsheets and loggers save, and refuses what it would have to guess at. Rows are
 numbered as a spreadsheet numbers them. A file holds at most MAX_BYTES, MAX_ROWS and MAX_COLUMNS, and its
@@ -29,7 +29,7 @@ from safebo._tables.layout import (
     name_key,
     protect,
 )
-from safebo._tables.text import MAX_BYTES, read_text
+from safebo._tables.text import MAX_BYTES, read_text, read_toml
 from safebo.errors import InputError
 
 __all__ = [
@@ -40,7 +40,9 @@ __all__ = [
     "Column",
     "Table",
     "format_table",
+    "name_key",
     "read_table",
+    "read_toml",
     "write_table",
 ]
 
@@ -48,6 +50,8 @@ Cell = float | str | None
 Kind = Literal["number", "text", "auto"]
 
 _USUAL_DECIMAL_MARK = {",": {"."}, ";": {","}}
+_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+_NUMBER_WITH_UNIT = re.compile(rf"\W{{0,2}}{_NUMBER.pattern}\s?\D{{0,6}}")
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg):?", re.IGNORECASE)
 
 
@@ -69,7 +73,6 @@ class Table:
     rows: list[int]  # the file's row number for each entry of a column
     columns: dict[str, list[Cell]]
     numeric: frozenset[str]  # the columns that hold floats
-    ignored: list[str]  # the file's columns that were not read
 
     def records(self) -> list[dict[str, Cell]]:
         """One dict per row."""
@@ -79,6 +82,14 @@ class Table:
         """An error about entry `index` of column `name`, or about the whole row, located in the file."""
         return _error(self.source, self.rows[index], name, message)
 
+    def refuse_stray_text(self, name: str, remedy: str, *, units: bool) -> None:
+        """A mistyped number must not turn a column into labels; nor, with `units`, numbers that carry one."""
+        cells = [] if name in self.numeric else list(map(str, self.columns[name]))
+        pattern = _NUMBER_WITH_UNIT if units else _NUMBER
+        if sum(bool(pattern.fullmatch(cell)) for cell in cells) > len(cells) / 2:
+            at = next((at for at, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)), 0)
+            raise self.error(at, name, f"{cells[at]!r} is not a plain number. Correct it, or {remedy}.")
+
 
 def _error(source: str, row: int, name: str | None, message: str) -> InputError:
     column = "" if name is None else f", column {name!r}"
@@ -86,13 +97,9 @@ def _error(source: str, row: int, name: str | None, message: str) -> InputError:
 
 
 def read_table(
-    path: str | os.PathLike[str],
-    columns: Sequence[Column] = (),
-    *,
-    others: Kind | None = None,
-    other_blanks: bool = False,
+    path: str | os.PathLike[str], columns: Sequence[Column] = (), *, others: bool = False
 ) -> Table:
-    """Read `columns` from a CSV file and, if `others` names a kind, every other column that has data.
+    """Read `columns` from a CSV file and, with `others`, every other column that has data, as "auto".
 
     A header with no rows under it gives an empty table.
     """
@@ -100,19 +107,16 @@ def read_table(
     header = find_header(source, text, [column.name for column in columns])
     wanted = _locate(source, header, columns)
     rows = data_rows(source, text, header)
-    rest = {position: name for position, name in enumerate(header.cells) if name and position not in wanted}
-    if others is not None:
-        for position, name in rest.items():
+    for position, name in enumerate(header.cells):
+        if others and name and position not in wanted:
             _refuse_repeats(source, header, name, _positions(header, name))
             if not rows or any(any(cells[position : position + 1]) for cells in rows.values()):
-                wanted[position] = Column(name, others, blanks=other_blanks)
+                wanted[position] = Column(name, "auto")
     _refuse_partial_rows(source, header, rows, wanted)
     cells = {column: [cells[position] for cells in rows.values()] for position, column in wanted.items()}
     # Without a separator, nothing hints at the decimal comma.
     usual = _USUAL_DECIMAL_MARK.get(header.separator, set()) if len(header.cells) > 1 else {"."}
-    values, numeric = _convert(source, list(rows), cells, usual)
-    ignored = [name for position, name in rest.items() if position not in wanted]
-    return Table(source, list(rows), values, numeric, ignored)
+    return Table(source, list(rows), *_convert(source, list(rows), cells, usual))
 
 
 def _positions(header: Header, name: str) -> list[int]:
@@ -142,11 +146,9 @@ def _locate(source: str, header: Header, columns: Sequence[Column]) -> dict[int,
             found[positions[0]] = column
     spare = [cell for at, cell in enumerate(header.cells) if cell and at not in found and cell not in names]
     for column in columns:
-        if column in found.values():
-            continue
-        # "speed (rpm)" is surely meant, so it is not passed over, but its unit may not be the caller's.
-        meant = [cell for cell in spare if name_key(re.split(r"[(\[]", cell)[0]) == name_key(column.name)]
-        if column.required or meant:
+        if column.required and column not in found.values():
+            # "speed (rpm)" is surely meant, but its unit may not be the caller's.
+            meant = [cell for cell in spare if name_key(re.split(r"[(\[]", cell)[0]) == name_key(column.name)]
             meant = meant or difflib.get_close_matches(column.name, spare, n=1)
             remedy = f"If {meant[0]!r} is meant, rename it." if meant else "Add it, or rename a column."
             listed = ", ".join(filter(None, header.cells))

@@ -58,6 +58,14 @@ def find_header(source: str, text: str, names: Sequence[str]) -> Header:
     if not rows:
         raise InputError(f"{source} has no header. Give a row of column names, then the rows of data.")
     header = max(rows, key=merit)
+    # A logger that restarts with more columns writes a second header. The rows above it are no title.
+    first = min((row for row in rows if merit(row)[:2] == merit(header)[:2]), key=lambda row: row.row)
+    between = [row for row in rows if first.row < row.row < header.row and row.separator == first.separator]
+    if merit(header)[0] > 1 and any(readings(cell) for row in between for cell in row.cells):
+        raise InputError(
+            f"{source}, row {header.row}: this header differs from the header in row {first.row}. Put each "
+            "table in a file of its own."
+        )
     if len(header.cells) > MAX_COLUMNS:
         raise InputError(f"{source} has more than the limit of {MAX_COLUMNS} columns. Remove unused ones.")
     # A lone column has no separator, so a comma in its data is a decimal mark.

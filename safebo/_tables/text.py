@@ -1,7 +1,11 @@
-"""From a file's bytes to its text, whatever saved it."""
+"""From a file's bytes to its text, or to its TOML, whatever saved it."""
 
 import codecs
+import contextlib
 import os
+import re
+import tomllib
+from typing import Any
 
 from safebo.errors import InputError
 
@@ -23,29 +27,49 @@ _OTHER_FORMATS = (
 )
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
-    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file."""
+def read_text(path: str | os.PathLike[str], form: str = "CSV") -> str:
+    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file. Messages call it a `form` file."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a CSV file.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a {form} file.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB. Split it up.")
     for signature, kind in _OTHER_FORMATS:
         if content.startswith(signature):
-            raise InputError(f"{path} is {kind}, not a CSV file. Save the table as CSV.")
+            raise InputError(f"{path} is {kind}, not a {form} file. Check the path, or save it as {form}.")
     try:
-        # A logger that loses power leaves NULs at the end, and DOS tools leave Ctrl-Z.
-        text = _decode(content).rstrip("\0\x1a")
+        padded = _decode(content).rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
     except UnicodeDecodeError:
-        message = f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
+        message = f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as {form} in UTF-8."
         raise InputError(message) from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}, line {line}: a NUL byte is not text. Repair the line, or save it as CSV.")
+    # A logger that loses power leaves NULs at the end. Within a line, they may stand for a number's digits.
+    text = padded.rstrip("\0\x1a")
+    if "\0" in text or (text != padded and not text.endswith(("\n", "\r"))):
+        line = padded.count("\n", 0, padded.index("\0")) + 1
+        raise InputError(
+            f"{path}, line {line}: a NUL byte is not text, so the line may be cut short. Repair or remove it."
+        )
     # Files that were joined have a mark at each seam.
     return text.replace("\ufeff", "")
+
+
+def read_toml(path: str | os.PathLike[str], *, exact_text: bool = False) -> dict[str, Any]:
+    """No-break spaces, which web pages leave, count as spaces; with `exact_text`, only if they must."""
+    text = re.sub("\r\n?", "\n", read_text(path, "TOML"))
+    try:
+        if exact_text:
+            with contextlib.suppress(tomllib.TOMLDecodeError):
+                return tomllib.loads(text)
+        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+        raise InputError(
+            f"{path} is not valid TOML: {error}.{f' It reads {line!r:.80}.' if line else ''} Put straight "
+            "quotes around text, and a point in decimals."
+        ) from None
 
 
 def _decode(content: bytes) -> str:

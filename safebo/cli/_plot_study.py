@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from safebo.cli._shared import print_json
-from safebo.cli._study import add_context_option, open_study, parse_values
+from safebo.cli._study import add_context_option, open_study, parse_values, report
 from safebo.errors import InputError
 
 _FIGURES = (".png", ".pdf", ".svg")
@@ -30,7 +29,4 @@ def run(options: argparse.Namespace) -> None:
     axes = [name.strip() for name in options.axes.split(",")] if options.axes else None
     at = parse_values(study, [*options.at, *options.context])
     save_figure(plot_study(study, axes=axes, at=at), out)
-    if getattr(options, "json", False):
-        print_json({"file": str(out)})
-    else:
-        print(f"Wrote {out}")
+    report(options, {"file": str(out)}, f"Wrote {out}")

@@ -3,7 +3,7 @@
 import argparse
 
 from safebo.cli._shared import Commands
-from safebo.cli._study import add_command, open_study, report, trial_json
+from safebo.cli._study import add_command, alarms, open_study, report, trial_json
 from safebo.errors import InputError
 
 
@@ -26,6 +26,7 @@ def run(options: argparse.Namespace) -> None:
         if len(waiting) > 1:
             raise InputError(f"Trials {waiting} are pending. Give the id of the one that failed.")
         number = waiting[0]
-    trial = study.fail(number, retry=options.retry)
+    with alarms() as raised:
+        trial = study.fail(number, retry=options.retry)
     fate = "may be suggested again" if trial.retry else "will not be suggested again"
-    report(options, trial_json(trial), f"Trial {trial.id} failed. Its setting {fate}.")
+    report(options, trial_json(trial) | {"warnings": raised}, f"Trial {trial.id} failed. Its setting {fate}.")

@@ -30,6 +30,9 @@ def run(options: argparse.Namespace) -> None:
         lines.append(
             f"best: {format_values(status.best.params | status.best.context)} (about {status.best.value:.6g})"
         )
-    lines += [f"pending trial {trial.id}: {format_values(trial.params | trial.context)}" for trial in pending]
-    waiting = [{"id": trial.id, "params": trial.params, "context": trial.context} for trial in pending]
+    waiting = []
+    for trial, safe in zip(pending, study.predict(pending).safe.tolist() if pending else [], strict=True):
+        note = "" if safe else " (no longer certified: do not run it)"
+        lines.append(f"pending trial {trial.id}: {format_values(trial.params | trial.context)}{note}")
+        waiting.append({"id": trial.id, "params": trial.params, "context": trial.context, "safe": safe})
     report(options, dataclasses.asdict(status) | {"pending_trials": waiting}, "\n".join(lines))

@@ -25,7 +25,6 @@ __all__ = ["plot_study"]
 _COLUMNS, _DEFAULT_AXES = 3, 4
 _LINE_POINTS, _MAP_POINTS = 200, 64
 _REGIONS = {"breaks a limit": "#F2CBAE", "undecided": "#F2F2F2", "safe": "#A6DDCE"}
-_SLICE = "Slices pass through {}"
 
 
 def plot_study(
@@ -67,7 +66,7 @@ def plot_study(
             _map(next(free), study, pair, centre, complete)
         for panel in free:
             panel.remove()
-        figure.suptitle(_SLICE.format(describe(centre)), wrap=True)
+        figure.suptitle(f"Slices pass through {describe(centre)}", wrap=True)
         _legend(figure, columns)
     return figure
 

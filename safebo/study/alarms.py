@@ -1,9 +1,13 @@
 """The warnings that readings and priors call for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from safebo.confidence import ConstantWidth
+from safebo.errors import SafeBOError
+from safebo.safety import ConfidenceBounds, LipschitzBounds
 from safebo.study.engine import SURPRISE
 from safebo.study.errors import RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
 from safebo.study.journal import Journal
@@ -49,28 +53,39 @@ def reading_alarms(
 
 
 def pending_alarms(journal: Journal) -> list[StudyWarning]:
-    """A reading may take away the certificate of a trial that was handed out before it."""
+    """Bring the model up to date. A change may take away the certificate of a trial that was handed out."""
     pending = journal.ledger.in_state("pending")
-    if not pending:
-        return []
-    safe = predict(journal, np.array([record.row for record in pending])).safe
+    try:
+        journal.engine.follow(journal.ledger)
+        safe = predict(journal, np.array(journal.ledger.pending_rows)).safe if pending else np.ones(0, bool)
+    except SafeBOError as error:
+        return [StudyWarning(f"The change is stored, but the model could not check it. {error}")]
     lost = [record.trial.id for record, is_safe in zip(pending, safe, strict=True) if not is_safe]
     advice = "Do not run them: close each with fail and retry, and ask again."
     return [RevokedWarning(f"The pending trials {lost} are no longer certified. {advice}")] if lost else []
 
 
-def prior_alarms(specification: Specification) -> list[StudyWarning]:
+def prior_alarms(specification: Specification, fits: Mapping[str, Any] | None = None) -> list[StudyWarning]:
     """A prior that lies well inside a limit certifies settings about which nothing is known."""
-    outputs, beta = specification.outputs, specification.beta
-    if specification.certificate != "confidence" or not isinstance(beta, float):
+    outputs, beta, stated = specification.outputs, specification.beta, specification.certificate
+    names: dict[type, str] = {ConfidenceBounds: "confidence", LipschitzBounds: "lipschitz"}
+    certificate = stated if isinstance(stated, str) else names.get(type(stated))
+    # On a grid, a Lipschitz set passes from one safe setting to the next without a reading.
+    spreads = certificate == "lipschitz" and specification.space.is_fixed_grid
+    if not (certificate == "confidence" or spreads) or not isinstance(beta, float | ConstantWidth):
         return []
-    means = choose_units(outputs, [None] * len(outputs)).origin
-    return [
-        StudyWarning(
-            f"The prior alone certifies {output.name} at every setting: its mean, {mean:g}, is more than "
-            f"beta × scale inside the limit ({output.limit_text}). If the limit can be broken, raise scale "
-            f"above {output.margin(mean) / beta:.3g}."
-        )
-        for output, mean in zip(outputs, means, strict=True)
-        if output.sides and output.margin(mean) >= beta * output.scale
-    ]
+    betas = np.resize(np.asarray(beta if isinstance(beta, float) else beta.beta), len(outputs))
+    means, alarms = choose_units(outputs, [None] * len(outputs)).origin, []
+    for output, mean, width in zip(outputs, means, betas, strict=True):
+        scale = (fits or {}).get(output.name, vars(output))["scale"]
+        if output.sides and output.margin(mean) >= width * scale:
+            remedy = f"raise scale above {output.margin(mean) / width:.3g}"
+            alarms.append(
+                StudyWarning(
+                    f"The prior alone {'may certify' if spreads else 'certifies'} {output.name} at every "
+                    f"setting: its mean, {mean:g}, is more than beta × scale inside the limit "
+                    f"({output.limit_text}). If the limit can be broken, "
+                    f"{remedy if scale == output.scale else 'undo the fit'}."
+                )
+            )
+    return alarms

@@ -14,7 +14,7 @@ from safebo.study.values import describe
 def suggest(gate: Gate, batch: list[Row]) -> Row:
     """The next row of parameters, given the whole rows already chosen for the same batch."""
     ledger, space = gate.ledger, gate.space
-    pending = [record.row for record in ledger.in_state("pending")] + batch
+    pending = ledger.pending_rows + batch
     unmeasured = gate.unmeasured_seeds(pending)
     if len(unmeasured):
         return unmeasured[0]
@@ -22,7 +22,7 @@ def suggest(gate: Gate, batch: list[Row]) -> Row:
     number = len(ledger.records) + len(batch)
     rows, valid = search.candidates(gate, number)
     is_open = gate.is_open(rows)
-    in_reach = is_open & space.within_step(rows, batch[-1] if batch else ledger.last)
+    in_reach = is_open & space.within_step(rows, batch[-1:] or ledger.whereabouts)
     # A pending setting is repeated, or a seed is jumped back to, only if nothing else qualifies.
     for allowed in (in_reach & ~space.among(gate.whole(rows), pending), in_reach, None):
         allowed = is_open & space.among(rows, gate.seeds) if allowed is None else allowed
@@ -65,7 +65,7 @@ def recommend(gate: Gate) -> Best:
         )
     if gate.ledger.first_readings()[0] is None:
         raise InputError(f"No setting is best, since {outputs[0].name} has no reading yet. Tell one first.")
-    index = search.ranked(np.where(eligible, view.lower[0], -np.inf))[0]
+    index = np.flatnonzero(eligible)[search.ranked(view.lower[0, eligible])[0]]
     seen = gate.engine.in_user_units(view)
     mean, lower, upper = (
         {output.name: float(table[at, index]) for at, output in enumerate(outputs)}

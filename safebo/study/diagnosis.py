@@ -8,6 +8,7 @@ from safebo.safety import BoundedNoise, LipschitzBounds
 from safebo.study import search
 from safebo.study.engine import View
 from safebo.study.gate import Gate
+from safebo.study.outputs import margins
 from safebo.study.space import Rows
 
 _REPEATS = 10  # The set can grow if this many more readings at each edge setting might certify a new one.
@@ -41,14 +42,6 @@ def _nearest(gate: Gate, rows: Rows, others: Rows) -> tuple[np.ndarray, np.ndarr
     return np.concatenate(distances), np.concatenate(indices)
 
 
-def _margins(gate: Gate, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """By output and row, in the user's units; infinite for an output without limits."""
-    return np.array([
-        each.margin(lower[at], upper[at]) if each.sides else np.full(lower.shape[1], np.inf)
-        for at, each in enumerate(gate.outputs)
-    ])  # fmt: skip
-
-
 def _noise(gate: Gate) -> np.ndarray:
     return np.array([gate.engine.fits.get(each.name, vars(each))["noise_std"] for each in gate.outputs])
 
@@ -56,7 +49,11 @@ def _noise(gate: Gate) -> np.ndarray:
 def _prospects(gate: Gate, rows: Rows, seen: View, frontier: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """The certified margin of each frontier row, in scales, after a lucky run of readings at the sources."""
     engine, scales = gate.engine, np.abs(gate.engine.units.unit)[:, None]
-    means, beta, noise = _margins(gate, seen.mean, seen.mean), engine.beta[:, None], _noise(gate)[:, None]
+    means, beta, noise = (
+        margins(gate.outputs, seen.mean, seen.mean),
+        engine.beta[:, None],
+        _noise(gate)[:, None],
+    )
     certificate = engine.optimizer.certificate
     if isinstance(certificate, LipschitzBounds | BoundedNoise):
         offsets = gate.space.coordinates(gate.whole(rows[frontier])) - gate.space.coordinates(
@@ -112,7 +109,6 @@ def _obstacle(gate: Gate, rows: Rows, seen: View, target: int, source: int, at: 
 
 def diagnose(gate: Gate, tolerance: float | None) -> Diagnosis:
     ledger, objective = gate.ledger, gate.outputs[0] if gate.outputs[0].direction else None
-    pending = [record.row for record in ledger.in_state("pending")]
     if waiting := len(gate.unmeasured_seeds([])):
         return Diagnosis(
             "progressing", f"{waiting} of the seeds {'has' if waiting == 1 else 'have'} no reading yet."
@@ -123,11 +119,11 @@ def diagnose(gate: Gate, tolerance: float | None) -> Diagnosis:
     ]
     rows = np.concatenate([drawn[valid] for drawn, valid in draws])
     view = gate.view(rows)
-    in_reach = gate.space.within_step(rows, ledger.last)
+    in_reach = gate.space.within_step(rows, ledger.whereabouts)
     if not (view.safe & in_reach).any() and not len(gate.seeds):
         return Diagnosis("stuck", str(gate.refusal(rows)))
     seen, safe = gate.engine.in_user_units(view), np.flatnonzero(view.safe)
-    unsafe = (_margins(gate, seen.upper, seen.lower) < 0).any(axis=0) | ~gate.is_open(rows)
+    unsafe = (margins(gate.outputs, seen.upper, seen.lower) < 0).any(axis=0) | ~gate.is_open(rows)
     undecided = np.flatnonzero(~view.safe & ~unsafe)
     to_safe, source = _nearest(gate, rows[undecided], rows[safe])
     to_unsafe, _ = _nearest(gate, rows[undecided], rows[unsafe])
@@ -146,7 +142,7 @@ def diagnose(gate: Gate, tolerance: float | None) -> Diagnosis:
     if promising.any():
         # Settings at every distance are tried, since the nearest may all lie where the limit really is.
         order = np.flatnonzero(reachable)[np.argsort(to_safe[reachable], kind="stable")]
-        hope = (_margins(gate, seen.mean, seen.mean) / np.maximum(seen.std, 1e-300)).min(axis=0)[
+        hope = (margins(gate.outputs, seen.mean, seen.mean) / np.maximum(seen.std, 1e-300)).min(axis=0)[
             undecided[order]
         ]
         tried = np.union1d(
@@ -160,7 +156,8 @@ def diagnose(gate: Gate, tolerance: float | None) -> Diagnosis:
             target, start = undecided[first], safe[source[first]]
             at = int(_prospects(gate, rows, seen, target, start)[:, 0].argmin())
             if not (
-                gate.space.among(gate.whole(rows[start]), pending) & (seen.std[at, start] > _noise(gate)[at])
+                gate.space.among(gate.whole(rows[start]), ledger.pending_rows)
+                & (seen.std[at, start] > _noise(gate)[at])
             ).any():
                 obstacle = _obstacle(gate, rows, seen, target[0], start[0], at)
                 return Diagnosis("stuck", f"The safe set cannot grow: {obstacle}{figures}", gap)

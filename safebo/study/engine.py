@@ -21,11 +21,12 @@ from safebo.safety import ConfidenceBounds, LipschitzBounds
 from safebo.study import problem, steps
 from safebo.study.ledger import Ledger, Record
 from safebo.study.objects import Absent
+from safebo.study.outputs import margins
 from safebo.study.space import Row, RowMask, Rows
 from safebo.study.specification import Specification
 
 # Each size compiles anew, but a round costs the square of the size.
-CAPACITIES = (128, 384, 640, 1024, 1536, 2048, 3072, 4096)
+_CAPACITIES = (128, 384, 640, 1024, 1536, 2048, 3072, 4096)
 # A reading this many standard deviations from its prediction has a chance below one in a million.
 SURPRISE = 5.0
 VIEW_SIZE = 256
@@ -57,7 +58,7 @@ def own_settings() -> Iterator[None]:
 
 
 def _capacity(trials: int) -> int:
-    return next(size for size in CAPACITIES if size >= trials)
+    return next(size for size in _CAPACITIES if size >= trials)
 
 
 def _padded(rows: Rows, multiple: int, filler: Any = np.nan) -> Rows:
@@ -77,7 +78,7 @@ class Engine:
 
     def __init__(self, specification: Specification) -> None:
         self.specification, self.space = specification, specification.space
-        self.tracks_grid = self.space.grid is not None and not self.space.contexts
+        self.tracks_grid = self.space.is_fixed_grid
         self.surprises: dict[int, np.ndarray] = {}
         self._basis: object = None
         self._learned: list[int] = []
@@ -85,9 +86,9 @@ class Engine:
     def require_room(self, held: int, more: int) -> None:
         """Refuse trials that the model could not take, before they are stored."""
         trials = held + more
-        if trials > CAPACITIES[-1]:
+        if trials > _CAPACITIES[-1]:
             raise InputError(
-                f"A study holds at most {CAPACITIES[-1]:,} trials, and this would make {trials:,}. Start a "
+                f"A study holds at most {_CAPACITIES[-1]:,} trials, and this would make {trials:,}. Start a "
                 "new one, and add the trials that matter."
             )
         if (capacity := _capacity(trials)) > _capacity(held):
@@ -114,13 +115,22 @@ class Engine:
                 self._learn([record for batch in earlier for record in batch.records])
                 self._settle(len(earlier), afresh=True)
                 self._learned = events[: len(earlier)]
-        for rounds, batch in enumerate(ledger.batches[len(self._learned) :], len(self._learned) + 1):
+        news = list(enumerate(ledger.batches[len(self._learned) :], len(self._learned) + 1))
+        # A Lipschitz set grows only from its members, so an added reading must be let in as a new start.
+        added = [
+            rounds
+            for rounds, batch in news
+            if self._is_lipschitz and batch.records[0].trial.suggested is None
+        ]
+        # Bounds leave no trace past a new start, or off a tracked grid.
+        first_kept = max(added, default=0) if self.tracks_grid else len(events)
+        for rounds, batch in news:
             afresh = self._learn(batch.records)
-            if self.tracks_grid or rounds == len(events):  # Elsewhere, past bounds leave no trace.
-                self._settle(rounds, afresh)
+            if rounds >= first_kept:
+                self._settle(rounds, afresh or rounds in added)
         self._basis, self._learned = basis, events
 
-    def build(self, points: Rows, capacity: int) -> Optimizer:
+    def _build(self, points: Rows, capacity: int) -> Optimizer:
         specification = self.specification
         if isinstance(specification.beta, Absent):
             raise problem.absent("beta", specification.beta, "beta=...")
@@ -146,15 +156,16 @@ class Engine:
             rows, self._places = self.grid, {row.tobytes(): at for at, row in enumerate(self.grid)}
         else:
             rows, seeds, self._places = np.array([[axis.low for axis in space.axes]]), seeds[:0], {}
-        self._points = space.coordinates(rows)
-        self.optimizer = self.build(self._points, capacity)
-        self._state: State = steps.start(self.optimizer, _padded(space.coordinates(seeds), 8))
-        self._anchors = np.zeros(len(rows), bool)
+        self.optimizer = self._build(space.coordinates(rows), capacity)
+        self._is_lipschitz = self.tracks_grid and isinstance(self.optimizer.certificate, LipschitzBounds)
+        self._state: State = steps.start(self.optimizer, self._seed_points(seeds))
+        if self._is_lipschitz:
+            self._settle(0, afresh=True)  # The core would start the set wherever the prior's bounds hold.
         self.surprises, self._learned = {}, []
 
     def _learn(self, records: Sequence[Record]) -> bool:
         """Take in readings, and say whether they call for the bounds to start afresh."""
-        afresh, is_lipschitz = False, isinstance(self.optimizer.certificate, LipschitzBounds)
+        afresh = False
         for record in records:
             point, index = self.space.coordinates(record.row), self._places.get(record.row.tobytes())
             readings = (record.readings - self.units.origin) / self.units.unit
@@ -164,17 +175,10 @@ class Engine:
             if np.abs(deviations := np.asarray(deviations)).max() > SURPRISE:
                 self.surprises[record.trial.id] = deviations * np.sign(self.units.unit)
             afresh |= record.trial.id in self.surprises or bool(record.trial.violations)
-            if is_lipschitz:
-                self._anchors = self._anchors.copy()  # jax may still be reading the old one.
-                self._anchors[np.abs((self._points - point) / self.space.spans).sum(axis=1).argmin()] = True
-                # That set grows only from its members, so an added reading must be let in as a new start.
-                afresh |= record.trial.suggested is None
         return afresh
 
     def _settle(self, rounds: int, afresh: bool) -> None:
-        self._state = steps.settle(
-            self.optimizer, self._state, np.int32(rounds), self._anchors, np.bool_(afresh)
-        )
+        self._state = steps.settle(self.optimizer, self._state, np.int32(rounds), np.bool_(afresh))
 
     @property
     def beta(self) -> Float[np.ndarray, " outputs"]:
@@ -213,11 +217,8 @@ class Engine:
         """Whether the certificate holds at whole rows, with no seed vouched for."""
         if not self.tracks_grid or type(self.optimizer.certificate) is not ConfidenceBounds:
             return self.view(rows, rows[:0], tracked=False).safe
-        seen, outputs = self.in_user_units(self.view(rows, rows[:0])), self.specification.outputs
-        margins = [
-            each.margin(seen.lower[at], seen.upper[at]) for at, each in enumerate(outputs) if each.sides
-        ]
-        return np.array(margins).reshape(-1, len(rows)).min(axis=0, initial=np.inf) >= 0
+        seen = self.in_user_units(self.view(rows, rows[:0]))
+        return margins(self.specification.outputs, seen.lower, seen.upper).min(axis=0) >= 0
 
     def in_user_units(self, view: View) -> View:
         origin, unit = self.units.origin[:, None], self.units.unit[:, None]
@@ -257,7 +258,7 @@ class Engine:
         specification, outputs = self.specification, self.specification.outputs
         self.units, self.fits = problem.choose_units(outputs, [None] * len(outputs)), {}
         ends = np.array([(axis.start, axis.stop) for axis in self.space.axes]).T
-        optimizer = self.build(ends, 2)
+        optimizer = self._build(ends, 2)
         stated = [specification.rule, specification.certificate, *(each.kernel for each in outputs)]
         by_name = all(isinstance(each, str) and ":" not in each for each in stated)
         fits_any_rule = specification.objective and specification.constraints

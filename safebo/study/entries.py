@@ -10,10 +10,10 @@ from safebo.study import values
 from safebo.study.ledger import Ledger, Record, places
 from safebo.study.results import Trial
 from safebo.study.space import Row, Rows, Space
-from safebo.study.specification import Specification, located
-from safebo.study.values import mapping, refuse_unknown
+from safebo.study.specification import Specification
+from safebo.study.values import located, mapping, refuse_unknown
 
-MAX_POINTS = 1_000_000
+_MAX_POINTS = 1_000_000
 
 
 def setting_entry(space: Space, number: int, row: Row) -> dict[str, Any]:
@@ -40,7 +40,8 @@ def pending_record(ledger: Ledger, trial: Any) -> Record:
     record = ledger.records[number]
     if isinstance(trial, Trial) and trial.suggested != record.trial.suggested:
         raise InputError(
-            f"Trial {number} of this study has another setting. Use the study that suggested it."
+            f"Trial {number} of this study has another setting. Use the study that suggested it; or, if you "
+            "changed the trial, give its id, and tell the setting that was run as params."
         )
     if record.trial.state != "pending":
         fate = "already has its readings" if record.trial.readings else "was marked as failed"
@@ -60,17 +61,13 @@ def _readings(specification: Specification, given: Mapping[str, Any]) -> dict[st
     return readings
 
 
-def _names(specification: Specification) -> list[str]:
-    return [*(output.name for output in specification.outputs), *specification.space.names]
-
-
 def told_entry(specification: Specification, record: Record, readings: Any, *reported: Any) -> dict[str, Any]:
     """`reported` are dicts of the values that the rig really had, which `readings` may also hold."""
-    space, names = specification.space, _names(specification)
+    space, first = specification.space, specification.outputs[0].name
     if len(specification.outputs) == 1 and values.is_number(values.plain(readings)):
-        readings = {names[0]: readings}
-    given = mapping("readings", readings, f'{{"{names[0]}": 0.5}}')
-    refuse_unknown("output or parameter", given, names)
+        readings = {first: readings}
+    given = mapping("readings", readings, f'{{"{first}": 0.5}}')
+    refuse_unknown("output or parameter", given, specification.names)
     for each in reported:
         actual = mapping("The setting that was run", {} if each is None else each, '{"kp": 4.1}')
         refuse_unknown("parameter", actual, space.names)
@@ -87,7 +84,7 @@ def told_entry(specification: Specification, record: Record, readings: Any, *rep
 
 def added_entry(specification: Specification, number: int, row: Any) -> dict[str, Any]:
     space, given = specification.space, mapping("The row", row, '{"kp": 4.0, "error": 0.8}')
-    refuse_unknown("output or parameter", given, _names(specification))
+    refuse_unknown("output or parameter", given, specification.names)
     return setting_entry(space, number, space.row(given, space.axes)) | {
         "readings": _readings(specification, given)
     }
@@ -109,8 +106,8 @@ def point_rows(space: Space, points: Any, context: Any) -> Rows:
             raise InputError("The columns of points differ in length. Give them one length.") from None
         points = [dict(zip(points, row, strict=True)) for row in zip(*map(np.ravel, columns), strict=True)]
     points, shared = as_rows("points", points), mapping("context", context or {}, '{"load": 0.5}')
-    if len(points) > MAX_POINTS:
-        raise InputError(f"points lists {len(points):,} settings. Give at most {MAX_POINTS:,} at a time.")
+    if len(points) > _MAX_POINTS:
+        raise InputError(f"points lists {len(points):,} settings. Give at most {_MAX_POINTS:,} at a time.")
     rows = np.empty((len(points), len(space.axes)))
     for at, point in enumerate(points):
         with located(f"points[{at}]"):

@@ -1,40 +1,30 @@
 """A study's text files: a specification in TOML, and trials in CSV."""
 
 import os
-import re
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from safebo._tables import Column, Table, read_table
-from safebo._tables.text import read_text
+from safebo._tables import Column, Table, name_key, read_table, read_toml
 from safebo.errors import InputError
 from safebo.study.objects import Absent
 from safebo.study.results import Trial
 from safebo.study.space import Axis
-from safebo.study.specification import Specification, arguments_from, located
-from safebo.study.values import number, plain
+from safebo.study.specification import Specification, arguments_from
+from safebo.study.values import located, number
 
 _BOOKKEEPING = ("trial", "state", "violations", "time")
 
 
 def read_specification(path: str | os.PathLike[str]) -> Specification:
     """`candidates` may name a CSV file, relative to this one."""
-    text = read_text(path)
+    content = read_toml(path)
     with located(os.fspath(path)):
-        try:
-            content = tomllib.loads(re.sub("\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " "))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            place = re.search(r"at line (\d+)", str(error))
-            line = f" It reads {text.splitlines()[int(place[1]) - 1].strip()!r:.80}." if place else ""
-            raise InputError(
-                f"{error}.{line} Write TOML, with straight quotes around text and a point in decimals."
-            ) from None
-        if isinstance(content.get("candidates"), str):
-            content["candidates"] = read_table(
-                Path(path).parent / content["candidates"], others="auto"
-            ).records()
+        if isinstance(listing := content.get("candidates"), str):
+            table = read_table(Path(path).parent / listing, others=True)
+            for name in table.columns:
+                table.refuse_stray_text(name, "give names as [[candidates]] tables", units=False)
+            content["candidates"] = table.records()
         specification = Specification(**arguments_from(content))
         parts = [(name, getattr(specification, name)) for name in ("rule", "beta", "certificate")]
         for name, part in [*parts, *(("kernel", output.kernel) for output in specification.outputs)]:
@@ -45,10 +35,7 @@ def read_specification(path: str | os.PathLike[str]) -> Specification:
 
 def _own_columns(specification: Specification) -> list[str]:
     """The names of the columns that an export adds, kept apart from the user's."""
-    taken = {
-        name.casefold()
-        for name in (*specification.space.names, *(each.name for each in specification.outputs))
-    }
+    taken = set(map(name_key, specification.names))
     return [f"{name} (safebo)" if name in taken else name for name in _BOOKKEEPING]
 
 
@@ -82,7 +69,7 @@ def read_trials(specification: Specification, path: str | os.PathLike[str]) -> l
 
 def _checked_cell(table: Table, at: int, axis: Axis, cell: Any) -> Any:
     try:
-        return axis.from_text(cell) if axis.is_named else axis.decode(axis.encode(plain(cell)))
+        return axis.from_text(cell) if axis.is_named else axis.decode(axis.encode(cell))
     except InputError as error:
         raise table.error(at, axis.name, str(error)) from None
 
@@ -90,8 +77,7 @@ def _checked_cell(table: Table, at: int, axis: Axis, cell: Any) -> Any:
 def trial_table(specification: Specification, trials: Sequence[Trial]) -> tuple[list[str], list[list[Any]]]:
     """A header, and one row per trial."""
     first, state, violations, time = _own_columns(specification)
-    names = [*specification.space.names, *(output.name for output in specification.outputs)]
-    rows = []
+    names, rows = specification.names, []
     for trial in trials:
         cells = trial.params | trial.context | trial.readings
         rows.append([trial.id, trial.state, *map(cells.get, names), " ".join(trial.violations), trial.time])

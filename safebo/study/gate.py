@@ -5,6 +5,7 @@ import numpy as np
 from safebo.study.engine import Engine, View
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.ledger import Ledger, places
+from safebo.study.outputs import margins
 from safebo.study.space import Row, RowMask, Rows
 from safebo.study.values import describe
 
@@ -65,8 +66,8 @@ class Gate:
         """Why none of these rows can be suggested, and the remedy."""
         where = f" at {describe(self.space.context(self.context))}" if len(self.context) else ""
         view = self.view(rows) if len(rows) else None
-        if view is not None and view.safe.any() and self.ledger.last is not None:
-            last = self.space.describe(self.ledger.last)
+        if view is not None and view.safe.any() and self.ledger.whereabouts:
+            last = ", or ".join(dict.fromkeys(map(self.space.describe, self.ledger.whereabouts)))
             cause = f"no certified setting lies within max_step of the last one ({last})"
             remedy = "Add a seed, or move the machine to a safe setting and add a reading from there."
             return NoSafeSettingError(f"No setting can be suggested{where}: {cause}. {remedy}")
@@ -87,16 +88,16 @@ class Gate:
 
     def nearest_miss(self, rows: Rows, view: View) -> list[str]:
         """The constraint that holds back the most nearly certified row, if there is one."""
-        limited = [(at, output) for at, output in enumerate(self.outputs) if output.sides]
-        if not limited:
+        if not any(output.sides for output in self.outputs):
             return ["every setting has failed"]
         seen = self.engine.in_user_units(view)
-        margins = np.array([each.margin(seen.lower[at], seen.upper[at]) / each.scale for at, each in limited])
-        nearest = int(np.where(self.is_open(rows), margins.min(axis=0), -np.inf).argmax())
-        at, output = limited[margins[:, nearest].argmin()]
+        room = margins(self.outputs, seen.lower, seen.upper) / np.abs(self.engine.units.unit)[:, None]
+        nearest = int(np.where(self.is_open(rows), room.min(axis=0), -np.inf).argmax())
+        at = int(room[:, nearest].argmin())
+        output = self.outputs[at]
         bounds = f"between {seen.lower[at, nearest]:.4g} and {seen.upper[at, nearest]:.4g}"
         setting = self.space.describe(rows[nearest])
         text = f"at best ({setting}), {output.name} is {bounds} (limit: {output.limit_text})"
-        if margins[:, nearest].min() >= 0:
+        if room[at, nearest] >= 0:
             text += ", but that setting is barred or beyond the certificate's reach"
         return [text]

@@ -146,9 +146,18 @@ class Ledger:
         return [record for record, _ in self.broken] + failed
 
     @property
-    def last(self) -> Row | None:
-        """The setting of the newest trial."""
-        return next(reversed(self.records.values())).row if self.records else None
+    def pending_rows(self) -> list[Row]:
+        return [record.row for record in self.in_state("pending")]
+
+    @property
+    def whereabouts(self) -> list[Row]:
+        """Where the machine may be left: at the newest trial or, if that failed and never ran, before it."""
+        rows = []
+        for record in reversed(self.records.values()):
+            rows.append(record.row)
+            if record.trial.state != "failed":
+                break
+        return rows
 
     @functools.cached_property
     def tried(self) -> Rows:

@@ -155,6 +155,14 @@ class Output(_Modelled):
         return " and ".join(f"at {'least' if sign > 0 else 'most'} {limit:g}" for sign, limit in self.sides)
 
 
+def margins(outputs: Sequence[Output], lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """`Output.margin` by output and setting; infinite for an output without limits."""
+    return np.array([
+        each.margin(lower[at], upper[at]) if each.sides else np.full(lower.shape[1], np.inf)
+        for at, each in enumerate(outputs)
+    ])  # fmt: skip
+
+
 def merge_outputs(objective: Objective | None, constraints: Sequence[Constraint]) -> tuple[Output, ...]:
     """One output per name, the objective's first."""
     outputs: dict[str, dict[str, Any]] = {}

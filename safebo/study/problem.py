@@ -219,10 +219,10 @@ def build_certificate(specification: Specification, units: Units) -> Certificate
 
 
 class LipschitzFromReadings(Certificate):
-    """z is safe if l_g(x) - L·d(x, z) >= 0 for a place x that was read.
+    """z is safe if l_g(x) - L·d(x, z) >= 0 for a place x where g was read.
 
-    It stands in for `LipschitzBounds` away from a fixed grid, where that set would depend on which other
-    points happened to be asked about.
+    On a fixed grid, `LipschitzBounds` grows from it. Elsewhere it stands in for that set, which would depend
+    on which other points happened to be asked about.
     """
 
     lipschitz: Lipschitz
@@ -231,8 +231,13 @@ class LipschitzFromReadings(Certificate):
         margins = []
         for side in belief.model.sides:
             there = belief.posteriors[side.output].moved(history.points)  # type: ignore[attr-defined]
-            margins.append(side.margin(there.mean[0]) - belief.beta[side.output] * jnp.sqrt(there.variance))
-        reach = jnp.where(history.used[None], jnp.stack(margins), -jnp.inf)
-        return None, (self.lipschitz.drops(belief, history.points) <= reach[:, :, None]).any(axis=1).all(
-            axis=0
-        )
+            lower = side.margin(there.mean[0]) - belief.beta[side.output] * jnp.sqrt(there.variance)
+            margins.append(jnp.where(jnp.isnan(history.readings[:, side.output]), -jnp.inf, lower))
+        reach = jnp.stack(margins)
+
+        def add_ball(row: Array, covered: Array) -> Array:
+            drops = self.lipschitz.drops(belief, history.points[row][None])[:, 0]
+            return covered | (drops <= reach[:, row, None])
+
+        nowhere = jnp.zeros((len(reach), len(belief.points)), bool)
+        return None, jax.lax.fori_loop(0, history.count, add_ball, nowhere).all(axis=0)

@@ -31,8 +31,8 @@ def predict(journal: Journal, rows: Rows) -> Prediction:
 def status(journal: Journal, context: Any, tolerance: float | None) -> StudyStatus:
     ledger, space, engine = journal.ledger, journal.specification.space, journal.engine
     best, safe_settings, settings = None, None, None
-    if context is None and ledger.last is not None:
-        context = space.context(ledger.last)
+    if context is None and ledger.whereabouts:
+        context = space.context(ledger.whereabouts[0])
     if context is None and space.contexts:
         diagnosis = Diagnosis("progressing", "There are no trials yet.")
     else:

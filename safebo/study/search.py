@@ -98,11 +98,11 @@ class Search:
         anchors = safe[self._random.randint(len(safe), size=_RAYS)]
         anchors[: _RAYS // 2] = best
         low, high = np.full_like(anchors, -np.inf), np.full_like(anchors, np.inf)
-        last = self.gate.ledger.last
-        if last is not None and np.isfinite(self.space.max_steps).any():
+        recent, steps = self.gate.ledger.whereabouts, self.space.max_steps
+        if recent and np.isfinite(steps).any():
             # Half the rays stay within a step, to be chosen from. The rest show where it is worth heading.
-            last = last[: self.space.size]
-            anchors[::2], low[::2], high[::2] = last, last - self.space.max_steps, last + self.space.max_steps
+            last = np.array(recent)[:, : self.space.size]
+            anchors[::2], low[::2], high[::2] = last[0], last.max(axis=0) - steps, last.min(axis=0) + steps
         origins = self.space.coordinates(anchors)
         origins[-2:] = self._renamed(origins[-2:], 0.5)
         rays = self._rays(origins, self._directions(origins, self.space.coordinates(best)), low, high)

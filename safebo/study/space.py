@@ -22,7 +22,7 @@ Rows = Float[np.ndarray, "rows axes"]
 RowMask = Bool[np.ndarray, " rows"]
 
 # A larger grid is searched along rays, as a continuous space is.
-MAX_GRID = 20_000
+_MAX_GRID = 20_000
 # The next three are shares of an axis's span.
 _ROUNDING = 1e-9
 _OVERSHOOT = 0.1  # A rig may miss an end of the range; a value further out is a typo or another unit.
@@ -155,8 +155,9 @@ class Space:
         if candidates is not None:
             columns = [[axis._codes[each[axis.name]] for each in candidates] for axis in self.parameters]
             self.grid = np.array(columns).T.copy()
-        elif len(levels) == self.size and math.prod(map(len, levels)) <= MAX_GRID:
+        elif len(levels) == self.size and math.prod(map(len, levels)) <= _MAX_GRID:
             self.grid = np.stack(np.meshgrid(*levels, indexing="ij"), axis=-1).reshape(-1, self.size)
+        self.is_fixed_grid = self.grid is not None and not self.contexts
 
     def row(self, values: Mapping[str, Any], axes: Sequence[Axis], *, anywhere: bool = False) -> Row:
         for axis in axes:
@@ -213,9 +214,10 @@ class Space:
             found |= close.any(axis=0)
         return found
 
-    def within_step(self, rows: Rows, last: Row | None) -> RowMask:
-        if last is None or np.isinf(self.max_steps).all():
-            return np.ones(len(rows), bool)
-        last = last[: self.size]
-        slack = 1e-14 * (np.abs(last) + self.max_steps)
-        return (np.abs(rows[:, : self.size] - last) <= self.max_steps + slack).all(axis=1)
+    def within_step(self, rows: Rows, origins: Sequence[Row]) -> RowMask:
+        """Which rows are at most `max_step` from every one of `origins`."""
+        within = np.ones(len(rows), bool)
+        for origin in origins if np.isfinite(self.max_steps).any() else ():
+            reach = self.max_steps + 1e-14 * (np.abs(origin[: self.size]) + self.max_steps)
+            within &= (np.abs(rows[:, : self.size] - origin[: self.size]) <= reach).all(axis=1)
+        return within

@@ -1,8 +1,7 @@
 """Everything that a study was created with: checked once, stored, and compared on resuming."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +10,17 @@ from safebo.confidence import Width
 from safebo.errors import InputError, unknown_name
 from safebo.rules import EIC
 from safebo.rules.base import as_rule
-from safebo.rules.registry import DEFAULT_RULE, find_rule
+from safebo.rules.registry import default_rule, find_rule
 from safebo.safety import Certificate
 from safebo.study import values
 from safebo.study.objects import Absent, decode, encode
 from safebo.study.outputs import Constraint, Objective, merge_outputs
 from safebo.study.parameters import MAX_LEVELS, Choice, Range
 from safebo.study.space import Row, Space
-from safebo.study.values import Setting, checked_name, listed, mapping, refuse_unknown
+from safebo.study.values import Setting, checked_name, listed, located, mapping, refuse_unknown
 
-MAX_AXES, MAX_OUTPUTS, MAX_SEEDS = 50, 20, 1000
-FIELDS = (
+_MAX_AXES, _MAX_OUTPUTS, _MAX_SEEDS = 50, 20, 1000
+_FIELDS = (
     "parameters",
     "candidates",
     "contexts",
@@ -34,15 +33,6 @@ FIELDS = (
     "seed",
 )
 _NEEDS = {"confidence": (), "lipschitz": ("lipschitz",), "bounded-noise": ("lipschitz", "noise_bound")}
-
-
-@contextlib.contextmanager
-def located(where: str) -> Iterator[None]:
-    """Say where an error in the input lies."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
 def _axes(field: str, stated: Any) -> dict[str, Range | Choice]:
@@ -79,7 +69,11 @@ def _candidates(stated: Any) -> tuple[list[Setting], dict[str, Range | Choice]]:
 
 
 class Specification:
-    """The arguments of `Study`. `space` and `outputs` are the same facts, arranged for computing."""
+    """The arguments of `Study`. `space` and `outputs` are the same facts, arranged for computing.
+
+    Attributes:
+        names: Of the parameters, the contexts and then the outputs.
+    """
 
     def __init__(
         self,
@@ -109,6 +103,7 @@ class Specification:
             if not isinstance(each, Constraint):
                 raise InputError(f"constraints[{at}] is {each!r:.60}. Give Constraint(name, at_most=, ...).")
         self.outputs = merge_outputs(objective, self.constraints)
+        self.names = [*self.parameters, *self.contexts, *(output.name for output in self.outputs)]
         self._check_names()
         self.space = Space(self.parameters, self.contexts, self.candidates)
         self.safe_seeds: list[Setting] = []
@@ -117,7 +112,7 @@ class Specification:
                 self.safe_seeds.append(self.checked_seed(each, at))
         self.states_rule = rule is not None
         self.rule = _checked_rule(
-            rule if self.states_rule else DEFAULT_RULE if objective and self.constraints else "vtl"
+            rule if self.states_rule else default_rule(bool(objective and self.constraints))
         )
         self.beta = beta if isinstance(beta, Width | Absent) else values.positive("beta", beta)
         self.certificate = self._checked_certificate(certificate)
@@ -125,18 +120,17 @@ class Specification:
 
     def _check_names(self) -> None:
         axes = [*self.parameters, *self.contexts]
-        if not self.parameters or len(axes) > MAX_AXES:
+        if not self.parameters or len(axes) > _MAX_AXES:
             raise InputError(
-                f"There are {len(self.parameters)} parameters. Give 1 to {MAX_AXES}, with contexts."
+                f"There are {len(self.parameters)} parameters. Give 1 to {_MAX_AXES}, with contexts."
             )
-        if not 1 <= len(self.outputs) <= MAX_OUTPUTS:
+        if not 1 <= len(self.outputs) <= _MAX_OUTPUTS:
             raise InputError(
                 f"There are {len(self.outputs)} outputs. Give an objective or a constraint, and no more "
-                f"than {MAX_OUTPUTS} outputs."
+                f"than {_MAX_OUTPUTS} outputs."
             )
-        names = axes + [output.name for output in self.outputs]
-        for name in names:
-            if names.count(name) > 1:
+        for name in self.names:
+            if self.names.count(name) > 1:
                 raise InputError(f"{name} names two of the parameters, contexts and outputs. Rename one.")
             if "=" in name:
                 raise InputError(f"The name {name!r} could not be told as name=value. Remove its = sign.")
@@ -173,8 +167,8 @@ class Specification:
 
     def checked_seed(self, stated: Any, earlier: int) -> Setting:
         """A seed with its values as the space spells them. It may name any of the contexts."""
-        if earlier >= MAX_SEEDS:
-            raise InputError(f"A study takes at most {MAX_SEEDS:,} seeds. Give fewer.")
+        if earlier >= _MAX_SEEDS:
+            raise InputError(f"A study takes at most {_MAX_SEEDS:,} seeds. Give fewer.")
         space, stated = self.space, mapping("The seed", stated, '{"kp": 4.0}')
         refuse_unknown("parameter", stated, space.names)
         axes = space.parameters + [axis for axis in space.contexts if axis.name in stated]
@@ -269,7 +263,7 @@ def _build_axis(where: str, fields: Any) -> Range | Choice:
 
 def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
     """The constructor's arguments from plain data: a TOML file, or a stored specification."""
-    refuse_unknown("field", content, FIELDS)
+    refuse_unknown("field", content, _FIELDS)
     arguments = {name: value for name, value in content.items() if value is not None}
     for field in arguments.keys() & {"parameters", "contexts"}:
         axes = mapping(field, arguments[field], "kp = { low = 0, high = 20 }")

@@ -46,19 +46,24 @@ def observe(
 @kept
 @functools.partial(jax.jit, donate_argnames="state")
 @full_precision
-def settle(optimizer: Optimizer, state: State, rounds: Int[Array, ""], anchors: Mask, afresh: Flag) -> State:
+def settle(optimizer: Optimizer, state: State, rounds: Int[Array, ""], afresh: Flag) -> State:
     """End a round: tighten the bounds and certify, from the present posterior alone if `afresh`."""
     belief, certificate = state.belief, optimizer.certificate
-    unbounded = jnp.full_like(belief.bounds.lower, jnp.inf)
+    unbounded, nowhere = jnp.full_like(belief.bounds.lower, jnp.inf), jnp.zeros_like(belief.safe)
     bounds = select(afresh, Interval(-unbounded, unbounded), belief.bounds)
     state = replace(state, belief=replace(belief, bounds=bounds, round=rounds))
+    state, crossed = learning.tighten(state, optimizer.width, certificate, nowhere)
     if state.certificate_memory is None:
-        return learning.tighten(state, optimizer.width, certificate, anchors)[0]
-    restarted = learning.restart(state, optimizer.width, certificate, anchors)
-    state = replace(
-        state, certificate_memory=select(afresh, restarted.certificate_memory, state.certificate_memory)
-    )
-    return learning.tighten(state, optimizer.width, certificate, anchors)[0]
+        return state
+
+    def restart(state: State) -> State:
+        anchors = nowhere
+        if isinstance(certificate, LipschitzBounds):
+            from_readings = LipschitzFromReadings(certificate.lipschitz)
+            _, anchors = from_readings.certify(None, state.belief, state.history)
+        return learning.restart(state, optimizer.width, certificate, anchors)
+
+    return jax.lax.cond(afresh | crossed, restart, lambda state: state, state)
 
 
 def _moved(optimizer: Optimizer, state: State, seeds: Points, points: Points, valid: Mask | None) -> State:

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 from safebo import __version__
 from safebo.errors import InputError, StorageError
 
-FORMAT_VERSION = 1
-APPLICATION_ID = int.from_bytes(b"SfBO")
+_FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"SfBO")
 LOCK_SECONDS = 120.0
 
 _SCHEMA = (
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_FORMAT_VERSION}",
     "CREATE TABLE events (number INTEGER PRIMARY KEY, time TEXT NOT NULL, kind TEXT NOT NULL, "
     "data TEXT NOT NULL, checksum INTEGER NOT NULL)",
 )
@@ -73,6 +73,7 @@ class FileLog:
             raise InputError(f"storage is {path!r:.60}. Give the path of a file, such as 'tuning.db'.")
         self.name, self._path = os.fspath(path), Path(os.path.realpath(os.path.expanduser(path)))
         self._identity: int | None = None
+        self._newest: Event | None = None
         if new_specification is not None:
             self._create(new_specification)
         if not os.path.isfile(self._path):
@@ -99,11 +100,14 @@ class FileLog:
         """Returns only once the event is on the disk."""
         with self._transaction("write") as connection:
             news = self._rows(connection, f"number > {after}", after + 1)
-            return _insert(connection, after + len(news) + 1, *decide(news))
+            event = _insert(connection, after + len(news) + 1, *decide(news))
+        self._newest = event
+        return event
 
     def _create(self, specification: dict[str, Any]) -> None:
         """The study appears whole or not at all, and never replaces a file."""
-        if not os.path.exists(self._path):
+        # SQLite discards the journal of a deleted study only if it finds the file empty.
+        if not os.path.exists(self._path) and not os.path.exists(f"{self._path}-journal"):
             draft = self._path.with_name(f".{uuid.uuid4().hex}.part")
             try:
                 self._initialize(draft, specification)
@@ -126,12 +130,12 @@ class FileLog:
             _insert(connection, 0, "create", data)
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
-        if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise self._not_a_study()
         version = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
+        if version > _FORMAT_VERSION:
             raise StorageError(
-                f"{self.name} has format version {version}, and this safebo reads up to {FORMAT_VERSION}. "
+                f"{self.name} has format version {version}, and this safebo reads up to {_FORMAT_VERSION}. "
                 "Upgrade safebo."
             )
         (identity,) = connection.execute("SELECT checksum FROM events WHERE number = 0").fetchone() or (0,)
@@ -144,8 +148,11 @@ class FileLog:
 
     def _rows(self, connection: sqlite3.Connection, condition: str, first: int) -> list[Event]:
         self._check_format(connection)
-        if (connection.execute("SELECT max(number) FROM events").fetchone()[0] or 0) < first - 1:
-            raise StorageError(f"{self.name} was replaced by an older copy while in use. Open it again.")
+        if self._newest is not None:
+            # The copy may since have grown as long as the original, so its length would not show it.
+            query = f"SELECT time FROM events WHERE number = {self._newest.number}"
+            if connection.execute(query).fetchone() != (self._newest.time,):
+                raise StorageError(f"{self.name} was replaced by an older copy while in use. Open it again.")
         query = f"SELECT number, time, kind, data, checksum FROM events WHERE {condition} ORDER BY number"
         events = []
         for expected, (number, time, kind, text, checksum) in enumerate(connection.execute(query), first):
@@ -155,6 +162,7 @@ class FileLog:
                 events.append(Event(number, time, kind, dict(json.loads(text))))
             except (TypeError, ValueError):
                 raise self.damaged(f"event {number} is not a JSON object") from None
+        self._newest = events[-1] if events else self._newest
         return events
 
     @contextlib.contextmanager

@@ -22,7 +22,7 @@ from safebo.study.parameters import Choice, Range
 from safebo.study.problem import absent
 from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
 from safebo.study.space import Row
-from safebo.study.specification import Specification, located
+from safebo.study.specification import Specification
 from safebo.study.storage import Entry, FileLog, refuse_replacing_database
 
 Path = str | os.PathLike[str]
@@ -88,7 +88,7 @@ class Study:
         """A study from a file that mirrors the constructor."""
         specification = files.read_specification(path)
         _warn(alarms.prior_alarms(specification))
-        with located(os.fspath(path)):
+        with values.located(os.fspath(path)):
             return cls._from_journal(Journal.begin(specification, storage))
 
     @classmethod
@@ -187,24 +187,18 @@ class Study:
             journal.engine.require_room(len(journal.ledger.records), len(given))
             added = []
             for at, row in enumerate(given):
-                with located(f"rows[{at}]"):
+                with values.located(f"rows[{at}]"):
                     added.append(entries.added_entry(specification, journal.ledger.next_id + at, row))
             return "add", {"trials": added}
 
         return self._store_readings(decide) if given else []
 
     def _store_readings(self, decide: Callable[[], Entry]) -> list[Trial]:
-        journal, raised = self._journal, list[StudyWarning]()
+        journal = self._journal
         with journal.current() as ledger:
             # The readings reach the disk before the model sees them, so nothing in it can cost one.
             ids = [each["id"] for each in journal.append(decide).data["trials"]]
-            try:
-                journal.engine.follow(ledger)
-                raised += alarms.pending_alarms(journal)
-            except SafeBOError as error:
-                raised.append(
-                    StudyWarning(f"The readings are stored, but the model could not check them. {error}")
-                )
+            raised = alarms.pending_alarms(journal)
             records = [ledger.records[number] for number in ids]
             raised[:0] = alarms.reading_alarms(self._specification, ledger, records, journal.engine.surprises)
             trials = self._copies(ids)
@@ -221,7 +215,10 @@ class Study:
             }
 
         with self._journal.current() as ledger:
-            return self._copies([self._journal.append(decide).data["trials"][0]["id"]])[0]
+            (failed,) = self._copies(each["id"] for each in self._journal.append(decide).data["trials"])
+            raised = alarms.pending_alarms(self._journal) if ledger.pending_rows and not retry else []
+        _warn(raised)
+        return failed
 
     def add_seed(self, seed: Values) -> None:
         """Vouch for one more setting. It is suggested next, unless it has been read."""
@@ -260,13 +257,15 @@ class Study:
         with self._journal.current() as ledger:
             fits = fit_outputs(self._specification, ledger, noise)
             self._journal.append(lambda: ("fit", {"outputs": fits}))
+            raised = alarms.pending_alarms(self._journal) if ledger.pending_rows else []
+        _warn(alarms.prior_alarms(self._specification, fits) + raised)
         return {
             name: Fitted(fit["scale"], fit["noise_std"], fit.get("lengthscale"), fit["at_bounds"])
             for name, fit in fits.items()
         }
 
-    def predict(self, points: Iterable[Values] | Values, context: Values | None = None) -> Prediction:
-        """The model's view of any settings: a list of dicts, one dict, or a dict of columns."""
+    def predict(self, points: Iterable[Values | Trial] | Values, context: Values | None = None) -> Prediction:
+        """The model's view of any settings: a list of dicts or trials, one dict, or a dict of columns."""
         rows = entries.point_rows(self._specification.space, points, context)
         with self._journal.current():
             return reports.predict(self._journal, rows)

@@ -1,9 +1,10 @@
 """Checks on single values that people type, which turn them into plain Python."""
 
+import contextlib
 import math
 import numbers
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,20 @@ Setting = dict[str, Any]
 _LARGEST = 1e100
 
 
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say where an error in the input lies."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
 def plain(value: Any) -> Any:
     """A NumPy or jax scalar as a Python one, and text in one Unicode form."""
-    value = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    # The item of a masked array is whatever lies under the mask, often zero.
+    if getattr(value, "shape", None) in ((), (1,)) and not np.ma.is_masked(value):
+        value = value.item()
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 

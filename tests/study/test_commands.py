@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from safebo import Choice, Constraint, InputError, Range, Study
+from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.cli import main
 from safebo.plotting.study import plot_study
 from tests.study.problems import assert_same_beliefs, parabola, read, run
@@ -88,7 +88,8 @@ def test_a_rig_gets_what_python_would(safebo):
         ("add s.db nothing.csv", "nothing.csv"),
         ("best s.db", "Nothing is certified yet"),
         ("export s.db s.db", "the study itself"),
-        ("init spec.toml s.db", "s.db"),
+        ("init spec.toml s.db", "s.db is a SQLite database, not a TOML file"),
+        ("init new.db nothing.toml", "the path of a TOML file"),
     ],
 )
 def test_a_mistake_is_one_line_and_changes_nothing(safebo, tmp_path, line, message):
@@ -201,6 +202,21 @@ def test_exported_names_are_not_formulas_and_read_back(tmp_path):
     assert build().add(tmp_path / "out.csv") == study.trials
 
 
+def test_an_export_reads_back_whatever_the_names(tmp_path):
+    study = Study({"time_": Range(0, 1)}, Objective("# Trial", noise_std=0.02, scale=1))
+    study.add({"time_": 0.5, "# Trial": 7})
+    study.export(tmp_path / "out.csv")
+    assert study.add(tmp_path / "out.csv")[0].readings == {"# Trial": 7}
+
+
+def test_status_says_which_pending_trials_may_still_be_run(safebo):
+    safebo("ask s.db --count 2")
+    assert [trial["safe"] for trial in safebo("status s.db --json")["pending_trials"]] == [True, True]
+    assert [warning["kind"] for warning in safebo("fail s.db 0 --json")["warnings"]] == ["revoked"]
+    assert [trial["safe"] for trial in safebo("status s.db --json")["pending_trials"]] == [False]
+    assert "do not run" in safebo("status s.db")
+
+
 def test_candidates_may_come_from_a_file(safebo, tmp_path):
     (tmp_path / "settings.csv").write_text("x\n0\n0.5\n1\n")
     text = SPECIFICATION.replace(
@@ -212,6 +228,8 @@ def test_candidates_may_come_from_a_file(safebo, tmp_path):
         {"x": 0.5},
         {"x": 1},
     ]
+    (tmp_path / "settings.csv").write_text("x\n0\nO.5\n1\n")
+    assert "row 3, column 'x': 'O.5' is not a plain number" in safebo("init bad.db listed.toml", fails=True)
 
 
 def test_a_figure_shows_progress_margins_and_slices(safebo, tmp_path):

@@ -13,8 +13,8 @@ import pytest
 from benchmarks import study_crashes
 from safebo import InputError, Range, StorageError, Study
 from safebo.kernels import RBF, Kernel
-from safebo.rules import VTL
-from safebo.study import StudyWarning, specification, storage
+from safebo.rules import VTL, registry
+from safebo.study import StudyWarning, storage
 from safebo.targets import Thompson
 from tests.study.problems import assert_same_beliefs, parabola, read, run
 
@@ -94,9 +94,9 @@ def test_a_missing_file_is_not_created_and_an_empty_one_is_used(tmp_path):
 
 
 def test_a_stored_study_keeps_the_rule_that_it_began_with(tmp_path, monkeypatch):
-    monkeypatch.setattr(specification, "DEFAULT_RULE", "uncertainty")
+    monkeypatch.setattr(registry, "DEFAULT_RULE", "uncertainty")
     run(parabola(rule=None, storage=tmp_path / "s.db"), 2)
-    monkeypatch.setattr(specification, "DEFAULT_RULE", "random")
+    monkeypatch.setattr(registry, "DEFAULT_RULE", "random")
     assert run(parabola(rule=None, storage=tmp_path / "s.db"), 4) == run(parabola(rule="uncertainty"), 6)[2:]
 
 
@@ -199,10 +199,24 @@ def test_a_file_that_is_replaced_while_in_use_is_noticed(path):
     path.write_bytes(old)
     with pytest.raises(StorageError, match="older copy"):
         study.ask()
+    other = Study.load(path)
+    other.add({"x": 0, "f": 0, "g": 1}), run(other, 2)
+    with pytest.raises(StorageError, match="older copy"):
+        study.ask()
     path.unlink()
     run(parabola(storage=path), 5)
     with pytest.raises(StorageError, match="another study"):
         study.ask()
+
+
+def test_the_journal_of_a_deleted_study_does_not_spoil_a_new_one(path):
+    journal = Path(f"{path}-journal")
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.executescript("PRAGMA synchronous = OFF; BEGIN; UPDATE events SET time = ''")
+        left_by_a_crash = journal.read_bytes()
+    path.unlink()
+    journal.write_bytes(left_by_a_crash)
+    assert parabola(storage=path).trials == []
 
 
 def test_of_two_tells_for_one_trial_exactly_one_wins(path):

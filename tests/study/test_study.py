@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from safebo import Choice, Constraint, InputError, Objective, Range, Study
+from safebo.confidence import ConstantWidth
 from safebo.kernels import Matern52
-from safebo.safety import BoundedNoise, LipschitzBounds
+from safebo.safety import BoundedNoise, ConfidenceBounds, LipschitzBounds
 from safebo.study import NoSafeSettingError, RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
 from tests.study.problems import (
     GRID,
@@ -187,9 +188,10 @@ def test_an_objective_and_a_constraint_with_one_name_are_one_reading():
     np.testing.assert_allclose(study.predict(GRID).mean["g"], textbook(XS, [0.6], [0.64])[0], atol=1e-12)
 
 
-def test_a_prior_that_certifies_everything_is_pointed_out():
+@pytest.mark.parametrize("stated", [{}, {"certificate": ConfidenceBounds(), "beta": ConstantWidth(3.0)}])
+def test_a_prior_that_certifies_everything_is_pointed_out(stated):
     with pytest.warns(StudyWarning, match="prior alone certifies g"):
-        parabola(constraint={"at_least": -10, "at_most": 10})
+        parabola(constraint={"at_least": -10, "at_most": 10}, **stated)
 
 
 def test_undo_restores_everything_but_the_ids():
@@ -267,3 +269,61 @@ def test_an_interruption_inside_the_model_loses_no_reading(monkeypatch):
             study.tell(trial, read(trial.params))
     assert study.trials == twin.trials
     assert_same_beliefs(study, twin)
+
+
+@pytest.mark.parametrize("steps", [101, None])
+def test_a_failed_trial_that_may_never_have_run_does_not_move_the_step_limit(steps):
+    study = parabola(Range(-3, 3, steps=steps, max_step=0.2), rule="safe-ucb")
+    study.add([{"x": x, "f": x, "g": 1} for x in (1.2, 0.9, 0.6, 0.3, 0.0)])
+    xs = [0.0] + [study.fail(study.ask(), retry=True).params["x"] for _ in range(4)]
+    assert 0.1 < np.ptp(xs) <= 0.2 + 1e-12
+    assert run(study, 2, lambda params: {"f": params["x"], "g": 1})[1]["x"] > 0.3
+
+
+@pytest.mark.parametrize("steps", [101, None])
+@pytest.mark.parametrize("row", [{"x": 0.14, "f": 0, "g": 1}, {"x": 0.12, "f": 0, "g": None}])
+def test_a_lipschitz_set_starts_only_where_the_constraint_was_read(row, steps):
+    study = parabola(Range(-3, 3, steps=steps), constraint={"lipschitz": 100.0}, safe_seeds=[])
+    study.add([{"x": 0, "f": 0, "g": 1}, row])
+    assert XS[study.predict(GRID).safe].tolist() == [0]
+    study.add({"x": 0.605, "f": 0, "g": 1})
+    assert XS[study.predict(GRID).safe] == pytest.approx([0, 0.6])
+
+
+def test_a_lipschitz_set_does_not_start_from_the_prior():
+    with pytest.warns(StudyWarning, match="prior alone"):
+        study = parabola(constraint={"mean": 10, "lipschitz": 100.0})
+    assert XS[study.predict(GRID).safe].tolist() == [0]
+
+
+def test_a_lipschitz_set_is_the_same_when_replayed(tmp_path):
+    study = parabola(constraint={"lipschitz": 8.0}, storage=tmp_path / "s.db")
+    for x in (-0.31, 0.5):
+        run(study, 3)
+        study.add({"x": x} | read({"x": x}))
+    run(study, 2)
+    assert_same_beliefs(Study.load(tmp_path / "s.db"), study)
+
+
+def test_a_failure_revokes_pending_trials_at_its_setting():
+    study = parabola()
+    first, second = study.ask_batch(2)
+    assert first.params == second.params
+    with pytest.warns(RevokedWarning, match=r"\[1\] are no longer certified"):
+        study.fail(first)
+
+
+def test_a_fit_warns_of_what_it_revokes_and_of_a_prior_that_certifies_everything(monkeypatch):
+    def fit_gives(scale, lengthscale):
+        fit = {"scale": scale, "noise_std": NOISE, "at_bounds": False, "lengthscale": {"x": lengthscale}}
+        monkeypatch.setattr("safebo.study.study.fit_outputs", lambda *_: {"g": fit})
+
+    study = parabola(constraint={"at_most": 4})
+    run(study, 3)
+    study.ask()
+    fit_gives(2.0, 0.15)
+    with pytest.warns(RevokedWarning, match=r"\[3\]"):
+        study.fit()
+    fit_gives(0.5, 1.5)
+    with pytest.warns(StudyWarning, match="prior alone certifies g .* undo the fit"):
+        study.fit()

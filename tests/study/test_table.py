@@ -92,6 +92,7 @@ def test_a_seed_that_breaks_its_limit_ends_the_suggestions():
         ({"f": 0, "gg": 1}, "'gg'. Did you mean 'g'"),
         ({"f": 0}, "g is missing"),
         ({"f": "0.5", "g": 1}, "f is '0.5', which is not a number"),
+        ({"f": 0, "g": np.ma.masked_invalid([np.nan]).max()}, "g is masked"),
         ({"f": True, "g": 1}, "f is True"),
         ({"f": np.zeros(2), "g": 1}, "not a number"),
         ({"f": None, "g": None}, "use fail"),
