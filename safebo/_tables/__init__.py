@@ -83,12 +83,19 @@ class Table:
         return _error(self.source, self.rows[index], name, message)
 
     def refuse_stray_text(self, name: str, remedy: str, *, units: bool) -> None:
-        """A mistyped number must not turn a column into labels; nor, with `units`, numbers that carry one."""
+        """A mistyped number must not turn a column into labels; nor, with `units`, numbers that carry one.
+
+        Without `units`, names that have no digit may stand among numbers, as in the gears 1, 2 and R.
+        """
         cells = [] if name in self.numeric else list(map(str, self.columns[name]))
         pattern = _NUMBER_WITH_UNIT if units else _NUMBER
+        strays = [at for at, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)] or [0]
         if sum(bool(pattern.fullmatch(cell)) for cell in cells) > len(cells) / 2:
-            at = next((at for at, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)), 0)
-            raise self.error(at, name, f"{cells[at]!r} is not a plain number. Correct it, or {remedy}.")
+            for at in strays:
+                if units or any(map(str.isdigit, cells[at])):
+                    raise self.error(
+                        at, name, f"{cells[at]!r} is not a plain number. Correct it, or {remedy}."
+                    )
 
 
 def _error(source: str, row: int, name: str | None, message: str) -> InputError:

@@ -246,6 +246,7 @@ def test_branch_and_bound_finds_the_first_best(seed, scale):
         (lambda: LineSearch("diagonal"), "Unknown direction"),
         (lambda: Lipschitz(-1.0), "zero or more"),
         (lambda: build_rule("vlt"), "Unknown rule 'vlt'"),
+        (lambda: build_rule("VTL"), "Did you mean 'vtl'?"),
         (lambda: build_rule("safeopt"), "needs Lipschitz constants"),
         (lambda: build_rule("nowhere:Rule"), "Cannot load"),
     ],

@@ -230,6 +230,9 @@ def test_candidates_may_come_from_a_file(safebo, tmp_path):
     ]
     (tmp_path / "settings.csv").write_text("x\n0\nO.5\n1\n")
     assert "row 3, column 'x': 'O.5' is not a plain number" in safebo("init bad.db listed.toml", fails=True)
+    (tmp_path / "settings.csv").write_text("x,gear\n0,1\n0,2\n0,R\n")
+    (tmp_path / "listed.toml").write_text(text.replace("[[safe_seeds]]", '[[safe_seeds]]\ngear = "R"'))
+    assert safebo("init gears.db listed.toml --json")["specification"]["candidates"][2]["gear"] == "R"
 
 
 def test_a_figure_shows_progress_margins_and_slices(safebo, tmp_path):
