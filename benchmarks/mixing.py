@@ -1,89 +1,89 @@
-"""An attempt to beat the default rule by letting it take turns with others.
+"""An attempt to beat the default rule, by mixing its Thompson targets with potential maximizers.
 
     python -m benchmarks.mixing
 
-This compares the schedules on seeds that the suite does not use. The best mix, `CHALLENGER`, then runs in
-the suite, and would join the library only by winning there.
+This compares mixes on seeds that the suite does not use. The best, in `CHALLENGERS`, then runs in the suite,
+and would join the library only by winning there.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import argparse
+import os
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from safebo._blocks import Values
+from safebo._blocks import Mask, top
 from safebo.belief import Belief
 from safebo.cli._shared import configure_jax, print_table
 from safebo.experiments import sweep
-from safebo.rules import VTL, Rule, SafeUCB
-from safebo.targets import Thompson
+from safebo.rules import VTL, Rule
+from safebo.targets import PotentialMaximizers, Targets
 
+_FIRST_SEED = 1000
 _TUNING_SEEDS = {
-    "gp-sample": 40,
+    "gp-sample": 100,
     "bumps-1d": 8,
-    "island-2d": 3,
-    "gp-sample-6d": 6,
-    "quadcopter": 4,
-    "gp-sample-2d": 6,
+    "island-2d": 6,
+    "quadcopter": 12,
+    "gp-sample-2d": 12,
+    "gp-sample-6d": 12,
 }
-_ORDERS = {"vtl-ts": (0, 0), "vtl": (1, 1), "vtl-ts + vtl": (0, 1), "vtl-ts + safe-ucb": (0, 2)}
+_MIXES = ((10, 0), (4, 0), (30, 0), (10, 3), (10, 10), (30, 10))
+_MOST_SAMPLES, _MOST_MAXIMIZERS = np.max(_MIXES, axis=0).tolist()
 
 
-class Cycle(Rule):
-    """Round t is scored by `rules[order[t mod len(order)]]`."""
+class Mixed(Targets):
+    """Thompson targets, and some potential maximizers drawn at random.
 
-    rules: tuple[Rule, ...]
-    order: Int[np.ndarray, " turns"]
+    The counts are traced, so that all mixes share one compilation.
+    """
 
-    def __init__(self, rules: Sequence[Rule], order: Sequence[int]) -> None:
-        self.rules, self.order = tuple(rules), np.array(order, np.int32)
+    samples: int
+    maximizers: int
 
-    def _turn(self, belief: Belief) -> Int[Array, ""]:
-        return jnp.asarray(self.order)[belief.round % len(self.order)]
+    @property
+    def at_most(self) -> int:
+        return _MOST_SAMPLES + _MOST_MAXIMIZERS
 
-    def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
-        return jax.lax.switch(
-            self._turn(belief), [lambda rule=rule: rule(belief, key) for rule in self.rules]
-        )
-
-    def init(self, belief: Belief) -> tuple[Any, ...]:
-        return tuple(rule.init(belief) for rule in self.rules)
-
-    def move(self, memory: tuple[Any, ...], belief: Belief) -> tuple[Any, ...]:
-        return tuple(rule.move(own, belief) for rule, own in zip(self.rules, memory, strict=True))
-
-    def step(
-        self, memory: tuple[Any, ...], belief: Belief, key: PRNGKeyArray
-    ) -> tuple[tuple[Any, ...], Values]:
-        def take_turn(number: int) -> tuple[tuple[Any, ...], Values]:
-            own, scores = self.rules[number].step(memory[number], belief, key)
-            return (*memory[:number], own, *memory[number + 1 :]), scores
-
-        return jax.lax.switch(
-            self._turn(belief), [lambda number=number: take_turn(number) for number in range(len(memory))]
-        )
+    def __call__(self, belief: Belief, key: PRNGKeyArray) -> Mask:
+        sample_key, pick_key = jax.random.split(key)
+        draws = belief.sample(sample_key, _MOST_SAMPLES)
+        feasible = (belief.model.margins(draws) >= 0).all(axis=0) & belief.valid[:, None]
+        winners = jnp.where(feasible, draws[belief.objective.number], -jnp.inf).argmax(axis=0)
+        potential = PotentialMaximizers()(belief, key)
+        picks = top(jnp.where(potential, jax.random.uniform(pick_key, potential.shape), -1), _MOST_MAXIMIZERS)
+        mask = jnp.zeros_like(potential)
+        mask = mask.at[winners].max(feasible.any(axis=0) & (jnp.arange(_MOST_SAMPLES) < self.samples))
+        return mask.at[picks].max(potential[picks] & (jnp.arange(_MOST_MAXIMIZERS) < self.maximizers))
 
 
-CHALLENGER = Cycle([VTL(Thompson()), VTL()], (0, 1))
+def _mixes(*counts: tuple[int, int]) -> dict[str, Rule]:
+    return {f"vtl-mix-{samples}-{picks}": VTL(Mixed(samples, picks)) for samples, picks in counts}
+
+
+CHALLENGERS = _mixes()
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--out", type=Path, default=Path("results", "mixing"))
+    out = parser.parse_args().out
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     configure_jax()
-    schedules = {name: Cycle([VTL(Thompson()), VTL(), SafeUCB()], order) for name, order in _ORDERS.items()}
+    mixes = _mixes(*_MIXES)
     sweeps = [
-        sweep(task, schedules, seeds=range(1000, 1000 + count), progress=True)
+        sweep(task, mixes, seeds=range(_FIRST_SEED, _FIRST_SEED + count), out=out / task, progress=True)
         for task, count in _TUNING_SEEDS.items()
     ]
-    regret = np.array([[results[name].regret.mean() for results in sweeps] for name in schedules])
+    regret = np.array([[results[name].regret.mean() for results in sweeps] for name in mixes])
     scores = (regret / regret.min(axis=0)).mean(axis=1)
     rows = [
-        [name, f"{score:.2f}", *row.round(3)]
-        for name, score, row in zip(schedules, scores, regret, strict=True)
+        [name, f"{score:.2f}", *row.round(3)] for name, score, row in zip(mixes, scores, regret, strict=True)
     ]
-    print_table(["schedule", "score", *_TUNING_SEEDS], rows)
+    print_table(["samples and maximizers", "score", *_TUNING_SEEDS], rows)
 
 
 if __name__ == "__main__":

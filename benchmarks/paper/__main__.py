@@ -43,10 +43,9 @@ PARTS = {
         "The suite",
         "Each task's column is mean regret over that of the best gated rule that needs no oracle. "
         "The score is their mean, so 1 would be the best everywhere. Shares of runs are averaged over the "
-        "tasks. With so few seeds, close scores are not told apart. "
-        "Rules that are not listed were not run. "
-        "`vtl-ts + vtl` alternates the two: it is the best mix that `python -m benchmarks.mixing` found on "
-        "other seeds.",
+        "tasks, and ± is the score's deviation over resampled seeds. Rules in brackets have no gate or need "
+        "an oracle, and cannot win. `vtl-mix-K-M` targets K Thompson samples and M potential maximizers: it "
+        "is the best mix that `python -m benchmarks.mixing` found on other seeds.",
     ),
     "ranking": ("Active ranking", "See [ranking](ranking.md) for the methods and scenarios."),
     "selection": (

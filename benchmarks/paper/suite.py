@@ -1,10 +1,11 @@
-"""One score for each main rule over six tasks. The best gated rule is the default."""
+"""One score for every rule over six tasks. The best gated rule is the default."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.mixing import CHALLENGER
+from benchmarks.mixing import CHALLENGERS
 from benchmarks.paper.claims import Claim
 from benchmarks.paper.lab import Lab, markdown_table
 from safebo._files import write_atomically
@@ -12,36 +13,38 @@ from safebo.experiments import Results, Run
 from safebo.rules.registry import DEFAULT_RULE, RULES
 
 SEEDS = {
-    "gp-sample": 40,
-    "bumps-1d": 10,
-    "island-2d": 6,
-    "quadcopter": 6,
-    "gp-sample-2d": 8,
-    "gp-sample-6d": 8,
+    "gp-sample": 100,
+    "bumps-1d": 20,
+    "island-2d": 20,
+    "quadcopter": 25,
+    "gp-sample-2d": 20,
+    "gp-sample-6d": 20,
 }
-_CHALLENGER = "vtl-ts + vtl"
-_RULES = (
-    "vtl",
-    "itl",
-    "vtl-ts",
-    "itl-ts",
-    "mm-itl",
-    "safeopt",
-    "oracle-safeopt",
-    "heuristic-safeopt",
-    "goose",
-    "ise",
-    "ise-bo",
-    "safe-ucb",
-    "random",
-)
+_RESAMPLES = 1000
 
 
-def relative_regret(sweeps: list[Results], contenders: list[str]) -> np.ndarray:
-    """Mean regret by rule and task, over that of the best of the contenders on the task."""
-    rules = sweeps[0].rules
-    regret = np.array([[np.nanmean(results[rule].regret) for results in sweeps] for rule in rules])
-    return regret / regret[[rules.index(rule) for rule in contenders]].min(axis=0)
+def relative_regret(regrets: list[np.ndarray], contends: np.ndarray) -> np.ndarray:
+    """Mean regret by rule and task, over the best contender's. `regrets` are rules × seeds, one per task."""
+    means = np.stack([regret.mean(axis=1) for regret in regrets], axis=1)
+    return means / means[contends].min(axis=0)
+
+
+def resampled_scores(regrets: list[np.ndarray], contends: np.ndarray) -> np.ndarray:
+    """Scores by resample and rule. All rules get the same resampled seeds, as they met the same worlds."""
+    generator = np.random.default_rng(0)
+    resamples = (
+        [generator.choice(each, each.shape[1], axis=1) for each in regrets] for _ in range(_RESAMPLES)
+    )
+    return np.stack([relative_regret(resample, contends).mean(axis=1) for resample in resamples])
+
+
+def _contends(rule: str) -> bool:
+    """A rule that ignores the limits, or is told what a user cannot know, sets no standard."""
+    return rule not in RULES or (RULES[rule].gated and RULES[rule].needs != "true")
+
+
+def _share(sweeps: list[Results], rule: str, happens: Callable[[Run], np.ndarray]) -> str:
+    return f"{np.mean([happens(results[rule]).mean() for results in sweeps]):.1%}"
 
 
 def _never_leaves(runs: Run) -> np.ndarray:
@@ -52,25 +55,23 @@ def _never_leaves(runs: Run) -> np.ndarray:
 def run(out: Path, quick: bool) -> list[Claim]:
     """Quick mode takes two rules on one task."""
     lab = Lab(out.parent / "sweeps", quick)
-    named = {rule: rule for rule in ([DEFAULT_RULE, "random"] if quick else _RULES)}
-    entrants = named if quick else {**named, _CHALLENGER: CHALLENGER}
+    named = {rule: rule for rule in ([DEFAULT_RULE, "random"] if quick else RULES)}
+    entrants = named if quick else {**named, **CHALLENGERS}
     sweeps = [lab.sweep(task, entrants, seeds) for task, seeds in list(SEEDS.items())[: 1 if quick else None]]
-    # A rule that ignores the limits, or is told what a user cannot know, sets no standard.
     rules = list(entrants)
-    contenders = [
-        rule for rule in rules if rule not in RULES or (RULES[rule].gated and RULES[rule].needs != "true")
-    ]
-    relative = dict(zip(sweeps[0].rules, relative_regret(sweeps, contenders), strict=True))
-    order = sorted(rules, key=lambda rule: relative[rule].mean())
+    contends = np.array([_contends(rule) for rule in rules])
+    regrets = [np.stack([np.nanmean(results[rule].regret, axis=1) for rule in rules]) for results in sweeps]
+    relative, resampled = relative_regret(regrets, contends), resampled_scores(regrets, contends)
+    scores = relative.mean(axis=1)
     rows = [
         [
-            rule,
-            f"**{relative[rule].mean():.2f}**",
-            *(f"{value:.2f}" for value in relative[rule]),
-            f"{np.mean([results[rule].violated.any(axis=(1, 2)).mean() for results in sweeps]):.1%}",
-            f"{np.mean([_never_leaves(results[rule]).mean() for results in sweeps]):.1%}",
+            rules[row] if contends[row] else f"({rules[row]})",
+            f"**{scores[row]:.2f}** ± {resampled[:, row].std():.2f}",
+            *(f"{value:.2f}" for value in relative[row]),
+            _share(sweeps, rules[row], lambda runs: np.asarray(runs.violated.any(axis=(1, 2)))),
+            _share(sweeps, rules[row], _never_leaves),
         ]
-        for rule in order
+        for row in scores.argsort()
     ]
     header = [
         "rule",
@@ -80,13 +81,21 @@ def run(out: Path, quick: bool) -> list[Claim]:
         "runs that never leave the seed",
     ]
     write_atomically(out / "suite.md", markdown_table(header, rows).encode())
-    leaders = [rule for rule in order if rule in contenders][:3]
-    measured = ", ".join(f"{rule} {relative[rule].mean():.2f}" for rule in leaders)
+    leaders = [row for row in scores.argsort() if contends[row]][:3]
+    wins = np.where(contends, resampled, np.inf).argmin(axis=1) == rules.index(DEFAULT_RULE)
+    failures = sum(np.count_nonzero(results[rule].status) for results in sweeps for rule in rules)
     return [
         Claim(
             "suite",
             f"The default rule, {DEFAULT_RULE}, has the best score",
-            measured,
-            leaders[0] == DEFAULT_RULE,
-        )
+            ", ".join(f"{rules[row]} {scores[row]:.2f}" for row in leaders)
+            + f"; it leads in {wins.mean():.0%} of resamples",
+            rules[leaders[0]] == DEFAULT_RULE,
+        ),
+        Claim(
+            "suite",
+            "Every run reaches its last round",
+            f"{failures} of {sum(regret.size for regret in regrets)} failed",
+            failures == 0,
+        ),
     ]

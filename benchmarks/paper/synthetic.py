@@ -6,6 +6,7 @@ from benchmarks.paper.claims import Claim
 from benchmarks.paper.lab import Lab, listing, overview, regret_table
 from safebo._files import write_atomically
 from safebo.experiments import Results
+from safebo.experiments.results import mean_and_error
 from safebo.plotting import plot_regret, plot_sets
 from safebo.plotting.style import save_figure
 
@@ -35,6 +36,12 @@ REFERENCE = {
 _MEAN_TOLERANCE, _FINAL_TOLERANCE = 0.2, {"bumps-1d": 0.05, "island-2d": 0.5}
 
 
+def _clearly_lower(results: Results, ours: str, rival: str) -> bool:
+    """Paired by seed, since both rules met the same start and the same noise."""
+    gap, error = mean_and_error((results[rival].regret - results[ours].regret).mean(axis=1))
+    return bool(gap > 2 * error)
+
+
 def _claims(results: Results) -> list[Claim]:
     task, rows = results.task, overview(results)
     off = [
@@ -48,13 +55,19 @@ def _claims(results: Results) -> list[Claim]:
     ]
     ours = [rule for rule in ("vtl", "itl") if rule in rows]
     rivals = [rule for rule in ("oracle-safeopt", "safeopt", "heuristic-safeopt", "ise") if rule in rows]
+    unclear = [
+        f"{our} is not clearly below {rival}"
+        for our in ours
+        for rival in rivals
+        if not _clearly_lower(results, our, rival)
+    ]
     total = sum(row["violations"] for row in rows.values())
     return [
         Claim(
             task,
-            "ITL and VTL have lower mean regret than every form of SafeOpt, and than ISE",
-            listing(rows, "mean_regret", ours + rivals),
-            all(rows[our]["mean_regret"] < rows[rival]["mean_regret"] for our in ours for rival in rivals),
+            "ITL and VTL have lower mean regret than ISE and every SafeOpt, by two standard errors",
+            "; ".join([listing(rows, "mean_regret", ours + rivals), *unclear]),
+            not unclear,
         ),
         Claim(task, "No rule violates the constraint", f"{total} violations", total == 0),
         Claim(
