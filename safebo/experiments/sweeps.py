@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 from jaxtyping import ArrayLike
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from safebo._checks import check_count
 from safebo.confidence import Width

@@ -29,7 +29,7 @@ def plot_gains(selections: Mapping[str, Selection]) -> Figure:
         )
         panel.set(title=rule, xlabel="pick", ylabel="gain")
         panel.set_ylim(bottom=selection.gains.min(initial=0))
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     return figure
 
 

@@ -133,10 +133,13 @@ class _Plane:
         image[self._row, self._column] = values
         return image
 
+    def _dots(self, panel: Axes, members: np.ndarray | slice, **style: Any) -> Artist:
+        return panel.scatter(self._points[members, 0], self._points[members, 1], **style)
+
     def fill(self, panel: Axes, values: np.ndarray, **style: Any) -> Any:
         if self.is_grid:
             return panel.pcolormesh(self._x, self._y, self._image(values), shading="nearest", **style)
-        return panel.scatter(self._points[:, 0], self._points[:, 1], c=values, s=45, linewidths=0, **style)
+        return self._dots(panel, slice(None), c=values, s=45, linewidths=0, **style)
 
     def outline(self, panel: Axes, members: np.ndarray, colour: str, label: str) -> list[Artist]:
         """Outline a set, and return its entry for the legend; none if it has no edge."""
@@ -145,33 +148,14 @@ class _Plane:
         if self.is_grid:
             panel.contour(self._x, self._y, self._image(members), [0.5], colors=colour, linewidths=1.4)
             return [Line2D([], [], color=colour, label=label)]
-        return [
-            panel.scatter(
-                self._points[members, 0],
-                self._points[members, 1],
-                s=70,
-                facecolors="none",
-                edgecolors=colour,
-                label=label,
-            )
-        ]
+        return [self._dots(panel, members, s=70, facecolors="none", edgecolors=colour, label=label)]
 
     def hatch(self, panel: Axes, members: np.ndarray, colour: str, label: str) -> list[Artist]:
         """For a set whose outline alone would not tell inside from outside."""
         if not members.any():
             return []
         if not self.is_grid:
-            return [
-                panel.scatter(
-                    self._points[members, 0],
-                    self._points[members, 1],
-                    s=25,
-                    marker="+",
-                    color=colour,
-                    linewidths=0.6,
-                    label=label,
-                )
-            ]
+            return [self._dots(panel, members, s=25, marker="+", color=colour, linewidths=0.6, label=label)]
         region = panel.contourf(
             self._x, self._y, self._image(members), [0.5, 1.5], colors="none", hatches=["//"]
         )
