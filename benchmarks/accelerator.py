@@ -6,11 +6,10 @@ With no accelerator, the accelerator's code path (seeds side by side) runs on th
 """
 
 import argparse
-import os
 import time
 from typing import TYPE_CHECKING, Any
 
-from safebo.cli._shared import print_table
+from safebo.cli._shared import print_table, use_one_blas_thread
 
 if TYPE_CHECKING:
     from safebo.experiments import Results
@@ -67,7 +66,7 @@ def main() -> None:
     parser.add_argument("--cpu-seeds", type=int, default=8, help="how many of them the CPU repeats")
     parser.add_argument("--dtype", choices=("float64", "float32"), help="default: float32 on a TPU only")
     options = parser.parse_args()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    use_one_blas_thread()
     import jax
 
     devices = jax.local_devices()

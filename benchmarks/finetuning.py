@@ -48,6 +48,7 @@ class Protocol:
     minibatch: int = 16
 
 
+UNTUNED = Protocol(rounds=100, k=1, noise_std=0.01, normalize=False)  # The paper's settings for selection
 FROZEN = Protocol(targets=100, rounds=10, k=10, embedding="last-layer", condition_on_labelled=True)
 _adam = functools.cache(optax.adam)  # The same object, so that runs share their compiled training.
 

@@ -7,7 +7,6 @@ and would join the library only by winning there.
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import jax
@@ -71,7 +70,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("results", "mixing"))
     out = parser.parse_args().out
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     configure_jax()
     mixes = _mixes(*_MIXES)
     sweeps = [

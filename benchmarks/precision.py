@@ -9,7 +9,6 @@ failure.
 """
 
 import argparse
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,7 +60,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, help="default: each task's")
     parser.add_argument("--out", type=Path, help="keep the runs here, so that the benchmark can resume")
     options = parser.parse_args()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     configure_jax()
     from safebo.experiments import sweep
     from safebo.rules.registry import RULES

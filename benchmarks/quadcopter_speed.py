@@ -1,6 +1,5 @@
 """Seconds per seed on the quadcopter, compilation apart: for one run alone, and in a sweep."""
 
-import os
 import time
 
 from benchmarks.timing import median_seconds, peak_gigabytes
@@ -25,7 +24,6 @@ def measure(rule: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     configure_jax()
     for rule in ("itl", "vtl"):
         alone, swept = measure(rule)

@@ -49,12 +49,15 @@ def run_peer(
 
 
 def compare(python: str, seeds: int) -> None:
+    from safebo.cli._shared import configure_jax
+
+    environment = dict(os.environ)  # The peer keeps all of its BLAS threads.
+    configure_jax()
     import jax
 
     from safebo.envs import make_task
     from safebo.experiments import build_optimizer, simulate
 
-    jax.config.update("jax_enable_x64", True)
     task = make_task("island-2d")
     optimizer, ratios = build_optimizer(task, "heuristic-safeopt"), []
     jax.block_until_ready(simulate(task, optimizer, 0))
@@ -68,6 +71,7 @@ def compare(python: str, seeds: int) -> None:
         answer = subprocess.run(
             [python, "-m", "benchmarks.safeopt_peer", "--peer"],
             input=job,
+            env=environment,
             stdout=subprocess.PIPE,
             text=True,
             check=True,
@@ -91,7 +95,6 @@ def main() -> None:
         points, truth, *rest = json.load(sys.stdin)
         print(json.dumps(run_peer(np.array(points), np.array(truth), *rest)))
     else:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         compare(options.python, options.seeds)
 
 

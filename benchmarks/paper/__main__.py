@@ -125,7 +125,6 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts.split(",")) - set(PARTS):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(PARTS)}")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     configure_jax()
     out = options.out or Path("results", "paper-quick" if options.quick else "paper")
     for name in options.parts.split(","):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from safebo.cli._results import violations
 from safebo.experiments import Results, sweep
 
 QUICK_SEEDS, QUICK_ROUNDS = 2, 6
@@ -36,12 +37,6 @@ def estimate(row: dict[str, Any], name: str) -> str:
 
 def listing(rows: dict[str, dict[str, Any]], name: str, rules: Iterable[str] | None = None) -> str:
     return ", ".join(f"{rule} {rows[rule][name]:.4g}" for rule in rules or rows)
-
-
-def violations(row: dict[str, Any]) -> str:
-    return (
-        f"{row['violations']} in {row['violating_runs']} of {row['seeds']} runs" if row["violations"] else "0"
-    )
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

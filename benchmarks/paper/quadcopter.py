@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.paper.claims import Claim
-from benchmarks.paper.lab import Lab, estimate, listing, overview, regret_table, violations
+from benchmarks.paper.lab import Lab, estimate, listing, overview, regret_table
 from safebo._files import write_atomically
+from safebo.cli._results import violations
 from safebo.envs.quadcopter_flight import altitude_offset
 from safebo.experiments import Results
 from safebo.plotting import plot_regret

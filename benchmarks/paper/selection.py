@@ -13,6 +13,7 @@ from benchmarks.paper.claims import Claim
 from safebo._files import write_atomically
 
 QUICK_RULES = ("vtl", "itl", "cosine", "random")
+UNTUNED_RULES = ("itl", "vtl", "ctl", "cosine", "probcover", "random")
 TRANSDUCTIVE = ("vtl", "itl", "mm-itl", "ctl")
 
 # Share of picks from the target digits, and accuracy on them, from an independent NumPy implementation
@@ -72,6 +73,24 @@ def _network_claims(results: Results) -> list[Claim]:
     ]
 
 
+def _untuned(out: Path) -> tuple[str, Claim]:
+    """With the paper's batches, noise and raw embeddings, which nobody chose for how these rules do here."""
+    results = finetuning.compare(small_mnist(), finetuning.UNTUNED, UNTUNED_RULES, finetuning.SEEDS, out)
+    accuracy = {rule: final_accuracy(curves) for rule, curves in results.items()}
+    ours = [values.mean() for rule, values in accuracy.items() if rule in TRANSDUCTIVE]
+    others = [values.mean() for rule, values in accuracy.items() if rule not in TRANSDUCTIVE]
+    claim = Claim(
+        "MNIST network, untuned",
+        "ITL, VTL and CTL are more accurate than the baselines",
+        ", ".join(f"{rule} {percent(values)}" for rule, values in accuracy.items()),
+        min(ours) > max(others),
+    )
+    heading = (
+        "### The same network, untuned\n\nThe paper's 100 rounds of 1 pick, at ρ = 0.01 on raw embeddings."
+    )
+    return f"\n{heading}\n\n{table(results)}\n", claim
+
+
 def run(out: Path, quick: bool) -> list[Claim]:
     """Write selection.md and two figures into `out`. `quick` is too small to judge the claims by."""
     rules, seeds = (QUICK_RULES, 1) if quick else (finetuning.COMPARED, finetuning.SEEDS)
@@ -93,8 +112,12 @@ def run(out: Path, quick: bool) -> list[Claim]:
         f"### Convolutional network\n\n{protocol.rounds} rounds of {protocol.k} picks. {spread}\n\n"
         f"{table(network)}\n"
     )
+    claims = _pixel_claims(pixels) + _network_claims(network)
+    if not quick:
+        section, claim = _untuned(out)
+        report, claims = report + section, [*claims, claim]
     write_atomically(out / "selection.md", report.encode())
-    return _pixel_claims(pixels) + _network_claims(network)
+    return claims
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from safebo import __version__
-from safebo.cli._shared import Process
+from safebo.cli._shared import Process, use_one_blas_thread
 from safebo.errors import SafeBOError
 
 _COMMANDS = (
@@ -50,8 +50,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. A user's mistake is one line on standard error and exit status 1 or 2."""
-    # Before NumPy loads: OpenBLAS's spinning threads slow jax down several times over.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    use_one_blas_thread()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the terminal's encoding.
     Process.is_ours = arguments is None

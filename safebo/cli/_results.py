@@ -18,7 +18,7 @@ def _estimate(row: dict[str, Any], name: str) -> str:
     return f"{mean:{form}}" + ("" if math.isnan(error) else f" +- {error:{form}}")
 
 
-def _violations(row: dict[str, Any]) -> str:
+def violations(row: dict[str, Any]) -> str:
     return (
         f"{row['violations']} in {row['violating_runs']} of {row['seeds']} runs" if row["violations"] else "0"
     )
@@ -58,7 +58,7 @@ def _print_overview(results: "Results") -> None:
                 row["rule"],
                 row["seeds"],
                 *(_estimate(row, name) for name in names),
-                _violations(row),
+                violations(row),
                 _statuses(row),
             ]
             for row in rows

@@ -17,11 +17,17 @@ class Process:
     is_ours = False
 
 
+def use_one_blas_thread() -> None:
+    """Call it before NumPy loads: OpenBLAS's spinning threads slow jax down several times over."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def configure_jax() -> Path | None:
     """Turn on float64 and the compilation cache. Only a command may do so: it owns its process.
 
     Returns safebo's cache folder, or None if there can be none, in which case commands are only slower.
     """
+    use_one_blas_thread()
     import jax
 
     jax.config.update("jax_enable_x64", True)
