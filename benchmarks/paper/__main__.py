@@ -11,7 +11,7 @@ import json
 import os
 import platform
 import shutil
-import time
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +44,9 @@ PARTS = {
         "Each task's column is mean regret over that of the best gated rule that needs no oracle. "
         "The score is their mean, so 1 would be the best everywhere. Shares of runs are averaged over the "
         "tasks, and ± is the score's deviation over resampled seeds. Rules in brackets have no gate or need "
-        "an oracle, and cannot win. `vtl-mix-K-M` targets K Thompson samples and M potential maximizers: it "
-        "is the best mix that `python -m benchmarks.mixing` found on other seeds.",
+        "an oracle, and cannot win. `vtl-ts-30` targets 30 Thompson samples in place of 10, and "
+        "`vtl-mix-30-10` adds 10 random potential maximizers: they are the best of their kinds that "
+        "`python -m benchmarks.mixing` found on other seeds.",
     ),
     "ranking": ("Active ranking", "See [ranking](ranking.md) for the methods and scenarios."),
     "selection": (
@@ -58,17 +59,26 @@ PARTS = {
 def _run_part(name: str, folder: Path, quick: bool) -> None:
     """Run a part, and add its time to what earlier, interrupted runs of it took."""
     folder.mkdir(parents=True, exist_ok=True)
-    record = _record(folder) or {"seconds": 0.0, "cpu_seconds": 0.0, "claims": None}
-    wall, cpu = time.perf_counter(), sum(os.times()[:4])
-    try:
-        record["claims"] = [
-            [*claim[:3], bool(claim.holds)]
-            for claim in importlib.import_module(f"benchmarks.paper.{name}").run(folder, quick)
-        ]
-    finally:
-        record["seconds"] += time.perf_counter() - wall
-        record["cpu_seconds"] += sum(os.times()[:4]) - cpu
+    record = _record(folder) or {"cpu_seconds": 0.0, "claims": None}
+    earlier, start, finished = record["cpu_seconds"], sum(os.times()[:4]), threading.Event()
+
+    def save() -> None:
+        record["cpu_seconds"] = earlier + sum(os.times()[:4]) - start
         write_atomically(folder / "record.json", json.dumps(record).encode())
+
+    def keep_saving() -> None:  # So that a run that is killed still counts.
+        while not finished.wait(10):
+            save()
+
+    clock = threading.Thread(target=keep_saving)
+    clock.start()
+    try:
+        claims = importlib.import_module(f"benchmarks.paper.{name}").run(folder, quick)
+        record["claims"] = [[*claim[:3], bool(claim.holds)] for claim in claims]
+    finally:
+        finished.set()
+        clock.join()
+        save()
 
 
 def _record(folder: Path) -> dict[str, Any] | None:

@@ -20,7 +20,7 @@ from safebo import __version__
 from safebo.errors import InputError, SafeBOError
 from safebo.experiments.local import HEARTBEAT_SECONDS
 from safebo.experiments.plan import Plan, blamed_on
-from safebo.experiments.program import MOST_SEEDS_PER_DEVICE, Program
+from safebo.experiments.program import MOST_SEEDS_PER_DEVICE, Program, make_room_for_code
 from safebo.experiments.results import Part, join
 
 _CONNECT_SECONDS = 10
@@ -37,6 +37,7 @@ def _program(packed: bytes, rule: str, seeds: int, vectorize: bool | None, chunk
         raise InputError(
             f"A worker cannot load the task or a rule: {error}. Put your module on every worker's PYTHONPATH."
         ) from error
+    make_room_for_code()
     optimizer = plan.optimizer(rule)
     return Program(plan, rule, optimizer, jax.local_devices(), seeds=seeds, vectorize=vectorize, chunk=chunk)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from safebo._memory import host_bytes
 from safebo.experiments.plan import Plan
-from safebo.experiments.program import USABLE_SHARE, Program
+from safebo.experiments.program import USABLE_SHARE, Program, make_room_for_code
 from safebo.experiments.results import Part
 from safebo.optimizer import Optimizer
 
@@ -55,6 +55,7 @@ def run_locally(
     """
     threads = threads or usable_cores()
     lanes = max(1, threads // len(devices)) if devices[0].platform == "cpu" else 1
+    make_room_for_code()
     optimizers = _build_optimizers(plan, wanted)
     pool = ThreadPoolExecutor(threads, "safebo")
     try:

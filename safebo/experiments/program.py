@@ -1,6 +1,7 @@
 """One rule, compiled once for a chunk of seeds that is spread over devices."""
 
 import functools
+import gc
 import importlib.metadata
 import math
 import platform
@@ -13,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, UInt32
 
 from safebo import __version__
-from safebo._memory import host_bytes, require_memory
+from safebo._memory import host_bytes, require_memory, share_of_mappings_used
 from safebo._pytrees import replace
 from safebo.experiments.driver import Run, simulate
 from safebo.experiments.plan import Plan
@@ -24,6 +25,7 @@ from safebo.tasks import Task
 # Under vmap every seed waits for the slowest, so wider chunks gain little and report progress rarely.
 MOST_SEEDS_PER_DEVICE = 256
 USABLE_SHARE = 0.7
+_MOST_MAPPINGS = 0.25  # The rest is enough for a sweep of every rule on a box.
 
 
 def device_bytes(devices: Sequence[Any]) -> float:
@@ -60,6 +62,14 @@ def _repeat_over_seeds(rounds: int, batch: int, mesh: Mesh, vectorize: bool) -> 
     return jax.jit(
         jax.shard_map(run_seeds, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
     )
+
+
+def make_room_for_code() -> None:
+    """jax keeps every program, each in some hundred memory mappings, and aborts when Linux allows no more."""
+    if share_of_mappings_used() > _MOST_MAPPINGS:
+        _repeat_over_seeds.cache_clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 class Program:

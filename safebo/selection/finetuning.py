@@ -58,6 +58,8 @@ def finetune(
 ) -> Iterator[Round]:
     """Yield a `Round` for each batch of `k` pool items selected, labelled and trained on.
 
+    A round in which training has left every target's embedding at zero picks at random.
+
     Args:
         model, params: The network and its starting parameters.
         pool, targets: The network's inputs, one example along the first axis.
@@ -113,11 +115,14 @@ def finetune(
             raise InputError(
                 f"The embedding of pool item {broken[0]} holds NaN or infinity. Check the item and the model."
             )
+        wanted = None if targets is None else embed(current, targets)
+        # Trained on a few labels, a network can be so sure of every target that its loss gradients vanish.
+        is_blind = wanted is not None and len(labelled) > 0 and not wanted.any()
         selection = select(
             embedded,
-            None if targets is None else embed(current, targets),
+            None if is_blind else wanted,
             k,
-            rule,
+            "random" if is_blind else rule,
             chosen=np.searchsorted(rows, known),
             probabilities=class_probabilities(model, current, inputs) if needs_probabilities else None,
             seed=int(random.integers(2**31)),

@@ -178,3 +178,14 @@ def test_a_broken_item_is_named_by_its_place_in_the_pool():
 def test_bad_input_is_refused_before_the_first_round(change, message):
     with pytest.raises(InputError, match=message):
         rounds(**change)
+
+
+def test_a_network_that_grows_sure_of_every_target_does_not_end_the_loop():
+    def vanishing(model, params, inputs):
+        return last_layer_embeddings(model, params, inputs) * (params is PARAMS)
+
+    first, _, last = rounds(embedding=vanishing)
+    assert first.labelled.tolist() == next(rounds()).labelled.tolist()
+    assert len(set(last.labelled)) == 12
+    with pytest.raises(InputError, match="row of zeros"):
+        next(rounds(embedding=vanishing, params=dict(PARAMS)))
