@@ -109,7 +109,9 @@ def _write_page(out: Path, destination: Path, quick: bool) -> str:
         if quick
         else "`make paper` runs all of this and writes this page.",
         f"It took {minutes:.0f} minutes of CPU time, compilation included ({machine}).",
-        f"## Claims\n\nThe papers' claims and this project's own: {holding} of {len(claims)} hold.",
+        f"## Claims\n\nThe papers' claims and this project's own: {holding} of {len(claims)} hold. "
+        "On the synthetic tasks and on MNIST, a lead counts only if it exceeds two standard errors of the "
+        "seeds' paired differences.",
         table,
     ]
     (destination / "figures").mkdir(parents=True, exist_ok=True)

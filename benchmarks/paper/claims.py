@@ -1,6 +1,6 @@
 """A paper's claim beside what was measured."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Claim(NamedTuple):
@@ -10,3 +10,9 @@ class Claim(NamedTuple):
     claim: str
     measured: str
     holds: bool
+
+
+def clearly_above(first: Any, second: Any) -> bool:
+    """By two standard errors of the differences, since both arrays come from the same seeds."""
+    gaps = first - second
+    return len(gaps) > 1 and bool(gaps.mean() > 2 * gaps.std(ddof=1) / len(gaps) ** 0.5)

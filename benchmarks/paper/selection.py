@@ -4,12 +4,13 @@ python -m benchmarks.paper.selection OUT [--quick]
 """
 
 import argparse
+import functools
 from pathlib import Path
 
 from benchmarks import finetuning, selection_pixels
 from benchmarks.finetuning_data import small_mnist
 from benchmarks.finetuning_results import Results, draw, final_accuracy, percent, table, target_share
-from benchmarks.paper.claims import Claim
+from benchmarks.paper.claims import Claim, clearly_above
 from safebo._files import write_atomically
 
 QUICK_RULES = ("vtl", "itl", "cosine", "random")
@@ -39,15 +40,18 @@ def _pixel_claims(results: Results) -> list[Claim]:
     return claims
 
 
+def _ahead(experiment: str, results: Results, claim: str, leaders: list[str], others: list[str]) -> Claim:
+    accuracy = {rule: final_accuracy(results[rule]) for rule in leaders + others}
+    measured = ", ".join(f"{rule} {percent(values)}" for rule, values in accuracy.items())
+    holds = all(clearly_above(accuracy[leader], accuracy[other]) for leader in leaders for other in others)
+    return Claim(experiment, claim, measured, holds)
+
+
 def _network_claims(results: Results) -> list[Claim]:
     accuracy = {rule: float(final_accuracy(curves).mean()) for rule, curves in results.items()}
     share = {rule: float(target_share(curves).mean()) for rule, curves in results.items()}
 
-    def ahead(claim: str, leaders: list[str], others: list[str]) -> Claim:
-        measured = ", ".join(f"{rule} {percent(final_accuracy(results[rule]))}" for rule in leaders + others)
-        holds = min(accuracy[rule] for rule in leaders) > max(accuracy[rule] for rule in others)
-        return Claim("MNIST network", claim, measured, holds)
-
+    ahead = functools.partial(_ahead, "MNIST network", results)
     baselines = [rule for rule in results if rule.removesuffix("-top-b") not in TRANSDUCTIVE]
     claims = [
         ahead(
@@ -73,22 +77,22 @@ def _network_claims(results: Results) -> list[Claim]:
     ]
 
 
-def _untuned(out: Path) -> tuple[str, Claim]:
+def _untuned(out: Path) -> tuple[str, list[Claim]]:
     """With the paper's batches, noise and raw embeddings, which nobody chose for how these rules do here."""
     results = finetuning.compare(small_mnist(), finetuning.UNTUNED, UNTUNED_RULES, finetuning.SEEDS, out)
-    accuracy = {rule: final_accuracy(curves) for rule, curves in results.items()}
-    ours = [values.mean() for rule, values in accuracy.items() if rule in TRANSDUCTIVE]
-    others = [values.mean() for rule, values in accuracy.items() if rule not in TRANSDUCTIVE]
-    claim = Claim(
-        "MNIST network, untuned",
-        "ITL, VTL and CTL are more accurate than the baselines",
-        ", ".join(f"{rule} {percent(values)}" for rule, values in accuracy.items()),
-        min(ours) > max(others),
+    baselines = [rule for rule in results if rule not in TRANSDUCTIVE]
+    best = max(baselines, key=lambda rule: final_accuracy(results[rule]).mean())
+    ahead = functools.partial(_ahead, "MNIST network, untuned", results)
+    claims = [
+        ahead(f"{rule.upper()} is more accurate than the best baseline", [rule], [best])
+        for rule in results
+        if rule in TRANSDUCTIVE
+    ]
+    text = (
+        "The paper's 100 rounds of 1 pick, at ρ = 0.01 on raw embeddings. Earlier picks are only excluded, "
+        "so with nothing to condition on, CTL is cosine similarity."
     )
-    heading = (
-        "### The same network, untuned\n\nThe paper's 100 rounds of 1 pick, at ρ = 0.01 on raw embeddings."
-    )
-    return f"\n{heading}\n\n{table(results)}\n", claim
+    return f"\n### The same network, untuned\n\n{text}\n\n{table(results)}\n", claims
 
 
 def run(out: Path, quick: bool) -> list[Claim]:
@@ -114,8 +118,8 @@ def run(out: Path, quick: bool) -> list[Claim]:
     )
     claims = _pixel_claims(pixels) + _network_claims(network)
     if not quick:
-        section, claim = _untuned(out)
-        report, claims = report + section, [*claims, claim]
+        section, untuned = _untuned(out)
+        report, claims = report + section, claims + untuned
     write_atomically(out / "selection.md", report.encode())
     return claims
 

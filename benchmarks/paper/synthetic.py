@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from benchmarks.paper.claims import Claim
+from benchmarks.paper.claims import Claim, clearly_above
 from benchmarks.paper.lab import Lab, listing, overview, regret_table
 from safebo._files import write_atomically
 from safebo.experiments import Results
-from safebo.experiments.results import mean_and_error
 from safebo.plotting import plot_regret, plot_sets
 from safebo.plotting.style import save_figure
 
@@ -36,12 +35,6 @@ REFERENCE = {
 _MEAN_TOLERANCE, _FINAL_TOLERANCE = 0.2, {"bumps-1d": 0.05, "island-2d": 0.5}
 
 
-def _clearly_lower(results: Results, ours: str, rival: str) -> bool:
-    """Paired by seed, since both rules met the same start and the same noise."""
-    gap, error = mean_and_error((results[rival].regret - results[ours].regret).mean(axis=1))
-    return bool(gap > 2 * error)
-
-
 def _claims(results: Results) -> list[Claim]:
     task, rows = results.task, overview(results)
     off = [
@@ -59,13 +52,13 @@ def _claims(results: Results) -> list[Claim]:
         f"{our} is not clearly below {rival}"
         for our in ours
         for rival in rivals
-        if not _clearly_lower(results, our, rival)
+        if not clearly_above(results[rival].regret.mean(axis=1), results[our].regret.mean(axis=1))
     ]
     total = sum(row["violations"] for row in rows.values())
     return [
         Claim(
             task,
-            "ITL and VTL have lower mean regret than ISE and every SafeOpt, by two standard errors",
+            "ITL and VTL have lower mean regret than every form of SafeOpt, and than ISE",
             "; ".join([listing(rows, "mean_regret", ours + rivals), *unclear]),
             not unclear,
         ),
