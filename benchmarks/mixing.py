@@ -2,8 +2,8 @@
 
     python -m benchmarks.mixing
 
-This compares mixes on seeds that the suite does not use. The best with potential maximizers and the best
-without, in `CHALLENGERS`, then run in the suite, and join the library only by winning there.
+This compares mixes on seeds that the suite does not use. The best without potential maximizers is the rule
+vtl-ts-30. The best with them is in `CHALLENGERS`, and would join the library only by winning in the suite.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from safebo.belief import Belief
 from safebo.cli._shared import configure_jax, print_table
 from safebo.experiments import sweep
 from safebo.rules import VTL, Rule
-from safebo.targets import PotentialMaximizers, Targets, Thompson
+from safebo.targets import PotentialMaximizers, Targets
 
 _FIRST_SEED = 1000
 _TUNING_SEEDS = {
@@ -63,7 +63,7 @@ def _mixes(*counts: tuple[int, int]) -> dict[str, Rule]:
     return {f"vtl-mix-{samples}-{picks}": VTL(Mixed(samples, picks)) for samples, picks in counts}
 
 
-CHALLENGERS = {"vtl-ts-30": VTL(Thompson(30)), **_mixes((30, 10))}
+CHALLENGERS = _mixes((30, 10))
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from safebo.errors import InputError, SafeBOError, StorageError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from safebo.belief import Belief

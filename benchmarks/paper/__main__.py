@@ -46,7 +46,8 @@ PARTS = {
         "tasks, and ± is the score's deviation over resampled seeds. Rules in brackets have no gate or need "
         "an oracle, and cannot win. `vtl-ts-30` targets 30 Thompson samples in place of 10, and "
         "`vtl-mix-30-10` adds 10 random potential maximizers: they are the best of their kinds that "
-        "`python -m benchmarks.mixing` found on other seeds.",
+        "`python -m benchmarks.mixing` found on other seeds. [Rules](rules.md#the-default) says why "
+        "`vtl-ts` is the default.",
     ),
     "ranking": ("Active ranking", "See [ranking](ranking.md) for the methods and scenarios."),
     "selection": (

@@ -1,4 +1,4 @@
-"""One score for every rule over six tasks. The best gated rule is the default."""
+"""One score for every rule over six tasks."""
 
 from collections.abc import Callable
 from pathlib import Path

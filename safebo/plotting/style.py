@@ -28,7 +28,7 @@ Style: TypeAlias = dict[str, Any]
 _LINES = ("-", "--", ":", "-.")
 # Families that can meet in one figure share neither colour nor marker. A place among the names is a line.
 _FAMILIES = (
-    (BLUE, "o", ("vtl", "vtl-ts", "vtl-expanders", "vtl-top-b")),
+    (BLUE, "o", ("vtl", "vtl-ts", "vtl-expanders", "vtl-ts-30")),
     (RED, "s", ("itl", "itl-ts", "itl-expanders", "itl-top-b")),
     (SKY, "D", ("mm-itl", "mm-itl-ts", "mm-itl-expanders", "mm-itl-top-b")),
     (WINE, "P", ("ctl", "ctl-ts", "ctl-expanders", "ctl-top-b")),
@@ -39,6 +39,7 @@ _FAMILIES = (
     (GREY, "", ("random",)),
     (BLACK, "x", ("eic",)),
     # Data selection
+    (BLUE, "o", ("vtl", "vtl-ts", "vtl-expanders", "vtl-top-b")),
     (INDIGO, "<", ("uncertainty", "undirected-itl", "undirected-vtl")),
     (GREEN, "^", ("cosine", "information-density")),
     (ORANGE, "v", ("max-entropy", "least-confidence", "min-margin")),

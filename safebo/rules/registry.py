@@ -19,7 +19,7 @@ from safebo.rules.truvar import TruVar
 from safebo.safety import Certificate, LipschitzBounds, NoGate
 from safebo.targets import PotentialExpanders, Targets, Thompson
 
-DEFAULT_RULE = "vtl-ts"  # The winner of benchmarks/paper/suite.py
+DEFAULT_RULE = "vtl-ts"  # Chosen by benchmarks/paper/suite.py. Programs look its results up by this name.
 
 
 class NamedRule(NamedTuple):
@@ -51,6 +51,7 @@ def _transductive(name: str, rule: Callable[..., Rule], summary: str) -> dict[st
 
 RULES: dict[str, NamedRule] = {
     **_transductive("vtl", VTL, "lower the targets' total variance"),
+    "vtl-ts-30": NamedRule("vtl-ts with 30 samples in place of 10", functools.partial(VTL, Thompson(30))),
     **_transductive("itl", ITL, "gain information about the targets"),
     **_transductive("mm-itl", MMITL, "gain information about each target by itself"),
     **_transductive("ctl", CTL, "correlate with the targets"),
@@ -72,7 +73,7 @@ RULES: dict[str, NamedRule] = {
 
 
 def default_rule(seeks_optimum: bool) -> str:
-    """The suite's winner; or, since its targets are sampled optima, vtl where something else is sought."""
+    """The default; or, since its targets are sampled optima, vtl where something else is sought."""
     return DEFAULT_RULE if seeks_optimum else "vtl"
 
 
