@@ -27,18 +27,13 @@ def variance_reduction(squared_covariance: ArrayLike, reading_variance: ArrayLik
     return _ratio(squared_covariance, reading_variance)
 
 
-def information_gain(
-    variance: ArrayLike, residual: ArrayLike, noise_variance: ArrayLike
-) -> Float[Array, "..."]:
-    """ITL: ½ ln[(σ²(x) + ρ²) / (σ²(x | A) + ρ²)], where `residual` is σ²(x | A)."""
-    residual = jnp.clip(residual, 0, variance)
-    return 0.5 * jnp.log1p((variance - residual) / (residual + noise_variance))
-
-
 def explained_information(
     explained: ArrayLike, variance: ArrayLike, noise_variance: ArrayLike
 ) -> Float[Array, "..."]:
-    """ITL from σ²(x) - σ²(x | A), which far from A is too small to survive a subtraction from σ²(x)."""
+    """ITL: ½ ln[(σ²(x) + ρ²) / (σ²(x | A) + ρ²)], where `explained` is σ²(x) - σ²(x | A).
+
+    Far from A that is too small to survive a subtraction from σ²(x), so it is taken as it is.
+    """
     explained = jnp.clip(explained, 0, variance)
     return 0.5 * jnp.log1p(explained / (variance - explained + noise_variance))
 

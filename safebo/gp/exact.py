@@ -151,8 +151,8 @@ class ExactPosterior(Posterior):
     def block_size(self) -> int:
         return column_block(len(self.points))
 
-    def uniform_summary(self, weight: Float[Array, ""] | float) -> Values:
-        return jnp.full_like(self.variance, weight)
+    def uniform_summary(self) -> Values:
+        return jnp.ones_like(self.variance)
 
     def summarize(self, weights: Values, previous: Values) -> Values:
         return weights

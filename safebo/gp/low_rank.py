@@ -101,9 +101,9 @@ class LowRankPosterior(Posterior):
         size = len(self.variance)
         return min(size, max(4, size // 300))
 
-    def uniform_summary(self, weight: Float[Array, ""] | float) -> Gram:
-        weights = jnp.full_like(self.variance, weight)
-        return Gram(weights, weight * self.gram, weights.sum())
+    def uniform_summary(self) -> Gram:
+        weights = jnp.ones_like(self.variance)
+        return Gram(weights, self.gram, weights.sum())
 
     def summarize(self, weights: Values, previous: Gram) -> Gram:
         total = weights.sum()

@@ -100,8 +100,8 @@ class Posterior(eqx.Module):
         """How many points `target_mass` should be asked about at once."""
 
     @abc.abstractmethod
-    def uniform_summary(self, weight: Float[Array, ""] | float) -> Any:
-        """The summary in which every point has this weight."""
+    def uniform_summary(self) -> Any:
+        """The summary in which every point has weight 1."""
 
     @abc.abstractmethod
     def summarize(self, weights: Values, previous: Any) -> Any:

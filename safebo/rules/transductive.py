@@ -78,7 +78,7 @@ class VTL(TargetedRule):
         if self.targets.at_most:
             return None
         # Nearly every point starts as a target.
-        return tuple(_Carried.start(each, each.uniform_summary(1.0)) for each in belief.posteriors)
+        return tuple(_Carried.start(each, each.uniform_summary()) for each in belief.posteriors)
 
     def step(self, memory: _Memory, belief: Belief, key: PRNGKeyArray) -> tuple[_Memory, Values]:
         if memory is None:

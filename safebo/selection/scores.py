@@ -53,8 +53,7 @@ def vtl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
 def itl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
     """What the targets leave unexplained acts as noise on what they explain."""
     assert moments.explained is not None
-    explained = jnp.clip(moments.explained, 0, moments.variance)
-    return information.information_gain(explained, 0, moments.variance - explained + noise_variance)
+    return information.explained_information(moments.explained, moments.variance, noise_variance)
 
 
 def mm_itl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
@@ -74,7 +73,7 @@ def uncertainty(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " r
 
 def undirected_itl(moments: Moments, noise_variance: ArrayLike) -> Float[Array, " rows"]:
     """Every row is a target, so none has variance left once the targets are known."""
-    return information.information_gain(moments.variance, 0, noise_variance)
+    return information.explained_information(moments.variance, moments.variance, noise_variance)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
