@@ -53,7 +53,7 @@ def open_study(path: str, rule: str | None = None) -> "Study":
 
 def parse_values(study: "Study", pairs: Sequence[str]) -> dict[str, Any]:
     """`name=value` words as a dict, with `none` for an output that was not read."""
-    from safebo.study.values import plain
+    from safebo.problem.values import plain
 
     named = {axis.name: axis for axis in study._specification.space.axes if axis.is_named}
     parsed: dict[str, Any] = {}

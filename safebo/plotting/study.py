@@ -15,10 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from safebo.errors import InputError, SafeBOError
 from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, new_figure
+from safebo.problem.outputs import Output
+from safebo.problem.space import Axis
+from safebo.problem.values import Setting, describe, refuse_unknown
 from safebo.study import Prediction, Study, Trial
-from safebo.study.outputs import Output
-from safebo.study.space import Axis
-from safebo.study.values import Setting, describe, refuse_unknown
 
 __all__ = ["plot_study"]
 

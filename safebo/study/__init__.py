@@ -1,5 +1,7 @@
 """Tuning a real machine by ask and tell: units, validation, storage, and the one mutable object."""
 
+from safebo.problem.outputs import Constraint, Objective
+from safebo.problem.parameters import Choice, Range
 from safebo.study.errors import (
     NoSafeSettingError,
     RevokedWarning,
@@ -7,8 +9,6 @@ from safebo.study.errors import (
     SurpriseWarning,
     ViolationWarning,
 )
-from safebo.study.outputs import Constraint, Objective
-from safebo.study.parameters import Choice, Range
 from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
 from safebo.study.study import Study
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from safebo.confidence import ConstantWidth
 from safebo.errors import SafeBOError
+from safebo.problem.priors import choose_units
+from safebo.problem.specification import Specification
 from safebo.safety import ConfidenceBounds, LipschitzBounds
 from safebo.study.engine import SURPRISE
 from safebo.study.errors import RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
 from safebo.study.journal import Journal
 from safebo.study.ledger import Ledger, Record
-from safebo.study.problem import choose_units
 from safebo.study.reports import predict
-from safebo.study.specification import Specification
 
 _LISTED = 3
 

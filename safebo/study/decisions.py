@@ -3,12 +3,12 @@
 import numpy as np
 
 from safebo.errors import InputError
+from safebo.problem.space import Row, Rows
+from safebo.problem.values import describe
 from safebo.study import search
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.gate import Gate
 from safebo.study.results import Best
-from safebo.study.space import Row, Rows
-from safebo.study.values import describe
 
 
 def suggest(gate: Gate, batch: list[Row]) -> Row:

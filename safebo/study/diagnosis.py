@@ -4,12 +4,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from safebo.problem.outputs import margins
+from safebo.problem.space import Rows
 from safebo.safety import BoundedNoise, LipschitzBounds
 from safebo.study import search
 from safebo.study.engine import View
 from safebo.study.gate import Gate
-from safebo.study.outputs import margins
-from safebo.study.space import Rows
 
 _REPEATS = 10  # The set can grow if this many more readings at each edge setting might certify a new one.
 _FRONTIER = 96

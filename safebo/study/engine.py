@@ -17,13 +17,14 @@ from safebo._pytrees import replace
 from safebo.domains import Finite
 from safebo.errors import InputError
 from safebo.optimizer import Optimizer, State, Status
+from safebo.problem import priors
+from safebo.problem.objects import Absent
+from safebo.problem.outputs import margins
+from safebo.problem.space import Row, RowMask, Rows
+from safebo.problem.specification import Specification
 from safebo.safety import ConfidenceBounds, LipschitzBounds
-from safebo.study import problem, steps
+from safebo.study import steps
 from safebo.study.ledger import Ledger, Record
-from safebo.study.objects import Absent
-from safebo.study.outputs import margins
-from safebo.study.space import Row, RowMask, Rows
-from safebo.study.specification import Specification
 
 # Each size compiles anew, but a round costs the square of the size.
 _CAPACITIES = (128, 384, 640, 1024, 1536, 2048, 3072, 4096)
@@ -99,7 +100,7 @@ class Engine:
     def follow(self, ledger: Ledger, room: int = 0) -> None:
         """Catch up with the ledger, and have room to imagine the readings of `room` more trials."""
         specification = self.specification
-        self.units = problem.choose_units(specification.outputs, ledger.first_readings())
+        self.units = priors.choose_units(specification.outputs, ledger.first_readings())
         self.fits: dict[str, Any] = ledger.fit.data["outputs"] if ledger.fit else {}
         fitted_at = ledger.fit.number if ledger.fit else 0
         capacity = _capacity(len(ledger.records) + room)
@@ -133,13 +134,13 @@ class Engine:
     def _build(self, points: Rows, capacity: int) -> Optimizer:
         specification = self.specification
         if isinstance(specification.beta, Absent):
-            raise problem.absent("beta", specification.beta, "beta=...")
+            raise priors.absent("beta", specification.beta, "beta=...")
         optimizer = Optimizer(
             Finite(points),
-            problem.build_model(specification, self.units, self.fits),
-            problem.build_study_rule(specification, self.units),
+            priors.build_model(specification, self.units, self.fits),
+            priors.build_study_rule(specification, self.units),
             beta=specification.beta,
-            certificate=problem.build_certificate(specification, self.units),
+            certificate=priors.build_certificate(specification, self.units),
             capacity=capacity,
             representation="exact",
         )
@@ -256,7 +257,7 @@ class Engine:
     def check(self) -> None:
         """Raise now whatever error the rule, the kernels or the certificate would raise at the first ask."""
         specification, outputs = self.specification, self.specification.outputs
-        self.units, self.fits = problem.choose_units(outputs, [None] * len(outputs)), {}
+        self.units, self.fits = priors.choose_units(outputs, [None] * len(outputs)), {}
         ends = np.array([(axis.start, axis.stop) for axis in self.space.axes]).T
         optimizer = self._build(ends, 2)
         stated = [specification.rule, specification.certificate, *(each.kernel for each in outputs)]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from safebo.errors import InputError
-from safebo.study import values
+from safebo.problem import values
+from safebo.problem.space import Row, Rows, Space
+from safebo.problem.specification import Specification
+from safebo.problem.values import located, mapping, refuse_unknown
 from safebo.study.ledger import Ledger, Record, places
 from safebo.study.results import Trial
-from safebo.study.space import Row, Rows, Space
-from safebo.study.specification import Specification
-from safebo.study.values import located, mapping, refuse_unknown
 
 _MAX_POINTS = 1_000_000
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from safebo._tables import Column, Table, name_key, read_table, read_toml
 from safebo.errors import InputError
-from safebo.study.objects import Absent
+from safebo.problem.objects import Absent
+from safebo.problem.space import Axis
+from safebo.problem.specification import Specification, arguments_from
+from safebo.problem.values import located, number
 from safebo.study.results import Trial
-from safebo.study.space import Axis
-from safebo.study.specification import Specification, arguments_from
-from safebo.study.values import located, number
 
 _BOOKKEEPING = ("trial", "state", "violations", "time")
 

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from safebo.errors import InputError
-from safebo.study import problem
+from safebo.problem import priors
+from safebo.problem.specification import Specification
 from safebo.study.ledger import Ledger
-from safebo.study.specification import Specification
 
 _LEAST_READINGS = 3
 
@@ -19,21 +19,21 @@ def fit_outputs(specification: Specification, ledger: Ledger, fit_noise: bool) -
     from safebo.gp.fitting import fit_hyperparameters  # optax is slow to import, and rarely needed.
 
     space, records = specification.space, ledger.in_state("complete")
-    units = problem.choose_units(specification.outputs, ledger.first_readings())
+    units = priors.choose_units(specification.outputs, ledger.first_readings())
     fits = {}
     for at, output in enumerate(specification.outputs):
         read = [record for record in records if not math.isnan(record.readings[at])]
         if len(read) < _LEAST_READINGS:
             continue
         fit: Any = fit_hyperparameters(
-            problem.build_kernel(space, output),
+            priors.build_kernel(space, output),
             space.coordinates(np.array([record.row for record in read])),
             (np.array([record.readings[at] for record in read]) - units.origin[at]) / units.unit[at],
             noise_std=output.noise_std / output.scale,
             fit_noise=fit_noise,
         )
         kernel, fields = fit.kernel.kernel, dict[str, Any]()
-        if isinstance(kernel, problem.NamedKernel):
+        if isinstance(kernel, priors.NamedKernel):
             names = [axis.name for axis in space.axes if not axis.is_named]
             numeric: Any = kernel.numeric
             lengths = np.asarray(numeric.kernel.lengthscale).tolist() if names else []

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from safebo.problem.outputs import margins
+from safebo.problem.space import Row, RowMask, Rows
+from safebo.problem.values import describe
 from safebo.study.engine import Engine, View
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.ledger import Ledger, places
-from safebo.study.outputs import margins
-from safebo.study.space import Row, RowMask, Rows
-from safebo.study.values import describe
 
 _REMEDY = "Add a seed that you know to be safe, or readings that certify a setting."
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from safebo.errors import InputError, StorageError
+from safebo.problem.space import Row
+from safebo.problem.specification import Specification, first_difference
+from safebo.problem.values import refuse_unknown
 from safebo.study.engine import Engine, own_settings
 from safebo.study.gate import Gate
 from safebo.study.ledger import Ledger
-from safebo.study.space import Row
-from safebo.study.specification import Specification, first_difference
 from safebo.study.storage import Entry, Event, FileLog, MemoryLog
-from safebo.study.values import refuse_unknown
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 

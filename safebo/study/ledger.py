@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safebo.history import CLEAR_BREACH
+from safebo.problem.space import Row, Rows
+from safebo.problem.specification import Specification
+from safebo.problem.values import Setting, number
 from safebo.study.results import Trial
-from safebo.study.space import Row, Rows
-from safebo.study.specification import Specification
 from safebo.study.storage import Event
-from safebo.study.values import Setting, number
 
 
 class Record(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from safebo.errors import InputError
+from safebo.problem.space import Rows
+from safebo.problem.values import describe
 from safebo.study import decisions, entries
 from safebo.study.diagnosis import Diagnosis, diagnose
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.journal import Journal
 from safebo.study.results import Prediction, StudyStatus
-from safebo.study.space import Rows
 from safebo.study.storage import Event
-from safebo.study.values import describe
 
 
 def predict(journal: Journal, rows: Rows) -> Prediction:

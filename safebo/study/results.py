@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Bool, Float
 
-from safebo.study.values import Setting
+from safebo.problem.values import Setting
 
 ByOutput = dict[str, Float[np.ndarray, " points"]]
 

@@ -6,10 +6,10 @@ the space, snap to its steps, and respect step limits. Nothing here decides what
 
 import numpy as np
 
-from safebo.study import problem
+from safebo.problem import priors
+from safebo.problem.space import RowMask, Rows
 from safebo.study.engine import VIEW_SIZE, View
 from safebo.study.gate import Gate
-from safebo.study.space import RowMask, Rows
 
 _RAYS, _PROBES = 16, VIEW_SIZE // 16
 _INSIDE, _OUTSIDE = 12, 10
@@ -20,7 +20,7 @@ _KEPT = _SIZE - _RAYS * (_INSIDE + 1 + _OUTSIDE)
 def shortest_lengthscales(gate: Gate) -> np.ndarray:
     """For each parameter, over the constraints if there are any; zero for unrelated names."""
     outputs = [each for each in gate.outputs if each.sides] or gate.outputs
-    lengths = [problem.lengthscales(gate.space, each, gate.engine.fits.get(each.name)) for each in outputs]
+    lengths = [priors.lengthscales(gate.space, each, gate.engine.fits.get(each.name)) for each in outputs]
     return np.min(lengths, axis=0)[: gate.space.size]
 
 

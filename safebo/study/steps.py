@@ -11,9 +11,9 @@ from safebo._blocks import Mask
 from safebo._pytrees import full_precision, replace, select
 from safebo.confidence import Interval
 from safebo.optimizer import Optimizer, State, learning
+from safebo.problem.priors import LipschitzFromReadings
 from safebo.rules import VTL
 from safebo.safety import LipschitzBounds
-from safebo.study.problem import LipschitzFromReadings
 from safebo.study.programs import kept
 
 Points = Float[Array, "points dims"]

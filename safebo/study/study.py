@@ -10,19 +10,20 @@ from safebo._tables import write_table
 from safebo.confidence import Width
 from safebo.errors import InputError, SafeBOError
 from safebo.kernels import Kernel
+from safebo.problem import values
+from safebo.problem.objects import Absent
+from safebo.problem.outputs import Constraint, Objective
+from safebo.problem.parameters import Choice, Range
+from safebo.problem.priors import absent
+from safebo.problem.space import Row
+from safebo.problem.specification import Specification
 from safebo.rules.base import RuleFunction
 from safebo.safety import Certificate
-from safebo.study import alarms, decisions, entries, files, reports, values
+from safebo.study import alarms, decisions, entries, files, reports
 from safebo.study.errors import StudyWarning
 from safebo.study.fitting import fit_outputs
 from safebo.study.journal import Journal
-from safebo.study.objects import Absent
-from safebo.study.outputs import Constraint, Objective
-from safebo.study.parameters import Choice, Range
-from safebo.study.problem import absent
 from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
-from safebo.study.space import Row
-from safebo.study.specification import Specification
 from safebo.study.storage import Entry, FileLog, refuse_replacing_database
 
 Path = str | os.PathLike[str]

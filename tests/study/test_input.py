@@ -5,9 +5,9 @@ import pytest
 
 from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.kernels import RBF
+from safebo.problem.space import Axis
 from safebo.rules import EIC
 from safebo.safety import NoGate
-from safebo.study.space import Axis
 from tests.study.problems import parabola
 
 ONLY_G = {"constraints": [Constraint("g", at_least=0, noise_std=1, scale=1)]}

@@ -21,14 +21,14 @@ from safebo.errors import InputError
 from safebo.history import History
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model, Prior
+from safebo.problem.objects import Absent
+from safebo.problem.outputs import KERNELS, Output
+from safebo.problem.space import Space
+from safebo.problem.specification import Specification
 from safebo.rules import Random
 from safebo.rules.base import Rule, as_rule
 from safebo.rules.registry import build_rule, find_rule
 from safebo.safety import BoundedNoise, Certificate, ConfidenceBounds, LipschitzBounds
-from safebo.study.objects import Absent
-from safebo.study.outputs import KERNELS, Output
-from safebo.study.space import Space
-from safebo.study.specification import Specification
 from safebo.targets import PotentialLevelSet
 
 Points = Float[Array, "points dims"]

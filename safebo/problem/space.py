@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from safebo.errors import InputError, unknown_name
-from safebo.study.parameters import Choice, Range
-from safebo.study.values import Setting, Value, describe, is_number, number, plain
+from safebo.problem.parameters import Choice, Range
+from safebo.problem.values import Setting, Value, describe, is_number, number, plain
 
 Row = Float[np.ndarray, " axes"]
 Rows = Float[np.ndarray, "rows axes"]

@@ -8,16 +8,16 @@ import numpy as np
 
 from safebo.confidence import Width
 from safebo.errors import InputError, unknown_name
+from safebo.problem import values
+from safebo.problem.objects import Absent, decode, encode
+from safebo.problem.outputs import Constraint, Objective, merge_outputs
+from safebo.problem.parameters import MAX_LEVELS, Choice, Range
+from safebo.problem.space import Row, Space
+from safebo.problem.values import Setting, checked_name, listed, located, mapping, refuse_unknown
 from safebo.rules import EIC
 from safebo.rules.base import as_rule
 from safebo.rules.registry import default_rule, find_rule
 from safebo.safety import Certificate
-from safebo.study import values
-from safebo.study.objects import Absent, decode, encode
-from safebo.study.outputs import Constraint, Objective, merge_outputs
-from safebo.study.parameters import MAX_LEVELS, Choice, Range
-from safebo.study.space import Row, Space
-from safebo.study.values import Setting, checked_name, listed, located, mapping, refuse_unknown
 
 _MAX_AXES, _MAX_OUTPUTS, _MAX_SEEDS = 50, 20, 1000
 _FIELDS = (

@@ -9,8 +9,8 @@ import numpy as np
 
 from safebo import kernels
 from safebo.errors import InputError, unknown_name
-from safebo.study.objects import Absent, encode
-from safebo.study.values import checked_name, flag, mapping, number, positive
+from safebo.problem.objects import Absent, encode
+from safebo.problem.values import checked_name, flag, mapping, number, positive
 
 KERNELS: dict[str, Callable[..., kernels.Kernel]] = {
     "matern52": kernels.Matern52,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from safebo.errors import InputError
-from safebo.study.values import Value, checked_name, flag, is_number, listed, number, plain, positive, whole
+from safebo.problem.values import Value, checked_name, flag, is_number, listed, number, plain, positive, whole
 
 MAX_LEVELS = 100_000
 
