@@ -1,7 +1,7 @@
 """A study at a glance: progress, margins to the limits, and slices of the safe set."""
 
-import contextlib
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,55 +13,61 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from safebo.errors import InputError, SafeBOError
+from safebo.errors import InputError
 from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, new_figure
 from safebo.problem.outputs import Output
 from safebo.problem.space import Axis
 from safebo.problem.values import Setting, describe, refuse_unknown
-from safebo.study import Prediction, Study, Trial
+from safebo.study import Study, Trial, slices
 
 __all__ = ["plot_study"]
 
-_COLUMNS, _DEFAULT_AXES = 3, 4
+_PANELS_IN_A_ROW, _MOST_MAPPED = 3, 4
 _LINE_POINTS, _MAP_POINTS = 200, 64
-_REGIONS = {"breaks a limit": "#F2CBAE", "undecided": "#F2F2F2", "safe": "#A6DDCE"}
+_REGIONS = dict(zip(slices.REGIONS, ("#F2CBAE", "#F2F2F2", "#A6DDCE"), strict=True))
 
 
 def plot_study(
     study: Study, *, axes: Sequence[str] | None = None, at: Mapping[str, Any] | None = None
 ) -> Figure:
-    """The objective and each margin by trial, then a slice along each of `axes` and across each pair of them.
+    """The objective and each margin by trial, every output along each of `axes`, and maps of the safe set.
 
     Args:
         study: The study.
-        axes: Parameters or contexts. By default the first four parameters.
+        axes: Parameters or contexts; by default every parameter. The safe set is mapped over each pair of
+            them. By default, with more than four parameters, they are paired off in their order.
         at: Values that the slices pass through. The rest are the best setting's, in the newest context.
     """
     space, outputs, trials = study._specification.space, study._specification.outputs, study.trials
-    names = (
-        [axis.name for axis in space.parameters[:_DEFAULT_AXES]]
-        if axes is None
-        else list(dict.fromkeys(axes))
-    )
-    refuse_unknown("parameter", [*names, *(at or {})], space.names)
-    sliced = [space.axes[space.names.index(name)] for name in names]
+    refuse_unknown("parameter", [*(axes or ()), *(at or {})], space.names)
+    if axes is None:
+        sliced = list(filter(slices.varies, space.parameters))
+    else:
+        sliced = [space.axes[space.names.index(name)] for name in dict.fromkeys(axes)]
+    pairs = list(itertools.combinations(sliced, 2))
+    if axes is None and len(sliced) > _MOST_MAPPED:
+        pairs = list(zip(sliced[::2], [*sliced[1::2], sliced[0]], strict=False))
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         raise InputError("The study has no readings to plot yet. Tell or add one first.")
-    centre = _centre(study, complete, dict(at or {}))
-    limited, pairs = [each for each in outputs if each.sides], list(itertools.combinations(sliced, 2))
-    count = bool(outputs[0].direction) + len(limited) + len(sliced) + len(pairs)
-    columns = min(count, _COLUMNS)
+    centre = slices.centre_of(study, complete, at or {})
+    limited = [each for each in outputs if each.sides]
+    count = bool(outputs[0].direction) + len(limited) + len(sliced) * len(outputs) + len(pairs)
+    # A row holds whole groups of slices, so that each column of them shows one output.
+    columns = min(count, len(outputs) * math.ceil(_PANELS_IN_A_ROW / len(outputs)))
+    skipped = -(len(limited) + bool(outputs[0].direction)) % len(outputs)
     # A dollar sign in a name is not mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
-        figure, panels = new_figure(-(-count // columns), columns, size=(4.6, 3.4))
+        figure, panels = new_figure(math.ceil((count + skipped) / columns), columns, size=(4.2, 3.0))
         free = iter(panels)
         if outputs[0].direction:
             _progress(next(free), outputs[0], complete)
         for output in limited:
             _margins(next(free), output, trials)
+        for panel in itertools.islice(free, skipped):
+            panel.remove()
         for axis in sliced:
-            _line(next(free), study, axis, centre)
+            _lines([next(free) for _ in outputs], study, axis, centre, complete)
         for pair in pairs:
             _map(next(free), study, pair, centre, complete)
         for panel in free:
@@ -69,14 +75,6 @@ def plot_study(
         figure.suptitle(f"Slices pass through {describe(centre)}", wrap=True)
         _legend(figure, columns)
     return figure
-
-
-def _centre(study: Study, complete: list[Trial], at: Setting) -> Setting:
-    context = {name: at.get(name, value) for name, value in complete[-1].context.items()}
-    params = next((trial for trial in reversed(complete) if not trial.violations), complete[-1]).params
-    with contextlib.suppress(SafeBOError):
-        params = study.best(context).params
-    return params | context | at
 
 
 def _legend(figure: Figure, columns: int) -> None:
@@ -132,22 +130,6 @@ def _margins(panel: Axes, output: Output, trials: Sequence[Trial]) -> None:
     )
 
 
-def _ticks(axis: Axis, most: int) -> np.ndarray:
-    if axis.levels is not None:
-        return axis.levels[np.unique(np.linspace(0, len(axis.levels) - 1, most).round().astype(int))]
-    return np.geomspace(axis.low, axis.high, most) if axis.log else np.linspace(axis.low, axis.high, most)
-
-
-def _edges(axis: Axis, ticks: np.ndarray) -> np.ndarray:
-    """Of the cells around the ticks."""
-    places = np.log10(ticks) if axis.log else ticks
-    half = np.diff(places) / 2 if len(places) > 1 else np.array([axis.span / 2])
-    edges = np.concatenate(
-        [[places[0] - half[0]], places[:-1] + half[: len(places) - 1], [places[-1] + half[-1]]]
-    )
-    return 10**edges if axis.log else edges
-
-
 def _label(panel: Axes, side: str, axis: Axis, ticks: np.ndarray) -> None:
     panel.set(**{f"{side}label": axis.name, f"{side}scale": "log" if axis.log else "linear"})
     if axis.is_named:
@@ -156,57 +138,47 @@ def _label(panel: Axes, side: str, axis: Axis, ticks: np.ndarray) -> None:
         getattr(panel, f"{side}axis").set(major_formatter="{x:g}", minor_formatter="")
 
 
-def _regions(study: Study, seen: Prediction) -> np.ndarray:
-    """Each point's position in `_REGIONS`."""
-    regions = np.ones(len(seen.safe), int)
-    for output in study._specification.outputs:
-        if output.sides:
-            regions[output.margin(seen.upper[output.name], seen.lower[output.name]) < 0] = 0
-    return np.where(seen.safe, 2, regions)
+def _settings(trials: Sequence[Trial]) -> list[Setting]:
+    return [trial.params | trial.context for trial in trials]
 
 
-def _line(panel: Axes, study: Study, axis: Axis, centre: Setting) -> None:
-    ticks, name = _ticks(axis, _LINE_POINTS), study._specification.outputs[0].name
-    seen = study.predict([centre | {axis.name: axis.decode(tick)} for tick in ticks.tolist()])
-    edges, colours, start = _edges(axis, ticks), list(_REGIONS.values()), 0
-    for region, run in itertools.groupby(_regions(study, seen)):
-        stop = start + len(list(run))
-        panel.axvspan(edges[start], edges[stop], color=colours[region], linewidth=0)
-        start = stop
-    if axis.is_named:
-        panel.vlines(ticks, seen.lower[name], seen.upper[name], color=BLACK, alpha=0.3, linewidth=6)
-    else:
-        panel.fill_between(
-            ticks,
-            seen.lower[name],
-            seen.upper[name],
-            color=BLACK,
-            alpha=0.15,
-            linewidth=0,
-            label="confidence bounds",
-        )
-    panel.plot(ticks, seen.mean[name], "_" if axis.is_named else "-", color=BLACK, label="posterior mean")
-    panel.axvline(axis.encode(centre[axis.name], anywhere=True), color=BLACK, linestyle=":", linewidth=1)
-    _label(panel, "x", axis, ticks)
-    panel.set(title=f"Along {axis.name}", ylabel=name, xlim=(edges[0], edges[-1]))
+def _lines(
+    panels: Sequence[Axes], study: Study, axis: Axis, centre: Setting, trials: Sequence[Trial]
+) -> None:
+    """Each output along one axis, over the colours of the safe set."""
+    ticks = slices.ticks_along(axis, _LINE_POINTS, _settings(trials), centre)
+    seen, regions = slices.slice_through(study, centre, [(axis, ticks)])
+    edges, colours = slices.edges_around(axis, ticks), list(_REGIONS.values())
+    starts = np.flatnonzero(np.diff(regions, prepend=-1))
+    for panel, output in zip(panels, study._specification.outputs, strict=True):
+        for start, stop in itertools.pairwise([*starts, len(ticks)]):
+            panel.axvspan(edges[start], edges[stop], color=colours[regions[start]], linewidth=0)
+        lower, mean, upper = (table[output.name] for table in (seen.lower, seen.mean, seen.upper))
+        if axis.is_named:
+            panel.vlines(ticks, lower, upper, color=BLACK, alpha=0.3, linewidth=6)
+        else:
+            panel.fill_between(
+                ticks, lower, upper, color=BLACK, alpha=0.15, linewidth=0, label="confidence bounds"
+            )
+        panel.plot(ticks, mean, "_" if axis.is_named else "-", color=BLACK, label="posterior mean")
+        for _, limit in output.sides:
+            panel.axhline(limit, color=RED, linestyle="--", linewidth=1, label="limit")
+        panel.axvline(slices.place(axis, centre[axis.name]), color=BLACK, linestyle=":", linewidth=1)
+        _label(panel, "x", axis, ticks)
+        panel.set(title=f"{output.name} along {axis.name}", ylabel=output.name, xlim=(edges[0], edges[-1]))
 
 
 def _map(
     panel: Axes, study: Study, pair: tuple[Axis, Axis], centre: Setting, trials: Sequence[Trial]
 ) -> None:
-    (first, second), (across, up) = pair, (_ticks(axis, _MAP_POINTS) for axis in pair)
-    points = [
-        centre | {first.name: first.decode(x), second.name: second.decode(y)}
-        for y in up.tolist()
-        for x in across.tolist()
-    ]
-    regions = _regions(study, study.predict(points)).reshape(len(up), len(across))
-    colours = ListedColormap(list(_REGIONS.values()))
-    panel.pcolormesh(_edges(first, across), _edges(second, up), regions, cmap=colours, vmin=0, vmax=2)
-    settings = [trial.params | trial.context for trial in trials]
-    xs, ys = ([axis.encode(each[axis.name], anywhere=True) for each in (*settings, centre)] for axis in pair)
+    settings = _settings(trials)
+    grid = [(axis, slices.ticks_along(axis, _MAP_POINTS, settings, centre)) for axis in pair]
+    regions = slices.slice_through(study, centre, grid).regions.reshape(-1, len(grid[0][1]))
+    edges = (slices.edges_around(axis, ticks) for axis, ticks in grid)
+    panel.pcolormesh(*edges, regions, cmap=ListedColormap(list(_REGIONS.values())), vmin=0, vmax=2)
+    xs, ys = ([slices.place(axis, each[axis.name]) for each in (*settings, centre)] for axis in pair)
     _readings(panel, trials, xs[:-1], ys[:-1])
     panel.scatter(xs[-1], ys[-1], marker="*", s=130, color=BLACK, zorder=4, label="where the slices pass")
-    _label(panel, "x", first, across)
-    _label(panel, "y", second, up)
+    _label(panel, "x", *grid[0])
+    _label(panel, "y", *grid[1])
     panel.set_title("Safe set" + (" (trials are projected)" if len(centre) > 2 else ""))

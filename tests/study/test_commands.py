@@ -242,7 +242,8 @@ def test_a_figure_shows_progress_margins_and_slices(safebo, tmp_path):
     study.optimize(read, 4, context={"load": 2})
     panels = plot_study(study, axes=["x", "load"]).axes
     labels = [(panel.get_xlabel(), panel.get_ylabel()) for panel in panels]
-    assert labels[1:] == [("trial", "margin to the limit"), ("x", "f"), ("load", "f"), ("x", "load")]
+    slices = [("x", "f"), ("x", "g"), ("load", "f"), ("load", "g")]
+    assert labels[1:] == [("trial", "margin to the limit"), *slices, ("x", "load")]
     assert panels[1].collections[0].get_offsets()[:, 1].tolist() == [
         trial.readings["g"] for trial in study.trials
     ]

@@ -1,0 +1,61 @@
+"""Slices of a study, and the figure that `safebo plot` makes of them."""
+
+import numpy as np
+import pytest
+
+from safebo import Constraint, Objective, Range, Study
+from safebo.cli import _plot_study
+from safebo.plotting.study import plot_study
+from safebo.problem.space import Axis
+from safebo.study import StudyWarning, slices
+from tests.study.problems import parabola, run
+
+
+def test_a_figure_shows_every_output_along_all_of_nine_parameters():
+    names = [f"p{number}" for number in range(9)]
+    prior, seed = {"noise_std": 0.02, "scale": 1.0}, dict.fromkeys(names, 0.5)
+    study = Study(
+        {name: Range(0, 1, steps=5) for name in names},
+        Objective("f", **prior),
+        [Constraint("g", at_least=0, **prior)],
+        [seed],
+    )
+    study.add(seed | {"f": 0.0, "g": 1.0})
+    labels = [(panel.get_xlabel(), panel.get_ylabel()) for panel in plot_study(study).axes]
+    assert {(name, output) for name in names for output in "fg"} <= set(labels)
+    assert {name for pair in labels if set(pair) <= set(names) for name in pair} == set(names)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("kp, kd", ["kp", "kd"]),
+        ("gain, inner", ["gain, inner"]),
+        ("kp,gain,inner,kd", ["kp", "gain, inner", "kd"]),
+        ("gain,kp,", ["gain", "kp"]),
+        ("kp,\u03bcs", ["kp", "\u00b5s"]),
+        ("kp,typo", ["kp", "typo"]),
+    ],
+)
+def test_a_name_with_a_comma_can_be_given_as_an_axis(text, names):
+    assert _plot_study._names(text, ["kp", "kd", "gain", "gain, inner", "\u00b5s"]) == names
+
+
+@pytest.mark.parametrize("stated", [Range(1, 1000), Range(1, 1000, log=True), Range(1, 1000, steps=1000)])
+def test_ticks_span_the_range_pass_through_the_centre_and_gather_at_the_trials(stated):
+    ticks = slices.ticks_along(Axis("x", stated), 30, [{"x": 20.0}, {"x": 40.0}], {"x": 33.0})
+    np.testing.assert_allclose(ticks[[0, -1]], [1, 1000])
+    assert 33.0 in ticks
+    assert ((ticks > 8) & (ticks < 150)).sum() >= 18
+
+
+def test_a_slice_calls_safe_only_what_is_and_unsafe_only_what_is():
+    study = parabola()
+    run(study, 8)
+    with pytest.warns(StudyWarning):
+        study.add({"x": 1.5, "f": 1.5, "g": -1.25})
+    (axis,) = study._specification.space.axes
+    regions = slices.slice_through(study, {"x": 0.0}, [(axis, axis.levels)]).regions
+    assert set(regions) == {0, 1, 2}
+    assert (np.abs(axis.levels[regions == 2]) <= 1).all()
+    assert (np.abs(axis.levels[regions == 0]) > 1).all()
