@@ -10,7 +10,7 @@ __all__ = ["fit_hyperparameters", "log_marginal_likelihood"]
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, since importing optax would slow down every command.
+    # On first use, since importing SciPy's optimizers would slow down every command.
     if name in __all__:
         return getattr(importlib.import_module("safebo.gp.fitting"), name)
     raise AttributeError(f"module 'safebo.gp' has no attribute {name!r}")

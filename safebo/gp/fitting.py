@@ -12,9 +12,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
+from scipy.optimize import Bounds, minimize
 
 from safebo._checks import check_count, check_finite, check_not_negative, check_positive
 from safebo.errors import InputError
@@ -25,9 +25,6 @@ __all__ = ["Fit", "fit_hyperparameters", "log_marginal_likelihood"]
 Vector = Float[np.ndarray, " parameters"]
 
 _GRADIENT_TOLERANCE = 1e-5
-_LONGEST_STEP = 0.5
-_MAX_HALVINGS = 25
-_lbfgs_init, _lbfgs_update = map(jax.jit, optax.scale_by_lbfgs())
 
 
 class Fit(NamedTuple):
@@ -95,7 +92,7 @@ def fit_hyperparameters(
     prior_readings: float = 30.0,
     max_steps: int = 100,
 ) -> Fit:
-    """Maximize the marginal likelihood times a prior, by L-BFGS in float64. Not traceable.
+    """Maximize the marginal likelihood times a prior, by L-BFGS-B in float64. Not traceable.
 
     Every field named `lengthscale` or `variance` is fitted, at any depth and in kernels of your own. A
     kernel with no variance comes back as `Scaled(kernel, variance)`. Noise that differs by reading is
@@ -232,37 +229,22 @@ def _is_lengthscale(label: str) -> bool:
 def _minimize(
     problem: _Problem, start: Vector, lower: Vector, upper: Vector, prior_std: float, max_steps: int
 ) -> tuple[Vector, float, bool]:
-    """The best shifts, their loss, and whether the search converged.
+    """The best shifts, their loss, and whether the search converged."""
 
-    The loop and its line search stay in Python: compiling them takes far longer than a fit.
-    """
-    # A sine keeps the shifts in bounds. Unlike a sigmoid, it has no plateau for a long step to land on.
-    middle, half = (upper + lower) / 2, (upper - lower) / 2
-
-    def loss_and_gradient(angles: Vector) -> tuple[float, Vector]:
-        shifts = middle + half * np.sin(angles)
+    def loss_and_gradient(shifts: Vector) -> tuple[float, Vector]:
         likelihood, slope = map(np.asarray, _likelihood_and_slope(shifts, problem))
-        loss = 0.5 * np.sum((shifts / prior_std) ** 2) - likelihood
-        gradient = (shifts / prior_std**2 - slope) * half * np.cos(angles)
+        loss, gradient = 0.5 * np.sum((shifts / prior_std) ** 2) - likelihood, shifts / prior_std**2 - slope
+        # Dividing by the number of readings lets one tolerance serve any amount of data.
         return float(loss) / len(problem.readings), gradient / len(problem.readings)
 
-    angles = np.arcsin((start - middle) / half)
-    loss, gradient = loss_and_gradient(angles)
-    memory = _lbfgs_init(angles)
-    for _ in range(max_steps):
-        if not np.abs(gradient).max(initial=0) > _GRADIENT_TOLERANCE:
-            break
-        direction, memory = _lbfgs_update(gradient, memory, angles)
-        step = -np.asarray(direction)
-        if not step @ gradient < 0:  # The loss curves downwards here, which L-BFGS cannot represent.
-            step, memory = -gradient / np.abs(gradient).max(), _lbfgs_init(angles)
-        step = step * min(1, _LONGEST_STEP / np.abs(step).max())
-        for _ in range(_MAX_HALVINGS):
-            new_loss, new_gradient = loss_and_gradient(angles + step)
-            if new_loss <= loss + 1e-4 * step @ gradient:
-                break
-            step = step / 2
-        else:
-            break
-        angles, loss, gradient = angles + step, new_loss, new_gradient
-    return middle + half * np.sin(angles), loss, bool(np.abs(gradient).max(initial=0) <= _GRADIENT_TOLERANCE)
+    if not start.size:
+        return start, loss_and_gradient(start)[0], True
+    result = minimize(
+        loss_and_gradient,
+        start,
+        method="L-BFGS-B",
+        jac=True,
+        bounds=Bounds(lower, upper),
+        options={"maxiter": max_steps, "gtol": _GRADIENT_TOLERANCE},
+    )
+    return result.x, float(result.fun), bool(result.success)

@@ -16,7 +16,7 @@ _LEAST_READINGS = 3
 
 def fit_outputs(specification: Specification, ledger: Ledger, fit_noise: bool) -> dict[str, dict[str, Any]]:
     """Each fit starts from the stated values, so that repeating it cannot ratchet confidence up."""
-    from safebo.gp.fitting import fit_hyperparameters  # optax is slow to import, and rarely needed.
+    from safebo.gp.fitting import fit_hyperparameters  # SciPy is slow to import, and rarely needed.
 
     space, records = specification.space, ledger.in_state("complete")
     units = priors.choose_units(specification.outputs, ledger.first_readings())
