@@ -1,5 +1,6 @@
 """Writing a file so that a crash leaves either the old content or the new."""
 
+import contextlib
 import os
 import uuid
 from pathlib import Path
@@ -17,9 +18,20 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
+            flush_folder(path.parent)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise StorageError(
             f"Cannot write {path}: {error.strerror}. Check that the folder exists, is writable and has room."
         ) from error
+
+
+def flush_folder(folder: Path) -> None:
+    """Make a new or removed name survive a power cut, where the system allows it."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -48,7 +48,7 @@ def test_a_study_of_format_1_opens_whole(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "format version 2.*Upgrade"),
+        (lambda path: execute(path, "PRAGMA user_version = 3"), "format version 3.*Upgrade"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "not a safebo study"),
         (lambda path: path.write_text("x,f,g\n0,0,1\n"), "not a safebo study"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
