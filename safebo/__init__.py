@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from safebo.model import Limit, Model, Prior
     from safebo.optimizer import LineSearch, Optimizer, Status
     from safebo.selection import select
-    from safebo.study import Choice, Constraint, Objective, Range, Study
+    from safebo.study import Choice, Constraint, Inequality, Objective, Range, Study
     from safebo.tasks import Task, World
 
 _SUBMODULES = (
@@ -44,7 +44,7 @@ _EXPORTS = {
     "model": ("Limit", "Model", "Prior"),
     "optimizer": ("LineSearch", "Optimizer", "Status"),
     "selection": ("select",),
-    "study": ("Choice", "Constraint", "Objective", "Range", "Study"),
+    "study": ("Choice", "Constraint", "Inequality", "Objective", "Range", "Study"),
     "tasks": ("Task", "World"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
@@ -56,6 +56,7 @@ __all__ = [
     "ConstantWidth",
     "Constraint",
     "Finite",
+    "Inequality",
     "InputError",
     "Limit",
     "LineSearch",

@@ -11,7 +11,13 @@ class SafeBOError(Exception):
 
 
 class InputError(SafeBOError, ValueError):
-    """An argument or a file's content is wrong. Nothing was changed."""
+    """An argument or a file's content is wrong. Nothing was changed.
+
+    Attributes:
+        field: The parameter, context or output whose value is wrong, if the error concerns just one.
+    """
+
+    field: str | None = None
 
 
 class StorageError(SafeBOError):

@@ -15,8 +15,8 @@ from matplotlib.ticker import MaxNLocator
 
 from safebo.errors import InputError
 from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, new_figure
+from safebo.problem.axis import Axis
 from safebo.problem.outputs import Output
-from safebo.problem.space import Axis
 from safebo.problem.values import Setting, describe, refuse_unknown
 from safebo.study import Study, Trial, slices
 

@@ -10,7 +10,18 @@ import numpy as np
 from safebo import kernels
 from safebo.errors import InputError, unknown_name
 from safebo.problem.objects import Absent, encode
-from safebo.problem.values import checked_name, flag, mapping, number, positive
+from safebo.problem.parameters import checked_limits
+from safebo.problem.values import (
+    by_name,
+    checked_name,
+    flag,
+    located,
+    mapping,
+    not_negative,
+    number,
+    positive,
+    shown,
+)
 
 KERNELS: dict[str, Callable[..., kernels.Kernel]] = {
     "matern52": kernels.Matern52,
@@ -23,11 +34,6 @@ PerParameter = float | Mapping[str, float]
 
 # Below this share of the scale, float64 cannot tell repeated readings apart.
 _LEAST_NOISE = 1e-7
-_UNSTATED: Any = None
-_MEANINGS = {
-    "noise_std": "how much repeated readings scatter",
-    "scale": "how far the output may plausibly lie from its prior mean",
-}
 
 
 def _per_parameter(field: str, value: Any) -> Any:
@@ -42,27 +48,29 @@ def _per_parameter(field: str, value: Any) -> Any:
 class _Modelled:
     name: str
     _: KW_ONLY
-    noise_std: float = _UNSTATED
-    scale: float = _UNSTATED
+    noise_std: float | None = None
+    scale: float | None = None
     lengthscale: PerParameter | None = None
     mean: float | None = None
     kernel: str | kernels.Kernel = "matern52"
 
     def __post_init__(self) -> None:
         name = checked_name("An output's name", self.name)
-        for field, meaning in _MEANINGS.items():
-            if getattr(self, field) is None:
-                raise InputError(f"{name} has no {field}. State {meaning}: safety rests on it.")
-            vars(self)[field] = positive(f"The {field} of {name}", getattr(self, field))
-        if self.noise_std < _LEAST_NOISE * self.scale:
+        noise_std = (
+            None if self.noise_std is None else not_negative(f"The noise_std of {name}", self.noise_std)
+        )
+        scale = None if self.scale is None else positive(f"The scale of {name}", self.scale)
+        if noise_std and scale and noise_std < _LEAST_NOISE * scale:
             raise InputError(
-                f"The noise_std of {name} is too small beside its scale to compute with. Raise it to at "
-                f"least {_LEAST_NOISE * self.scale:g}."
+                f"The noise_std of {name} is too small beside its scale to compute with. Give 0 for exact "
+                f"readings, or at least {_LEAST_NOISE * scale:g}."
             )
         vars(self).update(
+            noise_std=noise_std,
+            scale=scale,
             name=name,
             lengthscale=_per_parameter(f"The lengthscale of {name}", self.lengthscale),
-            mean=self._optional("mean"),
+            mean=None if self.mean is None else number(f"The mean of {name}", self.mean),
         )
         if not isinstance(self.kernel, kernels.Kernel | Absent):
             if not isinstance(self.kernel, str) or self.kernel not in KERNELS:
@@ -70,18 +78,17 @@ class _Modelled:
         elif self.lengthscale is not None:
             raise InputError(f"{name} has a kernel object and a lengthscale. Put it in the kernel alone.")
 
-    def _optional(self, field: str) -> float | None:
-        value = getattr(self, field)
-        return None if value is None else number(f"The {field} of {self.name}", value)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Objective(_Modelled):
     """The output to maximize, or to minimize.
 
+    An output that states both `noise_std` and `scale` has that fixed prior. Any other has its prior learned,
+    and what it states is a first guess.
+
     Attributes:
-        noise_std: The standard deviation of a reading's noise. Required.
-        scale: The prior standard deviation. Required.
+        noise_std: The standard deviation of a reading's noise; 0 for exact readings.
+        scale: The prior standard deviation: how far the output may plausibly lie from `mean`.
         lengthscale: Over what distance the output changes by about its scale, in the parameters' units: a
             number, or a dict by parameter. By default a fifth of each range.
         mean: The prior mean. By default the first reading.
@@ -113,19 +120,14 @@ class Constraint(_Modelled):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        at_least, at_most = checked_limits(f"The constraint {self.name}", self.at_least, self.at_most)
+        bound = self.noise_bound
         vars(self).update(
-            {field: self._optional(field) for field in ("at_least", "at_most", "noise_bound")},
+            at_least=at_least,
+            at_most=at_most,
             lipschitz=_per_parameter(f"The lipschitz of {self.name}", self.lipschitz),
+            noise_bound=None if bound is None else not_negative(f"The noise_bound of {self.name}", bound),
         )
-        if self.at_least is None and self.at_most is None:
-            raise InputError(f"The constraint {self.name} has no limit. Give at_least, at_most or both.")
-        if self.at_least is not None and self.at_most is not None and self.at_least >= self.at_most:
-            raise InputError(
-                f"{self.name} has at_least {self.at_least:g} and at_most {self.at_most:g}. Give an at_least "
-                "that is below at_most."
-            )
-        if self.noise_bound is not None and self.noise_bound < 0:
-            raise InputError(f"The noise_bound of {self.name} is {self.noise_bound:g}. Give zero or more.")
 
 
 @dataclass(frozen=True)
@@ -135,8 +137,12 @@ class Output(_Modelled):
     Attributes:
         direction: 1 to maximize, -1 to minimize, and 0 if it is not the objective.
         sides: (sign, limit) for each limit, which is met where sign · (value - limit) >= 0.
+        learned: Whether the prior is learned from the readings. If not, `noise_std` and `scale` are stated.
     """
 
+    noise_std: Any = dataclasses.field(default=None, kw_only=True)
+    scale: Any = dataclasses.field(default=None, kw_only=True)
+    learned: bool = False
     direction: int = 0
     sides: tuple[tuple[int, float], ...] = ()
     lipschitz: PerParameter | None = None
@@ -152,7 +158,9 @@ class Output(_Modelled):
 
     @property
     def limit_text(self) -> str:
-        return " and ".join(f"at {'least' if sign > 0 else 'most'} {limit:g}" for sign, limit in self.sides)
+        return " and ".join(
+            f"at {'least' if sign > 0 else 'most'} {shown(limit)}" for sign, limit in self.sides
+        )
 
 
 def margins(outputs: Sequence[Output], lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -163,8 +171,10 @@ def margins(outputs: Sequence[Output], lower: np.ndarray, upper: np.ndarray) -> 
     ])  # fmt: skip
 
 
-def merge_outputs(objective: Objective | None, constraints: Sequence[Constraint]) -> tuple[Output, ...]:
-    """One output per name, the objective's first."""
+def merge_outputs(
+    objective: Objective | None, constraints: Sequence[Constraint], axes: Sequence[str], learn: bool = False
+) -> tuple[Output, ...]:
+    """One output per name, the objective's first. `axes` names the parameters and contexts."""
     outputs: dict[str, dict[str, Any]] = {}
     for stated in [*([objective] if objective else []), *constraints]:
         fields = outputs.setdefault(stated.name, {})
@@ -186,4 +196,10 @@ def merge_outputs(objective: Objective | None, constraints: Sequence[Constraint]
                 side for side in ((1, stated.at_least), (-1, stated.at_most)) if side[1] is not None
             )
             fields.update(sides=sides, lipschitz=stated.lipschitz, noise_bound=stated.noise_bound)
+    for name, fields in outputs.items():
+        fields["learned"] = learn or fields["noise_std"] is None or fields["scale"] is None
+        for key in ("lengthscale", "lipschitz"):
+            if isinstance(fields.get(key), Mapping):
+                with located(f"The {key} of {name}"):
+                    fields[key] = by_name("parameter", fields[key], axes)
     return tuple(Output(**fields) for fields in outputs.values())

@@ -1,22 +1,38 @@
-"""The values that a parameter or a context may take."""
+"""The values that parameters and contexts may take."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from safebo.errors import InputError
-from safebo.problem.values import Value, checked_name, flag, is_number, listed, number, plain, positive, whole
+from safebo.problem.values import (
+    Value,
+    checked_name,
+    flag,
+    is_number,
+    listed,
+    mapping,
+    number,
+    plain,
+    positive,
+    shown,
+    whole_number,
+)
 
 MAX_LEVELS = 100_000
 
 
 @dataclass(frozen=True)
 class Range:
-    """Numbers from `low` to `high`, both included.
+    """Numbers from `low` to `high`, both included. If the two are equal, the parameter is fixed.
 
     Attributes:
         steps: Allow only this many evenly spaced values. By default any value is allowed.
         log: Model and space the values by their logarithm. Lengthscales are then in decades.
         max_step: The most that a suggestion may differ from the last setting, in the parameter's units.
+        integer: Allow only whole numbers, and give them as ints.
+        periodic: `high` is the same setting as `low`, as 360 degrees is 0.
     """
 
     low: float
@@ -24,28 +40,44 @@ class Range:
     steps: int | None = None
     log: bool = False
     max_step: float | None = None
+    integer: bool = False
+    periodic: bool = False
 
     def __post_init__(self) -> None:
         low, high = number("low", self.low), number("high", self.high)
-        if low >= high:
-            raise InputError(f"low is {low:g} and high is {high:g}. Give a low that is below high.")
-        if flag("log", self.log) and low <= 0:
-            raise InputError(f"low is {low:g}, which has no logarithm. Raise it above zero, or drop log.")
         vars(self).update(
+            {name: flag(name, getattr(self, name)) for name in ("log", "integer", "periodic")},
             low=low,
             high=high,
-            steps=None if self.steps is None else whole("steps", self.steps, 2, MAX_LEVELS),
-            log=bool(self.log),
+            steps=None if self.steps is None else whole_number("steps", self.steps, 2, MAX_LEVELS),
             max_step=None if self.max_step is None else positive("max_step", self.max_step),
         )
-        if self.steps and self.max_step:
-            share = 1 / (self.steps - 1)
-            widest = high * (1 - (low / high) ** share) if self.log else (high - low) * share
-            if self.max_step < widest * (1 - 1e-9):
-                raise InputError(
-                    f"max_step is {self.max_step:g}, but the steps lie up to {widest:g} apart, so the "
-                    "parameter could not move. Raise max_step or steps."
-                )
+        ends = f"low is {shown(low, high)} and high is {shown(high, low)}"
+        if low > high or (low == high and self.periodic):
+            raise InputError(f"{ends}. Give a low that is below high.")
+        if self.log and low <= 0:
+            raise InputError(
+                f"low is {shown(low)}, which has no logarithm. Raise it above zero, or drop log."
+            )
+        if self.log and self.periodic:
+            raise InputError("A range cannot be both log and periodic. Drop one of them.")
+        if self.integer and not all(end.is_integer() and abs(end) <= 2**53 for end in (low, high)):
+            raise InputError(f"{ends}, but integer is set. Give whole numbers within ±2^53.")
+        if self.max_step and self.max_step < (widest := self._widest_gap()) * (1 - 1e-9):
+            raise InputError(
+                f"max_step is {shown(self.max_step, widest)}, but the steps lie up to "
+                f"{shown(widest, self.max_step)} apart, so the parameter could not move. Raise max_step"
+                f"{' or steps' if self.steps else ''}."
+            )
+
+    def _widest_gap(self) -> float:
+        if self.steps is None:
+            return float(self.integer and self.low < self.high)
+        share = 1 / (self.steps - 1)
+        gap = (
+            self.high * (1 - (self.low / self.high) ** share) if self.log else (self.high - self.low) * share
+        )
+        return math.ceil(gap - 1e-9) if self.integer else gap
 
 
 @dataclass(frozen=True)
@@ -74,3 +106,41 @@ class Choice:
         vars(self).update(
             values=tuple(each if isinstance(each, int | str) else float(each) for each in values)
         )
+
+
+@dataclass(frozen=True)
+class Inequality:
+    """A linear limit on the parameters that is known beforehand. No suggestion breaks it.
+
+    `Inequality({"kd": 1, "kp": -1}, at_most=0)` says that kd <= kp.
+
+    Attributes:
+        coefficients: By parameter, what its value is multiplied by. The sum must keep the limits.
+    """
+
+    coefficients: Mapping[str, float]
+    _: KW_ONLY
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def __post_init__(self) -> None:
+        given = mapping("coefficients", self.coefficients, '{"kd": 1, "kp": -1}')
+        coefficients = {name: number(f"The coefficient of {name}", value) for name, value in given.items()}
+        if not any(coefficients.values()):
+            raise InputError("The inequality has no coefficient other than zero. Give one.")
+        at_least, at_most = checked_limits("The inequality", self.at_least, self.at_most)
+        vars(self).update(coefficients=coefficients, at_least=at_least, at_most=at_most)
+
+
+def checked_limits(owner: str, at_least: Any, at_most: Any) -> tuple[float | None, float | None]:
+    """A lower limit, an upper limit or both, with room between them."""
+    low = None if at_least is None else number(f"{owner}'s at_least", at_least)
+    high = None if at_most is None else number(f"{owner}'s at_most", at_most)
+    if low is None and high is None:
+        raise InputError(f"{owner} has no limit. Give at_least, at_most or both.")
+    if low is not None and high is not None and low >= high:
+        raise InputError(
+            f"{owner} has at_least {shown(low, high)} and at_most {shown(high, low)}. Give an at_least that "
+            "is below at_most."
+        )
+    return low, high

@@ -5,17 +5,16 @@ logarithmic axes in decades: its coordinates.
 """
 
 import math
-import unicodedata
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from safebo.errors import InputError, unknown_name
-from safebo.problem.parameters import Choice, Range
-from safebo.problem.values import Setting, Value, describe, is_number, number, plain
+from safebo.errors import InputError
+from safebo.problem.axis import ROUNDING, Axis
+from safebo.problem.parameters import Choice, Inequality, Range
+from safebo.problem.values import Setting, about, by_name, located
 
 Row = Float[np.ndarray, " axes"]
 Rows = Float[np.ndarray, "rows axes"]
@@ -23,131 +22,38 @@ RowMask = Bool[np.ndarray, " rows"]
 
 # A larger grid is searched along rays, as a continuous space is.
 _MAX_GRID = 20_000
-# The next three are shares of an axis's span.
-_ROUNDING = 1e-9
-_OVERSHOOT = 0.1  # A rig may miss an end of the range; a value further out is a typo or another unit.
-_NEIGHBOURHOOD = 0.01  # Barring one exact value would not bar the value next to it.
-
-
-def _levels(stated: Range, steps: int) -> np.ndarray:
-    if stated.log:
-        inner = np.geomspace(stated.low, stated.high, steps)[1:-1]
-        return np.array([stated.low, *(float(f"{value:.14g}") for value in inner), stated.high])
-    # Exact decimals give 0.3, where linspace gives 0.30000000000000004.
-    (low, low_unit), (high, high_unit) = (
-        Fraction(repr(end)).as_integer_ratio() for end in (stated.low, stated.high)
-    )
-    low, high, unit = low * high_unit, high * low_unit, low_unit * high_unit * (steps - 1)
-    return np.array([(low * (steps - 1 - step) + high * step) / unit for step in range(steps)])
-
-
-def _loosely(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-class Axis:
-    """One parameter or context. `levels` lists its values in order, unless it is continuous."""
-
-    def __init__(self, name: str, stated: Range | Choice, from_candidates: bool = False) -> None:
-        self.name, self.levels, self.log, self.max_step = name, None, False, None
-        self.is_named, self._only_near_levels = False, False
-        self._choices: dict[float, Value] = {}
-        if isinstance(stated, Range):
-            self.low, self.high, self.log, self.max_step = (
-                stated.low,
-                stated.high,
-                stated.log,
-                stated.max_step,
-            )
-            self.levels = None if stated.steps is None else _levels(stated, stated.steps)
-        else:
-            self.is_named = not all(map(is_number, stated.values))
-            self._only_near_levels = not from_candidates
-            self._choices = {
-                float(at if self.is_named else each): each for at, each in enumerate(stated.values)
-            }
-            self.levels = np.array(sorted(self._choices))
-            self.low, self.high = float(self.levels[0]), float(self.levels[-1])
-        self._codes = {value: code for code, value in self._choices.items()}
-        self.start, self.stop = (math.log10(end) if self.log else end for end in (self.low, self.high))
-        self.span = (self.stop - self.start) or abs(self.start) or 1.0
-
-    @property
-    def neighbourhood(self) -> float:
-        """How far around a barred setting the bar extends, in coordinates: never to the next level."""
-        levels = np.zeros(1) if self.levels is None else np.log10(self.levels) if self.log else self.levels
-        return max(_ROUNDING * self.span, np.min(np.diff(levels) / 4, initial=_NEIGHBOURHOOD * self.span))
-
-    def nearest_level(self, values: Any) -> Any:
-        assert self.levels is not None
-        middles = (self.levels[1:] + self.levels[:-1]) / 2
-        # The nudge sends a value halfway between two levels the same way in any unit.
-        return self.levels[np.searchsorted(middles, values - 1e-6 * _ROUNDING * (self.high - self.low))]
-
-    def matches(self, value: float, other: float) -> bool:
-        """Whether two values differ by rounding alone."""
-        return abs(value - other) <= _ROUNDING * (other if self.log else self.span)
-
-    def encode(self, value: Any, *, anywhere: bool = False) -> float:
-        """The number for a value. Only rounding error is ever snapped away."""
-        if self.is_named:
-            return self._code(plain(value))
-        value = number(self.name, value)
-        if self.log and value <= 0:
-            raise InputError(
-                f"{self.name} is {value:g}, but its range is logarithmic. Give a value above zero."
-            )
-        nearest = min(max(value, self.low), self.high) if self.levels is None else self.nearest_level(value)
-        if self.matches(value, nearest):
-            return float(nearest)
-        if anywhere:
-            return value
-        if self._only_near_levels and self.levels is not None:
-            if abs(value - nearest) > np.diff(self.levels).min(initial=self.span) / 4:
-                raise InputError(f"{self.name} is {value:g}. Give one of {list(self._codes)!r:.200}.")
-            return value
-        coordinate = math.log10(value) if self.log else value
-        if max(self.start - coordinate, coordinate - self.stop) > _OVERSHOOT * self.span:
-            raise InputError(
-                f"{self.name} is {value:g}, far outside its range of {self.low:g} to {self.high:g}. Check "
-                "the value and its unit."
-            )
-        return value
-
-    def _code(self, value: Any) -> float:
-        if isinstance(value, str | int | float) and value in self._codes:
-            return self._codes[value]
-        raise unknown_name(f"value of {self.name}", value, map(str, self._codes))
-
-    def from_text(self, text: str) -> Value:
-        """The name that a file or a command line means. Case and spacing matter only between two."""
-        for same in (str, _loosely):
-            found = [value for value in self._codes if same(str(value)) == same(plain(text))]
-            if len(found) == 1:
-                return found[0]
-        raise unknown_name(f"value of {self.name}", text, map(str, self._codes))
-
-    def decode(self, value: float) -> Value:
-        return self._choices.get(value, value)
 
 
 class Space:
-    """All the settings of a study. `grid` lists the parameters' rows, unless they are too many."""
+    """All the settings of a study.
+
+    Attributes:
+        size: How many of the axes are parameters.
+        grid: Every row of parameters, or None if they are too many to list.
+        inequalities: (A, b), such that a row of parameters is allowed where A @ row <= b.
+    """
 
     def __init__(
         self,
         parameters: Mapping[str, Range | Choice],
         contexts: Mapping[str, Range | Choice],
         candidates: Sequence[Setting] | None,
+        inequalities: Sequence[Inequality] = (),
+        earlier: "Space | None" = None,
     ) -> None:
-        self.parameters = [Axis(name, each, candidates is not None) for name, each in parameters.items()]
-        self.contexts = [Axis(name, each) for name, each in contexts.items()]
-        self.axes = self.parameters + self.contexts
+        before = {axis.name: axis for axis in earlier.axes} if earlier else {}
+        self.parameters = [
+            Axis(name, each, candidates is not None, before.get(name)) for name, each in parameters.items()
+        ]
+        self.contexts = [Axis(name, each, False, before.get(name)) for name, each in contexts.items()]
+        self.axes: list[Axis] = self.parameters + self.contexts
         self.names = [axis.name for axis in self.axes]
         self.size = len(self.parameters)
         self.spans = np.array([axis.span for axis in self.axes])
+        self.periods = np.array([axis.period for axis in self.axes])
         self.is_named = np.array([axis.is_named for axis in self.axes])
         self.max_steps = np.array([axis.max_step or np.inf for axis in self.parameters])
+        self.inequalities = self._as_matrix(inequalities)
         self._is_log = np.array([axis.log for axis in self.axes])
         self._neighbourhoods = np.array([axis.neighbourhood for axis in self.axes])
         self.grid: Rows | None = None
@@ -159,12 +65,31 @@ class Space:
             self.grid = np.stack(np.meshgrid(*levels, indexing="ij"), axis=-1).reshape(-1, self.size)
         self.is_fixed_grid = self.grid is not None and not self.contexts
 
-    def row(self, values: Mapping[str, Any], axes: Sequence[Axis], *, anywhere: bool = False) -> Row:
+    def _as_matrix(self, inequalities: Sequence[Inequality]) -> tuple[np.ndarray, np.ndarray]:
+        numeric = [axis.name for axis in self.parameters if not axis.is_named]
+        largest = np.array([max(abs(axis.low), abs(axis.high)) for axis in self.parameters])
+        rows, bounds = [], []
+        for at, each in enumerate(inequalities):
+            with located(f"inequalities[{at}]"):
+                coefficients = by_name("numeric parameter", each.coefficients, numeric)
+            row = np.array([coefficients.get(axis.name, 0.0) for axis in self.parameters])
+            for sign, limit in ((1, each.at_most), (-1, each.at_least)):
+                if limit is not None:
+                    rows.append(sign * row)
+                    # Without this slack, 0.1 + 0.2 <= 0.3 would rule out a setting on the boundary.
+                    bounds.append(sign * limit + 1e-14 * (np.abs(row) @ largest))
+        return np.array(rows).reshape(-1, self.size), np.array(bounds)
+
+    def row(self, values: Mapping[str, Any], axes: Sequence[Axis], **leniency: bool) -> Row:
+        """The numbers for `axes`. `leniency` is passed on to `Axis.encode`."""
+        row = []
         for axis in axes:
-            if values.get(axis.name) is None:
-                needed = ", ".join(axis.name for axis in axes)
-                raise InputError(f"{axis.name} has no value. Give one for each of: {needed}.")
-        return np.array([axis.encode(values[axis.name], anywhere=anywhere) for axis in axes])
+            with about(axis.name):
+                if values.get(axis.name) is None:
+                    needed = ", ".join(axis.name for axis in axes)
+                    raise InputError(f"{axis.name} has no value. Give one for each of: {needed}.")
+                row.append(axis.encode(values[axis.name], **leniency))
+        return np.array(row)
 
     def params(self, row: Row) -> Setting:
         return {
@@ -176,10 +101,10 @@ class Space:
         return {axis.name: axis.decode(value) for axis, value in zip(self.contexts, values, strict=True)}
 
     def describe(self, row: Row) -> str:
-        return describe(self.params(row))
+        return ", ".join(map(Axis.describe, self.parameters, row.tolist()))
 
     def coordinates(self, rows: Rows) -> Rows:
-        """Rows as the model sees them. They may leave out the contexts, as in the methods below."""
+        """Rows as the model sees them. Here and below, a row may leave out the contexts."""
         is_log = self._is_log[: rows.shape[-1]]
         return np.log10(rows, out=rows.copy(), where=is_log) if is_log.any() else rows
 
@@ -187,30 +112,32 @@ class Space:
         """The nearest rows that the parameters can be set to."""
         columns = []
         for axis, column in zip(self.parameters, np.moveaxis(coordinates, -1, 0), strict=True):
-            column = np.clip(column, axis.start, axis.stop)
-            column = np.clip(10**column, axis.low, axis.high) if axis.log else column
-            columns.append(column if axis.levels is None else axis.nearest_level(column))
+            columns.append(axis.nearest(10 ** np.clip(column, axis.start, axis.stop) if axis.log else column))
         return np.stack(columns, axis=-1)
 
     def with_context(self, rows: Rows, context: Row) -> Rows:
         return np.concatenate([rows, np.broadcast_to(context, (len(rows), len(context)))], axis=1)
 
     def contains(self, rows: Rows) -> RowMask:
+        """Which rows lie inside the parameters' ranges and keep every inequality."""
+        settings, (matrix, bounds) = rows[:, : self.size], self.inequalities
         low, high = np.array([(axis.low, axis.high) for axis in self.parameters]).T
-        return ((low <= rows[:, : self.size]) & (rows[:, : self.size] <= high)).all(axis=1)
+        return ((low <= settings) & (settings <= high)).all(axis=1) & (settings @ matrix.T <= bounds).all(
+            axis=1
+        )
 
     def among(self, rows: Rows, others: Sequence[Row] | Rows, *, or_near: bool = False) -> RowMask:
-        """Which rows equal one of `others` but for rounding, or lie near one, on the axes that `rows` has."""
+        """Which rows equal one of `others` up to rounding or, with `or_near`, lie within a bar around one."""
         found, width = np.zeros(len(rows), bool), rows.shape[1]
         if not len(others):
             return found
-        tolerances = self._neighbourhoods if or_near else _ROUNDING * self.spans
+        tolerances = self._neighbourhoods if or_near else ROUNDING * self.spans
         columns = self.coordinates(rows).T
         theirs = self.coordinates(np.array(others)[:, :width])
         for block in np.array_split(theirs, 1 + len(theirs) * len(rows) // 2**22):
             close = np.ones((len(block), len(rows)), bool)
             for at, column in enumerate(columns):
-                close &= np.abs(block[:, at, None] - column) <= tolerances[at]
+                close &= _distances(block[:, at, None], column, self.periods[at]) <= tolerances[at]
             found |= close.any(axis=0)
         return found
 
@@ -218,6 +145,31 @@ class Space:
         """Which rows are at most `max_step` from every one of `origins`."""
         within = np.ones(len(rows), bool)
         for origin in origins if np.isfinite(self.max_steps).any() else ():
-            reach = self.max_steps + 1e-14 * (np.abs(origin[: self.size]) + self.max_steps)
-            within &= (np.abs(rows[:, : self.size] - origin[: self.size]) <= reach).all(axis=1)
+            for at, step in enumerate(self.max_steps):
+                rounding = 1e-14 * (abs(origin[at]) + step + self.periods[at])
+                within &= _distances(rows[:, at], origin[at], self.periods[at]) <= step + rounding
         return within
+
+    def step_origin(self, row: Row, asked: Row) -> Row:
+        """Where `max_step` is measured from, after a rig was asked for one row and reported another.
+
+        That is the reported row, except where a small error in it would put the next level out of reach for
+        ever. A rig that reports 0.69 for 0.7 must still be able to step by 0.1 to 0.8.
+        """
+        origin = row.copy()
+        for at, axis in enumerate(self.parameters):
+            if axis.max_step is None or axis.levels is None or row[at] == asked[at]:
+                continue
+            place, count = int(np.searchsorted(axis.levels, asked[at])), len(axis.levels)
+            beside = [each % count for each in (place - 1, place + 1) if axis.period or 0 <= each < count]
+            is_out_of_reach = any(
+                axis.distance(axis.levels[each], row[at]) > axis.max_step for each in beside
+            )
+            if is_out_of_reach and axis.nearest(row[at]) == asked[at]:
+                origin[at] = asked[at]
+        return origin
+
+
+def _distances(first: Any, second: Any, period: float) -> np.ndarray:
+    offsets = np.abs(first - second)
+    return np.abs(offsets - period * np.round(offsets / period)) if period else offsets

@@ -1,26 +1,25 @@
 """Everything that a study was created with: checked once, stored, and compared on resuming."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
+import math
+from typing import Any, TypeVar
 
 import numpy as np
 
-from safebo.confidence import Width
+from safebo.confidence import TheoryWidth, Width
 from safebo.errors import InputError, unknown_name
 from safebo.problem import values
-from safebo.problem.objects import Absent, decode, encode
+from safebo.problem.objects import Absent, encode
 from safebo.problem.outputs import Constraint, Objective, merge_outputs
-from safebo.problem.parameters import MAX_LEVELS, Choice, Range
+from safebo.problem.parameters import MAX_LEVELS, Choice, Inequality, Range
 from safebo.problem.space import Row, Space
-from safebo.problem.values import Setting, checked_name, listed, located, mapping, refuse_unknown
+from safebo.problem.values import Setting, about, by_name, checked_name, listed, located, mapping, shown
 from safebo.rules import EIC
 from safebo.rules.base import as_rule
 from safebo.rules.registry import default_rule, find_rule
 from safebo.safety import Certificate
 
 _MAX_AXES, _MAX_OUTPUTS, _MAX_SEEDS = 50, 20, 1000
-_FIELDS = (
+ARGUMENTS = (
     "parameters",
     "candidates",
     "contexts",
@@ -31,7 +30,13 @@ _FIELDS = (
     "beta",
     "certificate",
     "seed",
+    "learn",
+    "risk",
+    "max_violations",
+    "inequalities",
 )
+DEFAULT_RISK = 0.00135  # The chance that a Gaussian lies more than three deviations above its mean.
+_Part = TypeVar("_Part")
 _NEEDS = {"confidence": (), "lipschitz": ("lipschitz",), "bounded-noise": ("lipschitz", "noise_bound")}
 
 
@@ -73,6 +78,7 @@ class Specification:
 
     Attributes:
         names: Of the parameters, the contexts and then the outputs.
+        states_rule: Whether the rule was given, or is the default.
     """
 
     def __init__(
@@ -87,7 +93,14 @@ class Specification:
         beta: Any = 3.0,
         certificate: Any = None,
         seed: Any = 0,
+        learn: Any = False,
+        risk: Any = DEFAULT_RISK,
+        max_violations: Any = None,
+        inequalities: Any = (),
+        *,
+        earlier: "Specification | None" = None,
     ) -> None:
+        """`earlier` is the specification that this one amends."""
         if (parameters is None) == (candidates is None):
             raise InputError("Give either parameters or candidates, to say which settings there are.")
         self.candidates: list[Setting] | None
@@ -96,16 +109,24 @@ class Specification:
         )
         self.contexts = _axes("contexts", {} if contexts is None else contexts)
         if objective is not None and not isinstance(objective, Objective):
-            raise InputError(f"objective is {objective!r:.60}. Give Objective(name, noise_std=, scale=).")
+            raise InputError(f"objective is {objective!r:.60}. Give Objective(name, minimize=...).")
         self.objective: Objective | None = objective
-        self.constraints: list[Constraint] = listed("constraints", constraints or (), "Constraint objects")
-        for at, each in enumerate(self.constraints):
-            if not isinstance(each, Constraint):
-                raise InputError(f"constraints[{at}] is {each!r:.60}. Give Constraint(name, at_most=, ...).")
-        self.outputs = merge_outputs(objective, self.constraints)
-        self.names = [*self.parameters, *self.contexts, *(output.name for output in self.outputs)]
+        self.constraints = _each_a(Constraint, "constraints", constraints, "Constraint(name, at_most=...)")
+        self.inequalities = _each_a(
+            Inequality, "inequalities", inequalities, "Inequality({...}, at_most=...)"
+        )
+        self.learn = values.flag("learn", learn)
+        axes = [*self.parameters, *self.contexts]
+        self.outputs = merge_outputs(objective, self.constraints, axes, self.learn)
+        self.names = [*axes, *(output.name for output in self.outputs)]
         self._check_names()
-        self.space = Space(self.parameters, self.contexts, self.candidates)
+        self.space: Space = Space(
+            self.parameters,
+            self.contexts,
+            self.candidates,
+            self.inequalities,
+            earlier.space if earlier else None,
+        )
         self.safe_seeds: list[Setting] = []
         for at, each in enumerate(listed("safe_seeds", () if safe_seeds is None else safe_seeds, "dicts")):
             with located(f"safe_seeds[{at}]"):
@@ -114,9 +135,11 @@ class Specification:
         self.rule = _checked_rule(
             rule if self.states_rule else default_rule(bool(objective and self.constraints))
         )
-        self.beta = beta if isinstance(beta, Width | Absent) else values.positive("beta", beta)
+        self.beta = self._checked_beta(beta)
         self.certificate = self._checked_certificate(certificate)
-        self.seed = values.whole("seed", seed, 0, 2**63 - 1)
+        self.seed = values.whole_number("seed", seed, 0, 2**63 - 1)
+        self.risk = _checked_risk(risk)
+        self.max_violations = _checked_budget(max_violations)
 
     def _check_names(self) -> None:
         axes = [*self.parameters, *self.contexts]
@@ -137,21 +160,29 @@ class Specification:
         for name, axis in self.contexts.items():
             if isinstance(axis, Range) and axis.max_step is not None:
                 raise InputError(f"contexts.{name} has a max_step, but the world sets a context. Remove it.")
-        for output in self.outputs:
-            for field in ("lengthscale", "lipschitz"):
-                if isinstance(stated := getattr(output, field), Mapping):
-                    with located(f"The {field} of {output.name}"):
-                        refuse_unknown("parameter", stated, axes)
+
+    def _checked_beta(self, stated: Any) -> Any:
+        learned = [output.name for output in self.outputs if output.learned]
+        if isinstance(stated, TheoryWidth) and learned:
+            remedy = "Drop learn" if self.learn else "State its noise_std and scale"
+            raise InputError(
+                f"beta is a TheoryWidth, which needs a fixed prior, but the prior of {learned[0]} is "
+                f"learned. {remedy}, or leave beta out."
+            )
+        return stated if isinstance(stated, Width | Absent) else values.positive("beta", stated)
+
+    @property
+    def default_certificate(self) -> str:
+        if any(each.noise_bound is not None for each in self.constraints):
+            return "bounded-noise"
+        return "lipschitz" if any(each.lipschitz is not None for each in self.constraints) else "confidence"
 
     def _checked_certificate(self, stated: Any) -> Any:
         if isinstance(stated, Certificate) and not stated.gated:
             raise InputError("certificate has no safety gate, which a Study needs. Leave it out.")
         if isinstance(stated, Certificate | Absent):
             return stated
-        if stated is None:
-            has_bounds = any(each.noise_bound is not None for each in self.constraints)
-            has_slopes = any(each.lipschitz is not None for each in self.constraints)
-            stated = "bounded-noise" if has_bounds else "lipschitz" if has_slopes else "confidence"
+        stated = self.default_certificate if stated is None else stated
         if not isinstance(stated, str) or stated not in _NEEDS:
             raise unknown_name("certificate", stated, _NEEDS)
         if _NEEDS[stated] and not self.constraints:
@@ -165,24 +196,26 @@ class Specification:
                     )
         return stated
 
-    def checked_seed(self, stated: Any, earlier: int) -> Setting:
-        """A seed with its values as the space spells them. It may name any of the contexts."""
-        if earlier >= _MAX_SEEDS:
+    def checked_seed(self, stated: Any, count: int = 0) -> Setting:
+        """A seed to follow `count` others, as the space spells it. It may name any of the contexts."""
+        if count >= _MAX_SEEDS:
             raise InputError(f"A study takes at most {_MAX_SEEDS:,} seeds. Give fewer.")
-        space, stated = self.space, mapping("The seed", stated, '{"kp": 4.0}')
-        refuse_unknown("parameter", stated, space.names)
+        space = self.space
+        stated = by_name("parameter", mapping("The seed", stated, '{"kp": 4.0}'), space.names)
         axes = space.parameters + [axis for axis in space.contexts if axis.name in stated]
-        row, seed = space.row(stated, axes), {}
+        row, seed = space.row(stated, axes, anywhere=True), {}
         for axis, value in zip(axes, row.tolist(), strict=True):
-            if not axis.low <= value <= axis.high:
-                raise InputError(
-                    f"{axis.name} is {value:g}, outside its range of {axis.low:g} to {axis.high:g}. Move the "
-                    "seed, or widen the range."
-                )
-            choice = (self.parameters | self.contexts)[axis.name]
             seed[axis.name] = axis.decode(value)
-            if isinstance(choice, Choice) and seed[axis.name] not in choice.values:
-                raise InputError(f"{axis.name} is {value:g}. Give one of {list(choice.values)!r:.200}.")
+            with about(axis.name):
+                if axis.values and seed[axis.name] not in axis.values:
+                    text = seed[axis.name] if axis.is_named else shown(value)
+                    raise InputError(f"{axis.name} is {text}. Give one of {axis.values!r:.200}.")
+                if not axis.low <= value <= axis.high:
+                    raise axis.outside(value, "outside", "Move the seed, or widen the range.")
+                if axis.integer and not value.is_integer():
+                    raise InputError(f"{axis.name} is {shown(value, round(value))}. Give a whole number.")
+        if not space.contains(row[None])[0]:
+            raise InputError(f"{space.describe(row)} breaks an inequality. Move the seed, or relax it.")
         if (
             self.candidates is not None
             and space.grid is not None
@@ -190,6 +223,13 @@ class Specification:
         ):
             raise InputError(f"{space.describe(row)} is not among the candidates. Add it to them.")
         return seed
+
+    def allows_seed(self, stated: Any) -> bool:
+        try:
+            self.checked_seed(stated)
+        except InputError:
+            return False
+        return True
 
     def seed_row(self, seed: Setting) -> Row:
         """NaN stands for a context that the seed leaves open."""
@@ -200,6 +240,12 @@ class Specification:
     def to_json(self) -> dict[str, Any]:
         # A rule named module:Name is the user's own code, which a file must not be able to import.
         is_import = isinstance(self.rule, str) and ":" in self.rule
+        optional = {
+            "learn": self.learn or None,
+            "risk": None if self.risk == DEFAULT_RISK else self.risk,
+            "max_violations": self.max_violations,
+            "inequalities": [_fields(each) for each in self.inequalities] or None,
+        }
         return {
             "parameters": None
             if self.candidates
@@ -213,24 +259,30 @@ class Specification:
             "beta": encode(self.beta),
             "certificate": encode(self.certificate),
             "seed": self.seed,
-        }
+        } | {name: value for name, value in optional.items() if value is not None}
 
-    @classmethod
-    def from_stored(cls, stored: dict[str, Any], own_code: Mapping[str, Any]) -> Self:
-        """`own_code` has the rule, beta, certificate and kernels (by output) that the user passed again."""
-        arguments = arguments_from(stored)
-        if isinstance(arguments.get("rule"), str) and ":" in arguments["rule"]:
-            arguments["rule"] = Absent({"custom": arguments["rule"]})
-        kernels = own_code.get("kernels", {})
 
-        def with_kernel(output: Any) -> Any:
-            is_given = output is not None and output.name in kernels
-            return dataclasses.replace(output, kernel=kernels[output.name]) if is_given else output
+def _each_a(kind: type[_Part], field: str, stated: Any, example: str) -> list[_Part]:
+    parts = listed(field, stated or (), f"{kind.__name__} objects")
+    for at, each in enumerate(parts):
+        if not isinstance(each, kind):
+            raise InputError(f"{field}[{at}] is {each!r:.60}. Give {example}.")
+    return parts
 
-        arguments.update({name: value for name, value in own_code.items() if name != "kernels"})
-        arguments["objective"] = with_kernel(arguments.get("objective"))
-        arguments["constraints"] = list(map(with_kernel, arguments["constraints"]))
-        return cls(**arguments)
+
+def _checked_risk(stated: Any) -> float:
+    remedy = "Give a chance between 0 and 1, such as 0.01."
+    risk = values.number("risk", stated, remedy)
+    if not 0 < risk < 1:
+        raise InputError(f"risk is {shown(risk)}. {remedy}")
+    return risk
+
+
+def _checked_budget(stated: Any) -> int | None:
+    # TOML has no null, so a file lifts the budget with inf.
+    if stated is None or (isinstance(stated, float) and stated == math.inf):
+        return None
+    return values.whole_number("max_violations", stated, 0, 10**6)
 
 
 def _checked_rule(rule: Any) -> Any:
@@ -242,54 +294,9 @@ def _checked_rule(rule: Any) -> Any:
 
 
 def _fields(stated: Any) -> dict[str, Any]:
-    return {name: encode(value) for name, value in vars(stated).items() if value is not None}
-
-
-def _build(kind: type, where: str, fields: Any, required: tuple[str, ...]) -> Any:
-    fields = mapping(where, fields, f"{{ {required[0]} = ... }}")
-    with located(where):
-        refuse_unknown("field", fields, [field.name for field in dataclasses.fields(kind)])
-        for name in required:
-            if name not in fields:
-                raise InputError(f"{name} is missing. Add it.")
-        return kind(**{name: decode(value) if name == "kernel" else value for name, value in fields.items()})
-
-
-def _build_axis(where: str, fields: Any) -> Range | Choice:
-    if isinstance(fields, Mapping) and "values" in fields:
-        return _build(Choice, where, fields, ("values",))
-    return _build(Range, where, fields, ("low", "high"))
-
-
-def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
-    """The constructor's arguments from plain data: a TOML file, or a stored specification."""
-    refuse_unknown("field", content, _FIELDS)
-    arguments = {name: value for name, value in content.items() if value is not None}
-    for field in arguments.keys() & {"parameters", "contexts"}:
-        axes = mapping(field, arguments[field], "kp = { low = 0, high = 20 }")
-        arguments[field] = {name: _build_axis(f"{field}.{name}", each) for name, each in axes.items()}
-    if "objective" in arguments:
-        arguments["objective"] = _build(Objective, "objective", arguments["objective"], ("name",))
-    tables = listed("constraints", arguments.get("constraints", ()), "tables, each headed [[constraints]]")
-    arguments["constraints"] = [
-        _build(Constraint, f"constraints[{at}]", each, ("name",)) for at, each in enumerate(tables)
-    ]
-    return arguments | {
-        name: decode(arguments[name]) for name in arguments.keys() & {"rule", "beta", "certificate"}
+    """The fields as JSON. Flags that a study of format 1 cannot hold are left out unless they are set."""
+    return {
+        name: encode(value)
+        for name, value in vars(stated).items()
+        if value is not None and (value or name not in ("integer", "periodic"))
     }
-
-
-def first_difference(stored: Any, given: Any, where: str = "") -> str | None:
-    """Where two specifications in JSON first differ, in words."""
-    pairs: list[tuple[str, Any, Any]] = []
-    if isinstance(stored, dict) and isinstance(given, dict):
-        if where in ("parameters", "contexts") and list(stored) != list(given):
-            return f"its {where} are {list(stored)}, not {list(given)}"
-        pairs = [
-            (f"{where}.{name}".lstrip("."), stored.get(name), given.get(name)) for name in stored | given
-        ]
-    elif isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):
-        pairs = [(f"{where}[{at}]", *pair) for at, pair in enumerate(zip(stored, given, strict=True))]
-    elif stored != given:
-        return f"its {where} is {stored!r:.80}, not {given!r:.80}"
-    return next(filter(None, (first_difference(old, new, name) for name, old, new in pairs)), None)

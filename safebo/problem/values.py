@@ -24,7 +24,18 @@ def located(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        error.args = (f"{where}: {error}",)
+        raise
+
+
+@contextlib.contextmanager
+def about(name: str) -> Iterator[None]:
+    """Note which parameter or output an error concerns, so that a form can show it beside that field."""
+    try:
+        yield
+    except InputError as error:
+        error.field = name
+        raise
 
 
 def plain(value: Any) -> Any:
@@ -53,11 +64,18 @@ def number(field: str, value: Any, remedy: str = "Give a finite number.") -> flo
 def positive(field: str, value: Any) -> float:
     checked = number(field, value, "Give a number above zero.")
     if checked < 1 / _LARGEST:
-        raise InputError(f"{field} is {checked:g}. Give a number above zero.")
+        raise InputError(f"{field} is {shown(checked)}. Give a number above zero.")
     return checked
 
 
-def whole(field: str, value: Any, minimum: int, maximum: int) -> int:
+def not_negative(field: str, value: Any) -> float:
+    checked = number(field, value, "Give zero or more.")
+    if checked < 0:
+        raise InputError(f"{field} is {shown(checked)}. Give zero or more.")
+    return checked
+
+
+def whole_number(field: str, value: Any, minimum: int, maximum: int) -> int:
     value = plain(value)
     if not is_number(value) or not minimum <= value <= maximum or value != int(value):
         raise InputError(f"{field} is {value!r:.60}. Give a whole number from {minimum} to {maximum:,}.")
@@ -94,9 +112,46 @@ def refuse_unknown(kind: str, given: Iterable[Any], known: Collection[str]) -> N
             raise unknown_name(kind, name, known)
 
 
+def loosely(text: str) -> str:
+    """Text without regard to case, spacing, or which of two look-alike characters was typed."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def respelled(name: Any, known: Collection[Any]) -> Any:
+    """The known name that looks the same as `name`, as the micro sign does the Greek μ; or else `name`."""
+    if name in known or not isinstance(name, str):
+        return name
+    form = unicodedata.normalize("NFKC", name)
+    alike = [each for each in known if isinstance(each, str) and unicodedata.normalize("NFKC", each) == form]
+    return alike[0] if len(alike) == 1 else name
+
+
+def by_name(kind: str, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """`given`, with each key spelled as in `known`. Any other key is refused."""
+    found = {}
+    for name, value in given.items():
+        name = respelled(name, known)
+        if name not in known:
+            raise unknown_name(kind, name, known)
+        if name in found:
+            raise InputError(f"{name} is given twice. Give it once.")
+        found[name] = value
+    return found
+
+
+def shown(value: float, *others: float) -> str:
+    """A number for a message: exact if it is short, or else with enough digits to differ from `others`."""
+    if float(typed := f"{value:.12g}") == value:
+        return typed
+    for digits in range(6, 17):
+        text = f"{value:.{digits}g}"
+        if all(f"{other:.{digits}g}" != text for other in others if other != value):
+            return text
+    return repr(float(value))
+
+
 def describe(values: Mapping[str, Any]) -> str:
     """`kp = 4, mode = eco`, for messages."""
     return ", ".join(
-        f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
-        for name, value in values.items()
+        f"{name} = {shown(value) if isinstance(value, float) else value}" for name, value in values.items()
     )

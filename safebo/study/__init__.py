@@ -1,8 +1,9 @@
 """Tuning a real machine by ask and tell: units, validation, storage, and the one mutable object."""
 
 from safebo.problem.outputs import Constraint, Objective
-from safebo.problem.parameters import Choice, Range
+from safebo.problem.parameters import Choice, Inequality, Range
 from safebo.study.errors import (
+    ChangeWarning,
     NoSafeSettingError,
     RevokedWarning,
     StudyWarning,
@@ -14,9 +15,11 @@ from safebo.study.study import Study
 
 __all__ = [
     "Best",
+    "ChangeWarning",
     "Choice",
     "Constraint",
     "Fitted",
+    "Inequality",
     "NoSafeSettingError",
     "Objective",
     "Prediction",

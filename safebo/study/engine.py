@@ -158,7 +158,9 @@ class Engine:
         else:
             rows, seeds, self._places = np.array([[axis.low for axis in space.axes]]), seeds[:0], {}
         self.optimizer = self._build(space.coordinates(rows), capacity)
-        self._is_lipschitz = self.tracks_grid and isinstance(self.optimizer.certificate, LipschitzBounds)
+        self._is_lipschitz: bool = self.tracks_grid and isinstance(
+            self.optimizer.certificate, LipschitzBounds
+        )
         self._state: State = steps.start(self.optimizer, self._seed_points(seeds))
         if self._is_lipschitz:
             self._settle(0, afresh=True)  # The core would start the set wherever the prior's bounds hold.

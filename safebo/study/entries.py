@@ -30,7 +30,7 @@ def context_row(space: Space, context: Any, *, anywhere: bool = False) -> Row:
 
 
 def pending_record(ledger: Ledger, trial: Any) -> Record:
-    number = values.whole("The trial's id", trial.id if isinstance(trial, Trial) else trial, 0, 10**9)
+    number = values.whole_number("The trial's id", trial.id if isinstance(trial, Trial) else trial, 0, 10**9)
     if number not in ledger.records:
         waiting = [record.trial.id for record in ledger.in_state("pending")]
         cause = f"Trial {number} was undone" if number < ledger.next_id else f"There is no trial {number}"

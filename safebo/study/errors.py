@@ -1,10 +1,22 @@
 """What a study raises and warns of, besides `InputError` and `StorageError`."""
 
-from safebo.errors import SafeBOError
+from safebo.errors import InputError, SafeBOError
 
 
 class NoSafeSettingError(SafeBOError):
     """No setting passes the gate, so none is suggested or recommended."""
+
+
+class UnknownTrialError(InputError):
+    """The study has no trial with that id."""
+
+
+class ClosedTrialError(InputError):
+    """The trial is no longer pending."""
+
+
+class ReusedKeyError(InputError):
+    """An idempotency key came again with another request."""
 
 
 class StudyWarning(UserWarning):
@@ -17,6 +29,10 @@ class ViolationWarning(StudyWarning):
 
 class SurpriseWarning(StudyWarning):
     """The model called a reading all but impossible, so its assumptions are in doubt."""
+
+
+class ChangeWarning(StudyWarning):
+    """The machine is no longer what it was, so earlier readings certify nothing."""
 
 
 class RevokedWarning(StudyWarning):

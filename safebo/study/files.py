@@ -7,9 +7,10 @@ from typing import Any
 
 from safebo._tables import Column, Table, name_key, read_table, read_toml
 from safebo.errors import InputError
+from safebo.problem.axis import Axis
+from safebo.problem.documents import arguments_from
 from safebo.problem.objects import Absent
-from safebo.problem.space import Axis
-from safebo.problem.specification import Specification, arguments_from
+from safebo.problem.specification import Specification
 from safebo.problem.values import located, number
 from safebo.study.results import Trial
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from safebo.errors import InputError, StorageError
+from safebo.problem.documents import differences, from_stored
 from safebo.problem.space import Row
-from safebo.problem.specification import Specification, first_difference
+from safebo.problem.specification import Specification
 from safebo.problem.values import refuse_unknown
 from safebo.study.engine import Engine, own_settings
 from safebo.study.gate import Gate
@@ -48,7 +49,10 @@ class Journal:
             refuse_unknown(
                 "output", own_code.get("kernels", {}), [each.name for each in specification.outputs]
             )
-            specification = Specification.from_stored(log.specification, own_code)
+            specification = from_stored(
+                log.specification,
+                {f"kernel for {k}": v for k, v in own_code.get("kernels", {}).items()} | dict(own_code),
+            )
             _require_same(log, specification)
         return cls(specification, log)
 
@@ -97,7 +101,7 @@ class Journal:
 
 def _stored_specification(log: FileLog) -> Specification:
     try:
-        return Specification.from_stored(log.specification, {})
+        return from_stored(log.specification, {})
     except InputError as error:
         raise StorageError(f"{log.name} has a specification that this safebo cannot use: {error}") from error
     except _MALFORMED as error:
@@ -106,7 +110,13 @@ def _stored_specification(log: FileLog) -> Specification:
 
 def _require_same(log: FileLog, specification: Specification) -> None:
     # Building the stored one fills in any field that a later release added.
-    difference = first_difference(_stored_specification(log).to_json(), specification.to_json())
+    difference = next(
+        (
+            f"its {a} is {b!r}, not {c!r}"
+            for a, b, c in differences(_stored_specification(log).to_json(), specification.to_json())
+        ),
+        "",
+    )
     if difference:
         remedy = "use add_seed for a new seed" if "safe_seeds" in difference else "use another file"
         raise StorageError(

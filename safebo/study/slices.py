@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from safebo.errors import SafeBOError
-from safebo.problem.space import Axis
+from safebo.problem.axis import Axis
 from safebo.problem.values import Setting
 from safebo.study.results import Prediction, Trial
 
@@ -63,7 +63,7 @@ def ticks_along(axis: Axis, most: int, settings: Sequence[Setting], centre: Sett
     ticks = np.clip(10**ticks if axis.log else ticks, axis.low, axis.high)
     middle = np.clip(place(axis, centre[axis.name]), axis.low, axis.high)
     ticks[1 + np.abs(ticks[1:-1] - middle).argmin()] = middle
-    return np.unique(ticks if axis.levels is None else axis.nearest_level(ticks))
+    return np.unique(ticks if axis.levels is None else axis.nearest(ticks))
 
 
 def edges_around(axis: Axis, ticks: Ticks) -> Float[np.ndarray, " ticks+1"]:

@@ -13,10 +13,10 @@ from safebo.kernels import Kernel
 from safebo.problem import values
 from safebo.problem.objects import Absent
 from safebo.problem.outputs import Constraint, Objective
-from safebo.problem.parameters import Choice, Range
+from safebo.problem.parameters import Choice, Inequality, Range
 from safebo.problem.priors import absent
 from safebo.problem.space import Row
-from safebo.problem.specification import Specification
+from safebo.problem.specification import DEFAULT_RISK, Specification
 from safebo.rules.base import RuleFunction
 from safebo.safety import Certificate
 from safebo.study import alarms, decisions, entries, files, reports
@@ -62,6 +62,10 @@ class Study:
         beta: float | Width = 3.0,
         certificate: str | Certificate | None = None,
         seed: int = 0,
+        learn: bool = False,
+        risk: float = DEFAULT_RISK,
+        max_violations: int | None = None,
+        inequalities: Sequence[Inequality] = (),
     ) -> None:
         specification = Specification(
             parameters,
@@ -74,6 +78,10 @@ class Study:
             beta,
             certificate,
             seed,
+            learn,
+            risk,
+            max_violations,
+            inequalities,
         )
         _warn(alarms.prior_alarms(specification))
         self._journal = Journal.begin(specification, storage)
@@ -137,7 +145,10 @@ class Study:
     def ask_batch(self, size: int, context: Values | None = None) -> list[Trial]:
         """Settings that are informative together, each certified without the others' readings."""
         journal, space, rule = self._journal, self._specification.space, self._specification.rule
-        size, where = values.whole("The batch's size", size, 1, 256), entries.context_row(space, context)
+        size, where = (
+            values.whole_number("The batch's size", size, 1, 256),
+            entries.context_row(space, context),
+        )
         if isinstance(rule, Absent):
             raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
 
@@ -311,7 +322,7 @@ class Study:
         if not callable(function):
             raise InputError(f"function is {function!r:.60}. Give a function from a setting to its readings.")
         done: list[Trial] = []
-        count = values.whole("trials", trials, 0, 10**6)
+        count = values.whole_number("trials", trials, 0, 10**6)
         with tqdm(range(count), unit="trial", disable=None if progress else True) as rounds:
             for _ in rounds:
                 trial = self.ask(context() if callable(context) else context)

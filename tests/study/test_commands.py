@@ -104,7 +104,6 @@ def test_a_mistake_is_one_line_and_changes_nothing(safebo, tmp_path, line, messa
     [
         ("at_least", "at_leest", "constraints[0]: Unknown field 'at_leest'. Did you mean 'at_least'?"),
         ("high = 3, ", "", "parameters.x: high is missing"),
-        ("noise_std = 0.02\n", "", "objective: f has no noise_std"),
         ("scale = 2.0", 'scale = "2"', "objective: The scale of f is '2'"),
         ("scale = 2.0", "scale = 2,0", "line 7"),
         ("[[constraints]]", "[constraints]", "[[constraints]]"),

@@ -5,7 +5,7 @@ import pytest
 
 from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.kernels import RBF
-from safebo.problem.space import Axis
+from safebo.problem.axis import Axis
 from safebo.rules import EIC
 from safebo.safety import NoGate
 from tests.study.problems import parabola
@@ -16,7 +16,7 @@ ONLY_G = {"constraints": [Constraint("g", at_least=0, noise_std=1, scale=1)]}
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Range(1, 1), "low that is below high"),
+        (lambda: Range(2, 1), "low that is below high"),
         (lambda: Range(0, np.inf), "high is inf"),
         (lambda: Range(0, 1, log=True), "no logarithm"),
         (lambda: Range(0, 1, steps=2.5), "steps is 2.5"),
@@ -25,9 +25,8 @@ ONLY_G = {"constraints": [Constraint("g", at_least=0, noise_std=1, scale=1)]}
         (lambda: Choice([]), "0 choices"),
         (lambda: Choice("abc"), "Give a list"),
         (lambda: Choice([1, 1.0]), "twice"),
-        (lambda: Objective("f", scale=1), "f has no noise_std"),
-        (lambda: Objective("f", noise_std=1), "f has no scale"),
-        (lambda: Objective("f", noise_std=0, scale=1), "noise_std of f is 0"),
+        (lambda: Objective("f", scale=-1), "scale of f is -1"),
+        (lambda: Objective("f", noise_std=-1, scale=1), "noise_std of f is -1"),
         (lambda: Objective("f", noise_std=1e-12, scale=1), "at least 1e-07"),
         (lambda: Objective("f", noise_std=1, scale=1, minimize="no"), "minimize of f"),
         (lambda: Objective("f", noise_std=1, scale=1, kernel="matern"), "Did you mean"),
