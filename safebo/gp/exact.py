@@ -11,12 +11,11 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over, top
+from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over
 from safebo._pytrees import replace
 from safebo.domains import Points
-from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
+from safebo.gp.posterior import Posterior, Readings, Update, prior_fields
 from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
-from safebo.information import squared_correlation
 from safebo.kernels import Kernel
 from safebo.model import Prior
 
@@ -96,7 +95,7 @@ class ExactPosterior(Posterior):
             return self.kernel(self.points[indices], self.points) @ vector
 
         where = jnp.ones(len(vector), bool) if where is None else where
-        prior = map_over(where, self.block_size, prior_product, jnp.zeros_like(vector))
+        prior = map_over(where, column_block(len(vector)), prior_product, jnp.zeros_like(vector))
         return prior - self.projection @ (vector @ self.projection)
 
     @functools.partial(jax.jit, static_argnames="count")
@@ -146,35 +145,3 @@ class ExactPosterior(Posterior):
             cholesky=self.cholesky.at[slot].set(cholesky_row, mode="drop"),
             innovations=self.innovations.at[:, slot].set(innovation, mode="drop"),
         )
-
-    @property
-    def block_size(self) -> int:
-        return column_block(len(self.points))
-
-    def uniform_summary(self) -> Values:
-        return jnp.ones_like(self.variance)
-
-    def summarize(self, weights: Values, previous: Values) -> Values:
-        return weights
-
-    def target_mass(self, summary: Values, indices: Indices) -> Float[Array, " block"]:
-        return summary @ self.columns(indices) ** 2
-
-    def target_mass_ceiling(self, summary: Values, ceiling: Values) -> Values:
-        # The triangle inequality, since the exact change would take points × targets kernel values.
-        column = self.latest.column
-        return (jnp.sqrt(ceiling) + jnp.abs(column) * jnp.sqrt(summary @ column**2)) ** 2
-
-    def explainer(self, targets: Mask, budget: int, previous: None) -> tuple[None, BlockFunction]:
-        def explained(indices: Indices) -> Float[Array, " block"]:
-            # Beyond the budget, keep the targets most correlated with these points: they screen off the rest.
-            cross = self.columns(indices)
-            closeness = squared_correlation(
-                cross, self.variance[:, None], self.reading_variance[None, indices]
-            )
-            closeness = jnp.where(targets[:, None], closeness, 0)
-            closeness /= jnp.maximum(closeness.max(axis=0, keepdims=True), jnp.finfo(cross.dtype).tiny)
-            kept = top(jnp.where(targets, closeness.max(axis=1), -jnp.inf), budget)
-            return jnp.nan_to_num(self.explained_variance(kept, targets[kept], cross[kept]), nan=jnp.inf)
-
-        return previous, explained

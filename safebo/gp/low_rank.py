@@ -6,27 +6,14 @@ and keeps k positive semidefinite in float32.
 
 from typing import Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from safebo._blocks import Indices, Mask, Values, fold
+from safebo._blocks import Indices, Mask, Values
 from safebo.gp.factor import Factor
-from safebo.gp.posterior import BlockFunction, Posterior, Readings, Update, prior_fields
-from safebo.gp.precision import Precision
+from safebo.gp.posterior import Posterior, Readings, Update, prior_fields
 from safebo.model import Prior
-
-# A sum that has shrunk this much by subtraction is rebuilt before cancellation shows.
-_REBUILD_BELOW = 0.25
-
-
-class Gram(eqx.Module):
-    """Φᵀ diag(weights) Φ, and the largest total weight since it was last built from nothing."""
-
-    weights: Values
-    matrix: Float[Array, "rank rank"]
-    peak: Float[Array, ""]
 
 
 class LowRankPosterior(Posterior):
@@ -56,7 +43,8 @@ class LowRankPosterior(Posterior):
             latest_weights=jnp.zeros(rank, points.dtype),
         )
 
-    def _feature_columns(self, indices: Indices) -> Float[Array, "rank block"]:
+    def feature_columns(self, indices: Indices) -> Float[Array, "rank block"]:
+        """Φᵀ at some of the points."""
         # Gathered in this layout, since a transposition would be folded into products, and triple their cost.
         return self.features[indices[None], jnp.arange(len(self.root))[:, None]]
 
@@ -64,7 +52,7 @@ class LowRankPosterior(Posterior):
         return (self.features[rows] @ self.root) @ (self.features[columns] @ self.root).T
 
     def columns(self, indices: Indices) -> Float[Array, "points block"]:
-        return self.features @ (self.weight_covariance @ self._feature_columns(indices))
+        return self.features @ (self.weight_covariance @ self.feature_columns(indices))
 
     def multiply(self, vector: Values, where: Mask | None = None) -> Values:
         return self.features @ (self.weight_covariance @ (vector @ self.features))
@@ -94,59 +82,3 @@ class LowRankPosterior(Posterior):
             precision=self.precision.at[index].add(jnp.where(is_read, 1 / noise, 0)),
             latest_weights=weights,
         )
-
-    @property
-    def block_size(self) -> int:
-        # Growing with the set keeps the number of blocks, each of which scans the set, about constant.
-        size = len(self.variance)
-        return min(size, max(4, size // 300))
-
-    def uniform_summary(self) -> Gram:
-        weights = jnp.ones_like(self.variance)
-        return Gram(weights, self.gram, weights.sum())
-
-    def summarize(self, weights: Values, previous: Gram) -> Gram:
-        total = weights.sum()
-        rebuild = total < _REBUILD_BELOW * previous.peak
-        change = jnp.where(rebuild, weights, weights - previous.weights)
-
-        def add(carry: tuple[Array, Array], indices: Indices, is_member: Array) -> tuple[Array, Array]:
-            matrix, keep = carry
-            weighted = self._feature_columns(indices) * jnp.where(is_member, change[indices], 0)[None]
-            return keep * matrix + weighted @ self.features[indices], jnp.ones_like(keep)
-
-        # Clearing the matrix inside the loop spares the rounds with no change a pass over it.
-        changed = (change != 0) | (rebuild & (jnp.arange(len(change)) == 0))
-        matrix, _ = fold(
-            changed, 2 * self.block_size, add, (previous.matrix, 1 - rebuild.astype(weights.dtype))
-        )
-        return Gram(weights, matrix, jnp.where(rebuild, total, jnp.maximum(total, previous.peak)))
-
-    def target_mass(self, summary: Gram, indices: Indices) -> Float[Array, " block"]:
-        weights = self.weight_covariance @ self._feature_columns(indices)
-        return jnp.maximum(((summary.matrix @ weights) * weights).sum(axis=0), 0)
-
-    def target_mass_ceiling(self, summary: Gram, ceiling: Values) -> Values:
-        # The exact change, n - 2w·(k w_A) - w²‖w_A‖² with k the new covariance, plus room for rounding. Being
-        # only a bound, it can take its pass over Φ in float32, which halves the memory traffic.
-        column, projected = self.latest.column, summary.matrix @ self.latest_weights
-        weights = self.weight_covariance @ projected
-        product = (self.rough_features @ weights.astype(jnp.float32)).astype(column.dtype)
-        error = (
-            (len(weights) + 2)
-            * jnp.finfo(jnp.float32).eps
-            * jnp.sqrt(self.prior_variance * (weights @ weights))
-        )
-        change = 2 * (column * product - jnp.abs(column) * error) + column**2 * (
-            projected @ self.latest_weights
-        )
-        return ceiling * (1 + 64 * jnp.finfo(ceiling.dtype).eps) - change
-
-    def first_explainer(self) -> Precision:
-        return Precision.of_prior(self.features)
-
-    def explainer(self, targets: Mask, budget: int, previous: Precision) -> tuple[Precision, BlockFunction]:
-        # Knowing f at a target is a reading there with noise j.
-        block = min(len(targets), max(32, self.block_size))
-        precision = previous.reweighted(self.features, self.precision + targets / self.jitter, block)
-        return precision, lambda indices: self.variance[indices] - precision.variance(self.features[indices])

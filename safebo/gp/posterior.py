@@ -1,12 +1,10 @@
 """What every representation of a GP posterior offers: blocks and products, never the whole matrix."""
 
 import abc
-from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Indices, Mask, Values
@@ -14,7 +12,6 @@ from safebo._pytrees import replace
 from safebo.model import Prior
 
 Readings = Float[Array, " outputs"]
-BlockFunction = Callable[[Indices], Float[Array, " block"]]
 
 
 def relative_jitter(dtype: Any) -> float:
@@ -90,47 +87,6 @@ class Posterior(eqx.Module):
     def imagine(self, index: Int[Array, ""]) -> Self:
         """Condition the covariance on a reading that has not arrived. An index of -1 does nothing."""
         return self.observe(index, jnp.where(index >= 0, self.mean[:, index], jnp.nan))
-
-    # The rest serves ITL and VTL. A summary is whatever makes questions about a target set cheap; passing
-    # the previous round's lets a representation update it instead of starting again.
-
-    @property
-    @abc.abstractmethod
-    def block_size(self) -> int:
-        """How many points `target_mass` should be asked about at once."""
-
-    @abc.abstractmethod
-    def uniform_summary(self) -> Any:
-        """The summary in which every point has weight 1."""
-
-    @abc.abstractmethod
-    def summarize(self, weights: Values, previous: Any) -> Any:
-        """The summary in which the points have these weights."""
-
-    @abc.abstractmethod
-    def target_mass(self, summary: Any, indices: Indices) -> Float[Array, " block"]:
-        """Σ_a k(a, x)², given the summary of the targets' indicator."""
-
-    @abc.abstractmethod
-    def target_mass_ceiling(self, summary: Any, ceiling: Values) -> Values:
-        """Carry an upper bound on `target_mass` across the latest reading."""
-
-    def first_explainer(self) -> Any:
-        """What to pass to `explainer` when there is no previous round."""
-        return None
-
-    @abc.abstractmethod
-    def explainer(self, targets: Mask, budget: int, previous: Any) -> tuple[Any, BlockFunction]:
-        """A summary for the next round, and a function that gives σ²(x) - σ²(x | f at the targets)."""
-
-    def explained_variance(
-        self, targets: Indices, is_target: Bool[Array, " block"], cross: Float[Array, "block others"]
-    ) -> Float[Array, " others"]:
-        """k(x, A)(k(A, A) + jI)⁻¹k(A, x) for a few targets, given `cross` = k(A, x)."""
-        among = jnp.where(is_target[:, None] & is_target[None], self.covariance(targets, targets), 0)
-        factor = jnp.linalg.cholesky(among + self.jitter * jnp.eye(len(targets), dtype=among.dtype))
-        whitened = solve_triangular(factor, jnp.where(is_target[:, None], cross, 0), lower=True)
-        return (whitened**2).sum(axis=0)
 
     def _conditioned(
         self, update: Update, innovation: Readings, is_read: Bool[Array, ""], **changes: Any

@@ -24,6 +24,8 @@ class Rule(eqx.Module):
 
     # False for a rule that needs only variances and a few columns of the covariance: no products or samples.
     favours_low_rank: ClassVar[bool] = True
+    # True if the memory changes no choice. A study keeps no other, since it cannot be rebuilt from the log.
+    memory_only_saves_work: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
