@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from safebo.envs import gp_samples, quadcopter, regions, synthetic
+from safebo.envs import gp_samples, quadcopter, regions, rigs, synthetic
 from safebo.errors import InputError, unknown_name
 from safebo.rules.registry import import_object
 from safebo.tasks import Task
@@ -47,6 +47,7 @@ TASKS: dict[str, NamedTask] = {
     "region-noisy": NamedTask("the same with a noisy centre", regions.region_noisy),
     "region-wide": NamedTask("the same in a much larger domain", regions.region_wide),
     "region-extrapolation": NamedTask("learn a region from outside it", regions.region_extrapolation),
+    **{name: NamedTask(rig.summary, rig.task) for name, rig in rigs.RIGS.items()},
 }
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from safebo.model import Limit, Model, Prior
     from safebo.optimizer import LineSearch, Optimizer, Status
     from safebo.selection import select
+    from safebo.simulator import Simulator
     from safebo.study import Choice, Constraint, Inequality, Objective, Range, Study
     from safebo.tasks import Task, World
 
@@ -44,6 +45,7 @@ _EXPORTS = {
     "model": ("Limit", "Model", "Prior"),
     "optimizer": ("LineSearch", "Optimizer", "Status"),
     "selection": ("select",),
+    "simulator": ("Simulator",),
     "study": ("Choice", "Constraint", "Inequality", "Objective", "Range", "Study"),
     "tasks": ("Task", "World"),
 }
@@ -68,6 +70,7 @@ __all__ = [
     "Range",
     "SafeBOError",
     "ScheduledWidth",
+    "Simulator",
     "Status",
     "StorageError",
     "Study",

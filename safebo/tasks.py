@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from safebo._checks import check_count, check_finite, check_not_negative
-from safebo._pytrees import as_pytree
+from safebo._pytrees import ADDED_LATER, as_pytree
 from safebo.belief import Belief
 from safebo.confidence import Width
 from safebo.domains import Box, Domain
@@ -17,6 +17,7 @@ from safebo.lipschitz import Lipschitz
 from safebo.model import Model
 from safebo.optimizer.lines import LineSearch
 from safebo.safety import Certificate
+from safebo.simulator import Simulator, SimulatorFamily
 from safebo.targets import Targets
 
 __all__ = ["Task", "World"]
@@ -65,7 +66,7 @@ class Task(eqx.Module):
     Attributes:
         domain: The settings.
         model: The priors and limits. Readings carry the priors' noise.
-        world: The truth, or a function `key -> World` that draws one for each seed.
+        world: The truth: a `World`, a function `key -> World` that draws one for each seed, or a `Simulator`.
         rounds: How many rounds a run lasts.
         beta: The width of the confidence bounds.
         seed_readings: How often each safe seed is read before the first round.
@@ -76,13 +77,17 @@ class Task(eqx.Module):
         estimated_lipschitz: Those that the other baselines use; by default they come from prior samples.
         norm_bound: A bound on each output's RKHS norm, for the theory width.
         noise_bound: If given, noise is uniform within this bound and not Gaussian.
-        metrics: On a finite domain, a function `(belief, truth) -> {name: number}` of more things to record.
+        metrics: A function `(belief, truth) -> {name: number}` of more things to record. `truth` holds the
+            outputs at `belief.points`, which on a box are the round's candidates.
         references: Values that metrics are compared with, by the metric's name: a limit that none can pass.
+        harm_from: The first round, counted from 0, whose violations count towards the harm.
     """
 
     domain: Domain
     model: Model
-    world: World | Callable[[PRNGKeyArray], World] = eqx.field(converter=as_pytree)
+    world: World | Callable[[PRNGKeyArray], World] | Simulator | SimulatorFamily = eqx.field(
+        converter=as_pytree
+    )
     rounds: int = eqx.field(default=100, static=True, kw_only=True)
     beta: ArrayLike | Width = eqx.field(default=3.0, kw_only=True)
     seed_readings: int = eqx.field(default=1, static=True, kw_only=True)
@@ -95,19 +100,37 @@ class Task(eqx.Module):
     noise_bound: ArrayLike | None = eqx.field(default=None, kw_only=True)
     metrics: Metrics | None = eqx.field(default=None, converter=as_pytree, kw_only=True)
     references: Mapping[str, float] = eqx.field(default_factory=dict, kw_only=True)
+    harm_from: int = eqx.field(default=0, static=True, kw_only=True, metadata=ADDED_LATER)
 
     def __check_init__(self) -> None:
         check_count("rounds", self.rounds)
         check_count("seed_readings", self.seed_readings, minimum=0)
         if self.noise_bound is not None:
             check_not_negative("noise_bound", self.noise_bound)
-        if not (isinstance(self.world, World) or callable(self.world)):
-            raise InputError(f"world must be a World, or a function key -> World, but is {self.world!r:.60}.")
-        if isinstance(self.domain, Box) and self.metrics is not None:
-            raise InputError("metrics need a finite domain. Leave them out on a box.")
+        check_count("harm_from", self.harm_from, minimum=0)
+        if not (isinstance(self.world, World | Simulator | SimulatorFamily) or callable(self.world)):
+            raise InputError(
+                f"world must be a World, a function key -> World or a Simulator, but is {self.world!r:.60}."
+            )
+
+    @property
+    def has_simulator(self) -> bool:
+        return isinstance(self.world, Simulator | SimulatorFamily)
+
+    def simulator(self, seed: int) -> Simulator:
+        """The simulator that the run with this seed meets."""
+        if not isinstance(self.world, Simulator | SimulatorFamily):
+            raise InputError("This task's truth is a World, not a Simulator. Use draw_world.")
+        return self.world.for_seed(seed)
 
     def draw_world(self, key: PRNGKeyArray) -> World:
+        if isinstance(self.world, Simulator | SimulatorFamily):
+            raise InputError("jax cannot trace a Simulator. Run this task with sweep, not with simulate.")
         world = self.world if isinstance(self.world, World) else self.world(key)
+        if isinstance(world, Simulator):
+            raise InputError(
+                "To draw a Simulator for each seed, use Simulator.per_seed(function) as the world."
+            )
         if not isinstance(world, World):
             raise InputError(
                 f"The task's world function must return a World, but returned {type(world).__name__}."

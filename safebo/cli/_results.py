@@ -1,6 +1,7 @@
 """Showing a sweep's results: what `run` and `plot` share."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ def _estimate(row: dict[str, Any], name: str) -> str:
     mean, error = row[name], row[f"{name}_error"]
     if math.isnan(mean):
         return "-"
-    form = ".0f" if name == "final_safe_size" else ".2e" if 0 < abs(mean) < 0.01 else ".3f"
+    form = {"final_safe_size": ".0f", "harm": ".1%"}.get(name, ".2e" if 0 < abs(mean) < 0.01 else ".3f")
     return f"{mean:{form}}" + ("" if math.isnan(error) else f" +- {error:{form}}")
 
 
@@ -40,13 +41,38 @@ def explain(status: str) -> str:
     return Status[status.upper()].message
 
 
+def _estimated_columns(results: "Results", rows: list[dict[str, Any]]) -> list[str]:
+    """The means that are worth a column for this task. summary.csv has them all."""
+    rule, names = results.rules[0], []
+    if results.problem["objective"] is not None:
+        has_regret = any(not math.isnan(row["final_regret"]) for row in rows)
+        names += ["final_regret", "mean_regret"] if has_regret else []
+        names.append(results._column_name(rule, "gain" if has_regret else "final_value"))
+    if results.problem["limits"]:
+        names += ["final_safe_size", results._column_name(rule, "harm")]
+    return [*names, *results._metrics(rule)]
+
+
+def _remarks(results: "Results", row: dict[str, Any]) -> Iterator[str]:
+    from safebo.experiments.results import STUCK
+
+    rule, seeds = row["rule"], row["seeds"]
+    if (changes := results.changes(rule)) and changes not in rule:
+        yield f"run with {changes}."
+    if count := row["unsafe_final_recommendations"]:
+        yield f"the last recommendation is unsafe in {count} of {seeds} runs."
+    if count := row["crossed_runs"]:
+        yield f"bounds crossed in {count} of {seeds} runs, so the prior or beta is too confident."
+    if causes := results.trips(rule):
+        first = next(iter(causes.values()))
+        yield f"the simulator tripped in {len(causes)} of {seeds} runs. The first cause: {first}"
+    for reason, count in row[results._column_name(rule, "stuck")].items():
+        yield f"{count} of {seeds} runs never left the seed: {STUCK[reason]}"
+
+
 def _print_overview(results: "Results") -> None:
     rows, settings = results.overview(), results.settings
-    names = [name for name in rows[0] if f"{name}_error" in rows[0]]
-    if results.problem["objective"] is None:
-        names = [name for name in names if name not in ("final_regret", "mean_regret")]
-    if not results.problem["limits"]:
-        names.remove("final_safe_size")
+    names = _estimated_columns(results, rows)
     devices = ", ".join(sorted({environment["device"] for environment in results.environments}))
     print(
         f"{results.task}: {settings['rounds']} rounds, {settings['dtype']} on {devices}; mean +- std. error"
@@ -65,13 +91,8 @@ def _print_overview(results: "Results") -> None:
         ],
     )
     for row in rows:
-        rule, seeds = row["rule"], row["seeds"]
-        if count := row["unsafe_final_recommendations"]:
-            print(f"{rule}: the last recommendation is unsafe in {count} of {seeds} runs.")
-        if count := row["crossed_runs"]:
-            print(
-                f"{rule}: bounds crossed in {count} of {seeds} runs, so the prior or beta is too confident."
-            )
+        for remark in _remarks(results, row):
+            print(f"{row['rule']}: {remark}")
     for name in sorted({name for row in rows for name in row["statuses"]} - {"ok"}):
         print(f"{name}: {explain(name)}")
 

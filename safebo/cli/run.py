@@ -64,7 +64,10 @@ def register(commands: Commands) -> None:
     add("--beta", type=_beta, help="width of the bounds: a number, or 'theory' (default: the task's)")
     add("--delta", type=float, default=0.05, help="the theory width's probability of failure (default: 0.05)")
     add(
-        "--certificate", default="default", metavar="NAME", help="'lipschitz' for bounded noise, or 'default'"
+        "--certificate",
+        default="default",
+        metavar="NAME",
+        help="'lipschitz' for bounded noise, module:Name, or 'default'",
     )
     add("--no-plots", action="store_true", help="draw no figures; `safebo plot DIR` draws them later")
     add("--quiet", action="store_true", help="show no progress")
@@ -138,7 +141,7 @@ def run(options: argparse.Namespace) -> None:
     try:
         results = _sweep(options, folder)
     except KeyboardInterrupt:
-        if any(folder.glob("runs/*/*.npz")):
+        if any(folder.glob("runs/*/rule.json")):
             print(
                 f"Finished runs are kept. To resume, repeat the command with --out {folder}", file=sys.stderr
             )

@@ -14,6 +14,7 @@ from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
+import cloudpickle
 import jax
 
 from safebo import __version__
@@ -54,7 +55,7 @@ def _work(
 
 
 @contextlib.contextmanager
-def _connected(scheduler: Any) -> Iterator[Any]:
+def connected(scheduler: Any) -> Iterator[Any]:
     try:
         import distributed
     except ImportError as error:
@@ -74,6 +75,20 @@ def _connected(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
+@contextlib.contextmanager
+def explained_losses() -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise SafeBOError(
+            "A run killed every worker that tried it. See the workers' logs, and give them more memory."
+        ) from error
+    except (CancelledError, OSError) as error:
+        raise SafeBOError("The Dask scheduler was lost. Start it and the sweep again, to resume.") from error
+
+
 def _devices_here() -> tuple[str, int]:
     return jax.default_backend(), jax.local_device_count()
 
@@ -88,16 +103,15 @@ def run_on_cluster(
     chunk: int | None,
 ) -> Generator[Part | None, None, None]:
     """The wanted runs as they finish, and None now and then while none does, or while there is no worker."""
-    with _connected(scheduler) as client:
-        import cloudpickle  # type: ignore[import-untyped]
-        from distributed import KilledWorker, as_completed
+    with connected(scheduler) as client, explained_losses():
+        from distributed import as_completed
 
         with blamed_on("Sending the task and the rules to the workers"):
             packed = cloudpickle.dumps(plan)
         futures = [client.submit(_devices_here, pure=False)]
         try:
             while not futures[0].done():
-                yield from _pause()
+                yield from pause()
             platform, devices = futures[0].result()
             threads = max(1, sum(client.nthreads().values()))
             # A job and not scattered data, so that it outlives the worker that holds it.
@@ -116,20 +130,12 @@ def run_on_cluster(
             while not jobs.is_empty():
                 for job in jobs.next_batch(block=False):
                     yield job.result()
-                yield from _pause()
-        except KilledWorker as error:
-            raise SafeBOError(
-                "A run killed every worker that tried it. See the workers' logs, and give them more memory."
-            ) from error
-        except (CancelledError, OSError) as error:
-            raise SafeBOError(
-                "The Dask scheduler was lost. Start it and the sweep again, to resume."
-            ) from error
+                yield from pause()
         finally:
             for future in futures:
                 future.release()  # The scheduler drops what nobody wants, also for a caller's own client.
 
 
-def _pause() -> Iterator[None]:
+def pause() -> Iterator[None]:
     yield None
     time.sleep(HEARTBEAT_SECONDS / 10)

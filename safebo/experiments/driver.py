@@ -6,68 +6,19 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from safebo._pytrees import full_precision
 from safebo.belief import Belief
 from safebo.domains import Finite, find_rows
+from safebo.experiments import randomness
+from safebo.experiments.run import Judge, Picture, Run, allows_more_than, metrics_are_due
 from safebo.optimizer import Optimizer, Proposal, State, Status
 from safebo.optimizer.setup import checked_seeds
 from safebo.targets import PotentialMaximizers
 from safebo.tasks import Task, World
 
-# Draw number n of a purpose has the key fold_in(seed, purpose + n), so a longer run begins as a shorter one.
-_WORLD, _SEED_NOISE, _NOISE, _ALGORITHM = (purpose << 28 for purpose in range(4))
-_METRIC_ROUNDS = 25
 _PICTURE_POINTS = 40_000
-
-
-class Picture(eqx.Module):
-    """The last belief of a run on a finite domain of one or two dimensions, beside the truth."""
-
-    points: Float[Array, "points dims"]
-    truth: Float[Array, "outputs points"]
-    mean: Float[Array, "outputs points"]
-    lower: Float[Array, "outputs points"]
-    upper: Float[Array, "outputs points"]
-    truly_safe: Bool[Array, " points"]
-    safe: Bool[Array, " points"]
-    maybe_safe: Bool[Array, " points"]
-    targets: Bool[Array, " points"]
-
-
-class Run(eqx.Module):
-    """What happened in one run, round by round. A failure ends it: later queries are NaN.
-
-    Attributes:
-        queries: The points that were read.
-        violated: Whether each query truly broke a limit.
-        recommendations: The recommendation after each round; the one before, where there is none.
-        regret: The best truly safe value minus the recommendation's; NaN with no objective or no
-            recommendation yet.
-        unsafe_recommendation: Whether the recommendation truly breaks a limit.
-        safe_size: The number of points in S after each round.
-        crossed: Whether the bounds crossed.
-        metrics: The task's own, at about 25 rounds including the last, and NaN between them.
-        seeds: The safe seeds.
-        first_regret: The regret before the first round.
-        first_safe_size: The size of S then.
-        status: The first failure, or OK.
-    """
-
-    queries: Float[Array, "rounds batch dims"]
-    violated: Bool[Array, "rounds batch"]
-    recommendations: Float[Array, "rounds dims"]
-    regret: Float[Array, " rounds"]
-    unsafe_recommendation: Bool[Array, " rounds"]
-    safe_size: Int[Array, " rounds"]
-    crossed: Bool[Array, " rounds"]
-    metrics: dict[str, Float[Array, " rounds"]]
-    seeds: Float[Array, "seeds dims"]
-    first_regret: Float[Array, ""]
-    first_safe_size: Int[Array, ""]
-    status: Int[Array, ""]
-    picture: Picture | None
 
 
 class _Truth(eqx.Module):
@@ -86,49 +37,26 @@ class _Truth(eqx.Module):
             values = self.world.outputs_at(points, outputs).reshape(*proposal.index.shape, outputs)
         return jnp.where(proposal.index[..., None] >= 0, values, jnp.nan)
 
-    def breaks_limit(self, values: Float[Array, "*batch outputs"]) -> Bool[Array, "*batch"]:
-        return (self.task.model.margins(jnp.moveaxis(values, -1, 0)) < 0).any(axis=0)
+    def throughout(self, belief: Belief) -> Float[Array, "outputs points"]:
+        if self.table is not None:
+            return self.table.T
+        return self.world.outputs_at(belief.points, len(self.task.model.priors)).T
 
-    def regret(self, values: Float[Array, "*batch outputs"]) -> Float[Array, "*batch"]:
-        objective, optimum = self.task.model.objective, self.world.optimum
-        if objective is None:
-            return jnp.full(values.shape[:-1], jnp.nan, values.dtype)
-        if optimum is None:
-            assert self.table is not None
-            optimum = jnp.nanmax(
-                self.table[:, objective], where=~self.breaks_limit(self.table), initial=-jnp.inf
-            )
-        return jnp.asarray(optimum, values.dtype) - values[..., objective]
+    @property
+    def judge(self) -> Judge:
+        model, optimum = self.task.model, self.world.optimum
+        if optimum is None and model.objective is not None and self.table is not None:
+            is_safe = ~Judge(model, jnp.nan).breaks_limit(self.table)
+            optimum = jnp.nanmax(self.table[:, model.objective], where=is_safe, initial=-jnp.inf)
+        return Judge(model, jnp.nan if optimum is None else optimum)
 
     def read(self, proposal: Proposal, values: Array, unit_noise: Array) -> Array:
-        if self.task.noise_bound is not None:
-            return values + unit_noise * jnp.broadcast_to(
-                jnp.asarray(self.task.noise_bound, values.dtype), values.shape
-            )
         points = proposal.point.reshape(-1, self.task.domain.dims)
-        return values + unit_noise * self.task.model.noise_std_at(points).T.reshape(values.shape)
-
-
-def _keys(seed: ArrayLike, purpose: int, count: int) -> PRNGKeyArray:
-    key = jax.random.key(jnp.asarray(seed, jnp.uint32))
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, purpose + jnp.arange(count))
-
-
-def _unit_noise(task: Task, keys: PRNGKeyArray, shape: tuple[int, ...], dtype: Any) -> Array:
-    # Drawn in float32 whatever the precision, so that both precisions see the same noise.
-    draw = (
-        jax.random.normal if task.noise_bound is None else functools.partial(jax.random.uniform, minval=-1.0)
-    )
-    return jax.vmap(lambda key: draw(key, (*shape, len(task.model.priors)), jnp.float32))(keys).astype(dtype)  # type: ignore[operator]
-
-
-def world_of(task: Task, seed: ArrayLike) -> World:
-    """The world that the run with this seed meets."""
-    return task.draw_world(_keys(seed, _WORLD, 1)[0])
+        return values + unit_noise * randomness.noise_scale(self.task, points).reshape(values.shape)
 
 
 def _start(task: Task, optimizer: Optimizer, seed: ArrayLike) -> tuple[_Truth, State]:
-    world, domain = world_of(task, seed), optimizer.domain
+    world, domain = randomness.world_of(task, seed), optimizer.domain
     grid = jnp.asarray(domain.points if isinstance(domain, Finite) else domain.low[None])
     truth = _Truth(
         task, world, world.outputs_at(grid, len(task.model.priors)) if isinstance(domain, Finite) else None
@@ -139,7 +67,7 @@ def _start(task: Task, optimizer: Optimizer, seed: ArrayLike) -> tuple[_Truth, S
         return truth, optimizer.init(seeds)
     indices = find_rows(grid, points) if isinstance(domain, Finite) else jnp.zeros(len(points), jnp.int32)
     first = Proposal(points, indices, jnp.zeros_like(indices))
-    noise = _unit_noise(task, _keys(seed, _SEED_NOISE, len(points)), (), grid.dtype)
+    noise = randomness.seed_noise(task, seed, len(points), grid.dtype)
     return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), noise))
 
 
@@ -150,14 +78,15 @@ def _recommend(optimizer: Optimizer, state: State) -> Proposal:
 
 
 def _measure(truth: _Truth, belief: Belief, rounds: int) -> dict[str, Array]:
-    if truth.task.metrics is None or truth.table is None:
+    metrics, dtype = truth.task.metrics, belief.points.dtype
+    if metrics is None:
         return {}
-    measure = functools.partial(truth.task.metrics, belief, truth.table.T)
-    blank = jax.tree.map(lambda shape: jnp.full((), jnp.nan, belief.points.dtype), jax.eval_shape(measure))
-    due = (belief.round == 1) | ((rounds - belief.round) % max(1, rounds // _METRIC_ROUNDS) == 0)
-    return jax.lax.cond(
-        due, lambda: jax.tree.map(lambda value: value.astype(belief.points.dtype), measure()), lambda: blank
-    )
+
+    def measure() -> dict[str, Array]:
+        return jax.tree.map(lambda value: value.astype(dtype), metrics(belief, truth.throughout(belief)))
+
+    blank = jax.tree.map(lambda _: jnp.full((), jnp.nan, dtype), jax.eval_shape(measure))
+    return jax.lax.cond(metrics_are_due(belief.round, rounds), measure, lambda: blank)
 
 
 def _picture(truth: _Truth, belief: Belief, key: PRNGKeyArray) -> Picture | None:
@@ -165,7 +94,7 @@ def _picture(truth: _Truth, belief: Belief, key: PRNGKeyArray) -> Picture | None
         return None
     mean, bounds = jnp.stack([output.mean for output in belief.outputs]), belief.bounds
     targets = (truth.task.targets or PotentialMaximizers())(belief, key)
-    truly_safe = ~truth.breaks_limit(truth.table)
+    truly_safe = ~truth.judge.breaks_limit(truth.table)
     return Picture(
         belief.points,
         truth.table.T,
@@ -181,6 +110,7 @@ def _picture(truth: _Truth, belief: Belief, key: PRNGKeyArray) -> Picture | None
 
 @functools.partial(jax.jit, static_argnames=("rounds", "batch"))
 @full_precision
+@randomness.default_random_bits()
 def simulate(
     task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
 ) -> Run:
@@ -202,7 +132,8 @@ def simulate(
             proposal.status,
         )
         values = truth.at(proposal)
-        state, report = optimizer.tell(state, proposal, truth.read(proposal, values, noise))
+        readings = truth.read(proposal, values, noise)
+        state, report = optimizer.tell(state, proposal, readings)
         status = jnp.where(
             running, jnp.where(jnp.isnan(values).any(), Status.BAD_READING.value, report.status), status
         )
@@ -210,6 +141,7 @@ def simulate(
         best = jax.tree.map(functools.partial(jnp.where, best.index >= 0), best, previous)
         record = (
             proposal.point,
+            readings,
             values,
             best,
             state.belief.safe.sum(dtype=jnp.int32),
@@ -218,23 +150,25 @@ def simulate(
         )
         return (state, best, status), record
 
-    noise = _unit_noise(task, _keys(seed, _NOISE, rounds), () if batch == 1 else (batch,), first.point.dtype)
-    (state, _, status), (queries, values, best, safe_size, crossed, metrics) = jax.lax.scan(
-        play_round, (first_state, first, jnp.int32(Status.OK)), (_keys(seed, _ALGORITHM, rounds), noise)
+    noise = randomness.round_noise(task, seed, rounds, batch, first.point.dtype)
+    (state, _, status), (queries, readings, values, best, safe_size, crossed, metrics) = jax.lax.scan(
+        play_round,
+        (first_state, first, jnp.int32(Status.OK)),
+        (randomness.algorithm_keys(seed, rounds), noise),
     )
-    best_values = truth.at(best)
     return Run(
+        **truth.judge.verdicts(values.reshape(rounds, batch, -1), truth.at(best), truth.at(first)),
         queries=queries.reshape(rounds, batch, -1),
-        violated=truth.breaks_limit(values).reshape(rounds, batch),
+        readings=readings.reshape(rounds, batch, -1),
+        tripped=jnp.zeros((rounds, batch), bool),
         recommendations=best.point,
-        regret=truth.regret(best_values),
-        unsafe_recommendation=truth.breaks_limit(best_values),
         safe_size=safe_size,
         crossed=crossed,
+        changed=jnp.zeros(rounds, bool),
         metrics=metrics,
         seeds=state.seeds,
-        first_regret=truth.regret(truth.at(first)),
         first_safe_size=first_state.belief.safe.sum(dtype=jnp.int32),
         status=status,
-        picture=_picture(truth, state.belief, _keys(seed, _ALGORITHM + rounds, 1)[0]),
+        could_leave=allows_more_than(state.seeds, state.belief),
+        picture=_picture(truth, state.belief, randomness.algorithm_keys(seed, 1, start=rounds)[0]),
     )

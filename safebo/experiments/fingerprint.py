@@ -22,6 +22,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from safebo._pytrees import ADDED_LATER
+
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _PACKAGE = Path(__file__).parent.parent
 # In a checkout, safebo/envs is a link to envs/.
@@ -102,12 +104,22 @@ def _children(value: Any) -> list[Any]:
     if isinstance(value, type):
         return [value.__qualname__, *_users_methods(value), _Details(_class_attributes(value))]
     if dataclasses.is_dataclass(value):
-        return [type(value), *(getattr(value, field.name, None) for field in dataclasses.fields(value))]
+        return [type(value), *_field_values(value)]
     value = inspect.unwrap(value) if callable(value) else value
     if isinstance(value, types.FunctionType):
         return _function_children(value)
     fields = getattr(value, "__dict__", None) if _users_methods(type(value)) else None
     return [type(value), getattr(value, "__name__", None), fields, _Details([] if fields else _state(value))]
+
+
+def _field_values(value: Any) -> Iterator[Any]:
+    """A field added after a release counts only once it is set, so that stored digests still match."""
+    for field in dataclasses.fields(value):
+        held = getattr(value, field.name, None)
+        if not ADDED_LATER.items() <= field.metadata.items():
+            yield held
+        elif type(held) is not type(field.default) or held != field.default:
+            yield field.name, held
 
 
 def _state(value: Any) -> list[Any]:

@@ -3,6 +3,7 @@
     settings.json          the settings that every run shares; written once
     runs/RULE/rule.json    the rule's name and digest
     runs/RULE/*.npz        some seeds' runs, as plain arrays; no pickle
+    runs/RULE/trials/      a simulator's finished calls, one file each, until their run is stored
 
 Files appear whole or not at all and never change, so any number of processes may fill one folder.
 """
@@ -13,6 +14,8 @@ import io
 import json
 import os
 import re
+import shutil
+import threading
 import time
 import zipfile
 import zlib
@@ -22,11 +25,13 @@ from typing import Any
 
 import numpy as np
 
+from safebo._calls import Outcome
 from safebo._files import write_atomically
 from safebo.errors import InputError, StorageError
-from safebo.experiments.driver import Picture, Run
 from safebo.experiments.fingerprint import agrees
 from safebo.experiments.results import Part, Results, join
+from safebo.experiments.run import Picture, Run
+from safebo.experiments.simulator_run import Trial
 
 FORMAT, VERSION = "safebo-results", 1
 SETTINGS, SUMMARY = "settings.json", "summary.csv"
@@ -80,7 +85,9 @@ def _encode(part: Part, origin: Mapping[str, Any]) -> bytes:
     arrays |= {f"metrics/{name}": values for name, values in part.runs.metrics.items()}
     for seed, picture in part.pictures.items():
         arrays |= {f"picture/{seed}/{name}": getattr(picture, name) for name in _PICTURE_FIELDS}
-    header = json.dumps({**origin, "environment": part.environment})
+    header = json.dumps(
+        {**origin, "environment": part.environment, "changes": part.changes, "trips": part.trips}
+    )
     buffer = io.BytesIO()
     np.savez_compressed(buffer, header=np.array(header), seed=part.seeds, **arrays)
     return buffer.getvalue()
@@ -96,8 +103,11 @@ def _read_part(path: Path, rule: str, origin: Mapping[str, Any]) -> Part:
             int(seed): Picture(**{name: arrays[f"picture/{seed}/{name}"] for name in _PICTURE_FIELDS})
             for seed in {name.split("/")[1] for name in arrays if name.startswith("picture/")}
         }
-        runs = Run(**{name: arrays[name] for name in _RUN_FIELDS}, metrics=metrics, picture=None)
-        part = Part(rule, arrays["seed"], runs, pictures, header["environment"])
+        runs = Run(
+            **{name: arrays[name] for name in _RUN_FIELDS if name in arrays}, metrics=metrics, picture=None
+        )
+        trips = {int(seed): cause for seed, cause in header.get("trips", {}).items()}
+        part = Part(rule, arrays["seed"], runs, pictures, header["environment"], header.get("changes"), trips)
     except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         raise StorageError(f"{path} is damaged. Delete it, and run the sweep again to replace it.") from error
     if any(header.get(key) != value for key, value in origin.items()):
@@ -147,6 +157,7 @@ class Folder:
         self.path, self._settings, self._problem, self._digests = Path(path), settings, problem, dict(digests)
         self._waiting: list[Part] = []
         self._written_at = -float("inf")
+        self._claiming = threading.Lock()
         self._check()
 
     def _rule_file(self, rule: str) -> Path:
@@ -192,6 +203,27 @@ class Folder:
             _read_part(file, rule, self._origin(rule)) for file in _part_files(self.path, file_name(rule))
         ]
 
+    def _trials_folder(self, rule: str, seed: int) -> Path:
+        return self._rule_file(rule).parent / "trials" / str(seed)
+
+    def stored_trials(self, rule: str, seed: int) -> dict[int, Trial]:
+        """The finished calls of a run that was interrupted, by trial number."""
+        trials = {}
+        for file in self._trials_folder(rule, seed).glob("[0-9]*.json"):
+            stored = _read_json(file, ("trial", "point", "values", "trip"))
+            trials[stored["trial"]] = Trial(
+                np.array(stored["point"]), Outcome(stored["values"], stored["trip"])
+            )
+        return trials
+
+    def add_trial(
+        self, rule: str, seed: int, number: int, trial: Trial, environment: Mapping[str, Any]
+    ) -> None:
+        """Store a simulator's call before anything is built on it. Any thread may call this."""
+        self._claim(rule, environment)
+        content = {"trial": number, "point": trial.point.tolist(), **trial.outcome._asdict()}
+        _write_json(self._trials_folder(rule, seed) / f"{number:06d}.json", content)
+
     def add(self, part: Part | None) -> None:
         """Quick runs are gathered, lest each cost a file. None only writes those that have waited enough."""
         if part is not None:
@@ -210,25 +242,29 @@ class Folder:
             self._written_at = time.monotonic()
 
     def _write(self, part: Part) -> None:
-        file = self._rule_file(part.rule)
-        if not file.exists() or not (self.path / SETTINGS).exists():
-            self._check()  # Another sweep may have taken the folder meanwhile.
-            self._write_headers(part)
+        self._claim(part.rule, part.environment)
         digest = hashlib.sha256(part.seeds.tobytes()).hexdigest()[:8]
-        write_atomically(
-            file.with_name(f"{part.seeds[0]:06d}-{digest}.npz"), _encode(part, self._origin(part.rule))
-        )
+        file = self._rule_file(part.rule).with_name(f"{part.seeds[0]:06d}-{digest}.npz")
+        write_atomically(file, _encode(part, self._origin(part.rule)))
+        for seed in part.seeds:
+            shutil.rmtree(self._trials_folder(part.rule, seed), ignore_errors=True)
 
-    def _write_headers(self, part: Part) -> None:
+    def _claim(self, rule: str, environment: Mapping[str, Any]) -> None:
+        """Write the settings and the rule's digest, unless they are there already."""
+        with self._claiming:
+            if not self._rule_file(rule).exists() or not (self.path / SETTINGS).exists():
+                self._check()  # Another sweep may have taken the folder meanwhile.
+                self._write_headers(rule, environment)
+
+    def _write_headers(self, rule: str, environment: Mapping[str, Any]) -> None:
         if not (self.path / SETTINGS).exists():
-            header = {"settings": self._settings, "problem": self._problem, "environment": part.environment}
+            header = {"settings": self._settings, "problem": self._problem, "environment": environment}
             _write_json(self.path / SETTINGS, header)
-        ours = [self._rule_file(rule) for rule in self._digests]
+        ours = [self._rule_file(name) for name in self._digests]
         others = sum(file not in ours for file in self.path.glob("runs/*/rule.json"))
-        position = others + list(self._digests).index(part.rule)
+        position = others + list(self._digests).index(rule)
         _write_json(
-            self._rule_file(part.rule),
-            {"name": part.rule, "digest": self._digests[part.rule], "position": position},
+            self._rule_file(rule), {"name": rule, "digest": self._digests[rule], "position": position}
         )
 
 

@@ -22,7 +22,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _build_optimizers(plan: Plan, rules: Collection[str]) -> dict[str, Optimizer]:
+def build_optimizers(plan: Plan, rules: Collection[str]) -> dict[str, Optimizer]:
     """Each rule's optimizer, with one copy among them of each large array: the prior's factor, above all."""
     large: list[jax.Array] = []
 
@@ -56,7 +56,7 @@ def run_locally(
     threads = threads or usable_cores()
     lanes = max(1, threads // len(devices)) if devices[0].platform == "cpu" else 1
     make_room_for_code()
-    optimizers = _build_optimizers(plan, wanted)
+    optimizers = build_optimizers(plan, wanted)
     pool = ThreadPoolExecutor(threads, "safebo")
     try:
         compiling: dict[Future[Any], str] = {

@@ -21,15 +21,16 @@ from safebo.envs.registry import make_task
 from safebo.envs.table import TableTask, load_table_task
 from safebo.errors import InputError, SafeBOError, unknown_name
 from safebo.experiments.fingerprint import fingerprint, is_users_file
-from safebo.experiments.protocol import build_optimizer
+from safebo.experiments.methods import Method, MethodChoice, as_method, describe
+from safebo.experiments.protocol import build_optimizer, default_rule_for, load_certificate
+from safebo.experiments.randomness import default_random_bits
 from safebo.optimizer import Optimizer
-from safebo.rules.base import RuleFunction, as_rule
-from safebo.rules.registry import RULES, default_rule, find_rule
+from safebo.rules.base import as_rule
+from safebo.rules.registry import RULES, find_rule
 from safebo.tasks import Task
 
 DTYPES = ("float64", "float32")
-RuleChoice = str | RuleFunction
-Rules = RuleChoice | Iterable[RuleChoice] | Mapping[str, RuleChoice]
+Rules = MethodChoice | Iterable[MethodChoice] | Mapping[str, MethodChoice]
 TaskChoice = str | os.PathLike[str] | Task
 
 _SEED_LIMIT = 2**32
@@ -58,7 +59,7 @@ class Plan:
     task: Task
     task_name: str
     task_is_users: bool
-    rules: dict[str, RuleChoice]
+    methods: dict[str, Method]
     rounds: int
     batch: int
     beta: Any
@@ -69,16 +70,18 @@ class Plan:
     @contextlib.contextmanager
     def working_on(self, name: str) -> Iterator[None]:
         """The plan's precision, which jax keeps per thread, and the blame for a rule's faults."""
-        is_users = self.task_is_users or not isinstance(self.rules[name], str)
+        method = self.methods[name]
+        is_users = self.task_is_users or not isinstance(method.rule, str) or bool(method._settings)
+        is_users |= not isinstance(self.certificate, str)
         blame = f"Rule {name!r} on task {self.task_name!r}" if is_users else None
-        with jax.enable_x64(self.dtype == "float64"), blamed_on(blame):
+        with jax.enable_x64(self.dtype == "float64"), default_random_bits(), blamed_on(blame):
             yield
 
     def optimizer(self, name: str) -> Optimizer:
         with self.working_on(name):
             return build_optimizer(
                 self.task,
-                self.rules[name],
+                self.methods[name],
                 rounds=self.rounds,
                 batch=self.batch,
                 beta=self.beta,
@@ -86,12 +89,29 @@ class Plan:
                 certificate=self.certificate,
             )
 
+    def changes(self, name: str) -> str:
+        """How a method differs from its rule under the task's own settings; blank if it does not."""
+        ours = {"certificate": self.certificate, "beta": self.beta} | self.methods[name]._settings
+        usual = {"certificate": "default", "beta": self.task.beta}
+        return describe(
+            {key: value for key, value in ours.items() if _plain(value) not in (None, _plain(usual.get(key)))}
+        )
+
+    def digest(self, name: str) -> str:
+        """What a result folder knows a method by. A built-in rule that changes nothing goes by its name."""
+        method = self.methods[name]
+        settings = method._settings | ({"delta": self.delta} if isinstance(method.beta, str) else {})
+        if settings:
+            return fingerprint([method.rule, sorted(settings.items())])
+        return method.rule if isinstance(method.rule, str) else fingerprint(method.rule)
+
     def require_room_for(self, seeds: int) -> None:
         """Refuse a sweep whose records alone would not fit. Stacking them needs a second copy."""
-        per_round = np.dtype(self.dtype).itemsize * ((self.batch + 1) * self.task.domain.dims + 2)
+        dims, outputs = self.task.domain.dims, len(self.task.model.priors)
+        per_round = np.dtype(self.dtype).itemsize * (self.batch + 1) * (dims + 2 * outputs + 2)
         require_memory(
-            2 * len(self.rules) * seeds * self.rounds * per_round,
-            f"The results of {len(self.rules) * seeds:,} runs of {self.rounds:,} rounds",
+            2 * len(self.methods) * seeds * self.rounds * per_round,
+            f"The results of {len(self.methods) * seeds:,} runs of {self.rounds:,} rounds",
             "Use fewer seeds or rounds.",
         )
 
@@ -114,10 +134,11 @@ def make_plan(
         raise unknown_name("dtype", dtype, DTYPES)
     check_count("batch", batch)
     check_probability("delta", delta)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), default_random_bits():
         task, name, digest, is_users = _find_task(task, options)
-        default = default_rule(seeks_optimum=task.targets is None and task.model.objective is not None)
-        named = _named_rules(default if rules is None else rules)
+        default = default_rule_for(task)
+        named = _named_methods(default if rules is None else rules, default)
+        certificate = _loaded(certificate)
     rounds = task.rounds if rounds is None else rounds
     check_count("rounds", rounds)
     settings = {
@@ -145,11 +166,8 @@ def describe_problem(task: Task) -> dict[str, Any]:
         "objective": task.model.objective,
         "limits": [[side.output, side.sign, float(side.threshold)] for side in task.model.sides],
         "references": {name: float(value) for name, value in task.references.items()},
+        "harm_from": task.harm_from,
     }
-
-
-def rule_digest(rule: RuleChoice) -> str:
-    return rule if isinstance(rule, str) else fingerprint(rule)
 
 
 def _on_host(leaf: Any) -> Any:
@@ -190,29 +208,50 @@ def _find_task(task: TaskChoice, options: Mapping[str, Any]) -> tuple[Task, str,
     return found, name, fingerprint(found) if is_users else None, is_users
 
 
-def _named_rules(rules: Rules) -> dict[str, RuleChoice]:
+def _loaded(certificate: Any) -> Any:
+    """A user's certificate as an object, so that a result folder notices when its code changes."""
+    if not (isinstance(certificate, str) and ":" in certificate):
+        return certificate
+    with blamed_on(f"Certificate {certificate!r}"):
+        return load_certificate(certificate)
+
+
+def _name_of(choice: MethodChoice, default: str) -> str:
+    if isinstance(choice, Method):
+        rule, changes = _name_of(choice.rule or default, default), describe(choice._settings)
+        return choice.name or (f"{rule} ({changes})" if changes else rule)
+    return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
+
+
+def _resolved(choice: MethodChoice, default: str) -> Method:
+    """The method, with the user's own code loaded. Only built-in rules stay as names."""
+    with blamed_on(f"Rule {_name_of(choice, default)!r}"):
+        method = as_method(choice)
+        rule = default if method.rule is None else method.rule
+        if not isinstance(rule, str):
+            rule = as_rule(rule)
+        elif rule not in RULES:
+            rule = find_rule(rule).build()
+    return dataclasses.replace(method, rule=rule, certificate=_loaded(method.certificate))
+
+
+def _named_methods(rules: Rules, default: str) -> dict[str, Method]:
     if isinstance(rules, str):
         rules = [name.strip() for name in rules.split(",") if name.strip()]
     if isinstance(rules, Mapping):
-        pairs = [(str(name), rule) for name, rule in rules.items()]
+        pairs = [(str(name), choice) for name, choice in rules.items()]
     else:
-        pairs = [
-            (rule if isinstance(rule, str) else getattr(rule, "__name__", type(rule).__name__), rule)
-            for rule in (rules if isinstance(rules, Iterable) else [rules])
-        ]
+        choices = rules if isinstance(rules, Iterable) else [rules]
+        pairs = [(_name_of(choice, default), choice) for choice in choices]
     if not pairs:
         raise InputError("No rule is named. Give at least one; `safebo list` shows them.")
-    named: dict[str, RuleChoice] = {}
-    for name, rule in pairs:
+    named: dict[str, Method] = {}
+    for name, choice in pairs:
         if name in named:
             raise InputError(
                 f"Two rules are called {name!r}. Leave one out or, in Python, give a dict of names to rules."
             )
-        if isinstance(rule, str):
-            with blamed_on(f"Rule {rule!r}"):
-                named[name] = rule if rule in RULES else find_rule(rule).build()
-        else:
-            named[name] = as_rule(rule)
+        named[name] = _resolved(choice, default)
     return named
 
 

@@ -16,9 +16,10 @@ from jaxtyping import Array, UInt32
 from safebo import __version__
 from safebo._memory import host_bytes, require_memory, share_of_mappings_used
 from safebo._pytrees import replace
-from safebo.experiments.driver import Run, simulate
+from safebo.experiments.driver import simulate
 from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part
+from safebo.experiments.run import Run
 from safebo.optimizer import Optimizer
 from safebo.tasks import Task
 

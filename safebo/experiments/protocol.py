@@ -1,20 +1,23 @@
 """From a task and a rule's name to an optimizer."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
 from safebo._checks import check_count
+from safebo._pytrees import replace
 from safebo.confidence import TheoryWidth, Width
 from safebo.domains import Box, Domain
 from safebo.errors import InputError, unknown_name
+from safebo.experiments.methods import MethodChoice, as_method
 from safebo.lipschitz import Lipschitz
-from safebo.model import Model
+from safebo.model import Model, Prior
 from safebo.optimizer import Optimizer
 from safebo.optimizer.setup import checked_seeds
-from safebo.rules.base import RuleFunction
-from safebo.rules.registry import build_rule, find_rule
+from safebo.rules.registry import build_rule, default_rule, find_rule, import_object
 from safebo.safety import BoundedNoise, Certificate
 from safebo.tasks import Task, World
 
@@ -70,11 +73,48 @@ def _width(task: Task, beta: ArrayLike | Width | str | None, delta: float) -> Ar
     return TheoryWidth(task.norm_bound, delta)
 
 
+def load_certificate(reference: str) -> Certificate:
+    """The certificate that `module:Name` names: an instance, or a class that needs no arguments."""
+    found = import_object(reference)
+    try:
+        certificate = found() if isinstance(found, type) else found
+    except TypeError as error:
+        raise InputError(
+            f"Cannot build {reference!r}: {error}. Give its fields defaults, or name an instance."
+        ) from error
+    if not isinstance(certificate, Certificate):
+        raise InputError(f"{reference!r} is no certificate. Derive it from safebo.safety.Certificate.")
+    return certificate
+
+
+def default_rule_for(task: Task) -> str:
+    return default_rule(seeks_optimum=task.targets is None and task.model.objective is not None)
+
+
+def _with_priors(task: Task, priors: Sequence[Prior] | None) -> Task:
+    if priors is None:
+        return task
+    old = task.model
+    if not isinstance(priors, Sequence) or len(priors) != len(old.priors):
+        raise InputError(f"A Method's priors must list {len(old.priors)} Prior objects, one per output.")
+    return replace(task, model=Model(priors, old.limits, old.objective))
+
+
+def _seed_count(task: Task) -> int:
+    if task.has_simulator:
+        return len(checked_seeds(task.domain, task.simulator(0).seeds, float))
+    if isinstance(task.world, World):
+        return len(checked_seeds(task.domain, task.world.seeds, float))
+    return len(jax.eval_shape(lambda key: jnp.asarray(task.draw_world(key).seeds), jax.random.key(0)))
+
+
 def _certificate(task: Task, certificate: Certificate | str) -> Certificate | None:
     if not isinstance(certificate, str):
         return certificate
+    if ":" in certificate:
+        return load_certificate(certificate)
     if certificate not in CERTIFICATES:
-        raise unknown_name("certificate", certificate, CERTIFICATES)
+        raise unknown_name("certificate", certificate, [*CERTIFICATES, "module:Name"])
     if certificate == "default":
         return None
     if task.lipschitz is None or task.noise_bound is None:
@@ -87,7 +127,7 @@ def _certificate(task: Task, certificate: Certificate | str) -> Certificate | No
 
 def build_optimizer(
     task: Task,
-    rule: str | RuleFunction,
+    rule: MethodChoice,
     *,
     rounds: int | None = None,
     batch: int = 1,
@@ -99,30 +139,29 @@ def build_optimizer(
 
     Args:
         task: The task, whose settings hold where none is given here.
-        rule: A name as in `safebo list`, `module:Name`, a rule, or a function.
+        rule: A name as in `safebo list`, `module:Name`, a rule, a function, or a `Method`, whose
+            settings come before those given here.
         rounds: How many rounds it will run.
         batch: Readings in each round.
         beta: A number, a `Width`, or "theory".
         delta: The theory width's probability of failure.
-        certificate: A certificate, "lipschitz" for `BoundedNoise` with the task's constants, or "default":
-            the one that the rule is published with, or else the task's.
+        certificate: A certificate, `module:Name`, "lipschitz" for `BoundedNoise` with the task's constants,
+            or "default": the one that the rule is published with, or else the task's.
     """
     rounds = task.rounds if rounds is None else rounds
     check_count("rounds", rounds)
     check_count("batch", batch)
-    published = None
-    if isinstance(rule, str):
-        rule, published = build_rule(rule, task.targets, _lipschitz_for(task, rule))
-    if isinstance(task.world, World):
-        seeds = len(checked_seeds(task.domain, task.world.seeds, float))
-    else:
-        seeds = len(jax.eval_shape(lambda key: jnp.asarray(task.draw_world(key).seeds), jax.random.key(0)))
+    method = as_method(rule)
+    task, published = _with_priors(task, method.priors), None
+    chosen = default_rule_for(task) if method.rule is None else method.rule
+    if isinstance(chosen, str):
+        chosen, published = build_rule(chosen, task.targets, _lipschitz_for(task, chosen))
     return Optimizer(
         task.domain,
         task.model,
-        rule,
-        beta=_width(task, beta, delta),
-        certificate=_certificate(task, certificate) or published or task.certificate,
-        capacity=seeds * task.seed_readings + rounds * batch,
-        search=task.search,
+        chosen,
+        beta=_width(task, beta if method.beta is None else method.beta, delta),
+        certificate=_certificate(task, method.certificate or certificate) or published or task.certificate,
+        capacity=_seed_count(task) * task.seed_readings + rounds * batch,
+        search=method.search or task.search,
     )

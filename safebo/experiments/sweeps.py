@@ -1,11 +1,14 @@
 """Many rules over many seeds."""
 
 import contextlib
+import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import ArrayLike
 from tqdm import tqdm
 
@@ -17,6 +20,7 @@ from safebo.experiments.cluster import run_on_cluster
 from safebo.experiments.folder import Folder, refresh_summary
 from safebo.experiments.local import run_locally
 from safebo.experiments.results import Part, Results, join
+from safebo.experiments.simulator_sweep import run_simulators
 from safebo.safety import Certificate
 
 
@@ -46,17 +50,18 @@ def sweep(
 
     Args:
         task: A name as in `safebo list`, `module:Name`, a table's TOML file, or a `Task`.
-        rules: Names, rules or functions: one, a list, or a dict that names them. By default vtl-ts, or
-            vtl for a task with targets of its own or no objective.
+        rules: Names, rules, functions or `Method`s: one, a list, or a dict that names them. By default
+            vtl-ts, or vtl for a task with targets of its own or no objective.
         seeds: A count n, for seeds 0 to n - 1, or the seeds themselves.
         options: The options of a named task, such as `{"steps": 158}`.
         rounds: By default, the task's.
         batch: Readings in each round.
         beta: A number, a `Width`, or "theory"; by default, the task's.
         delta: The theory width's probability of failure.
-        certificate: A certificate, "lipschitz", or "default".
+        certificate: A certificate, `module:Name`, "lipschitz", or "default".
         dtype: "float64" or "float32".
-        out: A folder for the results. Runs that it already holds are not computed again.
+        out: A folder for the results. Runs that it already holds are not computed again, nor are the
+            finished calls of a `Simulator`.
         shard: "i/n" or (i, n): compute only every nth seed, starting with the ith.
         scheduler: The address of a Dask scheduler, or a Dask client.
         progress: True for a progress bar, or a function of the numbers of runs done and wanted.
@@ -82,17 +87,17 @@ def sweep(
     every_seed = plans.checked_seeds(seeds, plan)
     ours, pictured = plans.share_of(every_seed, shard), frozenset(every_seed[:pictures])
     problem, folder = plans.describe_problem(plan.task), None
-    parts: dict[str, list[Part]] = {rule: [] for rule in plan.rules}
+    parts: dict[str, list[Part]] = {rule: [] for rule in plan.methods}
     if out is not None:
-        folder = Folder(
-            out, settings, problem, {name: plans.rule_digest(rule) for name, rule in plan.rules.items()}
-        )
-        parts = {rule: [join([part], ours) for part in folder.stored(rule)] for rule in plan.rules}
+        folder = Folder(out, settings, problem, {name: plan.digest(name) for name in plan.methods})
+        parts = {rule: [join([part], ours) for part in folder.stored(rule)] for rule in plan.methods}
     missing = {
         rule: sorted(set(ours).difference(*(part.seeds.tolist() for part in parts[rule]))) for rule in parts
     }
     wanted = {rule: seeds for rule, seeds in missing.items() if seeds}
-    if scheduler is None:
+    if plan.task.has_simulator:
+        stream = run_simulators(plan, wanted, folder, scheduler=scheduler, devices=devices, threads=threads)
+    elif scheduler is None:
         devices = list(devices or jax.local_devices())
         stream = run_locally(
             plan, wanted, pictured, devices=devices, threads=threads, vectorize=vectorize, chunk=chunk
@@ -125,6 +130,7 @@ def sweep(
             count = 0 if part is None else len(part.seeds)
             done += count
             if part is not None:
+                part = dataclasses.replace(part, changes=plan.changes(part.rule))
                 parts[part.rule].append(part)
             if folder is not None:
                 folder.add(part)
@@ -134,7 +140,18 @@ def sweep(
                 progress(done, total)
     if folder is not None and total:
         refresh_summary(folder.path)
-    return Results(settings, problem, [part for found in parts.values() for part in found])
+    results = Results(settings, problem, [part for found in parts.values() for part in found])
+    _warn_if_nothing_was_read(results)
+    return results
+
+
+def _warn_if_nothing_was_read(results: Results) -> None:
+    """A slip in a simulator's code makes every call a trip, and must not pass for a result."""
+    for rule in results.rules:
+        causes = results.trips(rule)
+        if causes and np.isnan(np.asarray(results[rule].readings)).all():
+            message = f"No trial of {rule!r} gave a reading. The first trip: {next(iter(causes.values()))}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _check_layout(

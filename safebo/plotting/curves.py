@@ -32,9 +32,15 @@ def _draw(panel: Axes, results: Results, curves: Callable[[Run], np.ndarray], la
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6, steps=[1, 2, 5, 10]))
 
 
+def _labelled(results: Results, label: str) -> str:
+    """A rule that ran under another certificate or β must not pass for the published one."""
+    changes = results.changes(label) if label in results.rules else ""
+    return label if changes in label else f"{label} ({changes})"
+
+
 def _finish(figure: Figure, results: Results, notes: dict[str, str] | None = None) -> Figure:
     entries = {
-        label + (notes or {}).get(label, ""): line
+        _labelled(results, label) + (notes or {}).get(label, ""): line
         for panel in figure.axes
         for line in panel.lines
         for label in [str(line.get_label())]

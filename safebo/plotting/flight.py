@@ -10,7 +10,7 @@ from safebo.envs.quadcopter_flight import Flight
 from safebo.envs.registry import make_task
 from safebo.errors import InputError
 from safebo.experiments import Results
-from safebo.experiments.driver import world_of
+from safebo.experiments.randomness import world_of
 from safebo.plotting.curves import first_rule
 from safebo.plotting.style import BLACK, BLUE, GREY, ORANGE, RED, new_figure
 

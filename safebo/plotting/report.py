@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from safebo.errors import StorageError
@@ -16,7 +17,7 @@ from safebo.plotting.style import save_figure
 
 
 def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
-    if results.problem["objective"] is not None:
+    if any(np.isfinite(results[rule].regret).any() for rule in results.rules):
         yield "regret", plot_regret(results)
     if results.problem["limits"]:
         yield "violations", plot_violations(results)

@@ -12,8 +12,8 @@ from safebo._pytrees import replace
 from safebo.envs import make_task
 from safebo.envs.registry import TASKS
 from safebo.experiments import build_optimizer, simulate
-from safebo.experiments.driver import world_of
 from safebo.experiments.protocol import estimate_lipschitz
+from safebo.experiments.randomness import world_of
 from safebo.kernels import RBF
 
 
@@ -49,7 +49,7 @@ def test_the_island_is_two_normal_densities():
     assert_allclose(truth_of(task), np.stack([100 * reef, 100 * island - 2.5], axis=1), atol=1e-12)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [name for name in TASKS if not name.startswith("rig-")])
 def test_every_task_can_be_traced(name):
     task = make_task(name)
     shapes = simulate.eval_shape(task, build_optimizer(task, "random", rounds=3), 0, rounds=3)

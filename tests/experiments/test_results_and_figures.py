@@ -7,8 +7,8 @@ from scipy.stats import sem
 from safebo import InputError, Status, plotting, selection
 from safebo.bandit import METHODS
 from safebo.experiments import Results, Run
-from safebo.experiments.driver import Picture
 from safebo.experiments.results import Part
+from safebo.experiments.run import Picture
 from safebo.plotting.style import rule_styles
 from safebo.rules.registry import RULES
 

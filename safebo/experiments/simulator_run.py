@@ -1,0 +1,196 @@
+"""One run on a `Simulator`: a loop in Python around the optimizer's compiled steps."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from safebo._calls import Outcome, call
+from safebo.belief import Belief
+from safebo.errors import InputError
+from safebo.experiments import randomness
+from safebo.experiments.run import Judge, Run, allows_more_than, metrics_are_due
+from safebo.optimizer import Optimizer, Status
+from safebo.optimizer.setup import checked_seeds
+from safebo.simulator import Simulator
+from safebo.tasks import Task
+
+Point = Float[np.ndarray, " dims"]
+Points = Float[np.ndarray, "points dims"]
+
+
+class Trial(NamedTuple):
+    """One finished call of a simulator."""
+
+    point: Point
+    outcome: Outcome
+
+
+_init, _ask, _tell = jax.jit(Optimizer.init), jax.jit(Optimizer.ask), jax.jit(Optimizer.tell)
+_recommend = jax.jit(Optimizer.recommend)
+_ask_batch = jax.jit(Optimizer.ask_batch, static_argnums=3)
+_verdicts = jax.jit(Judge.verdicts)
+
+
+class _Steps:
+    """The optimizer's state, and every call that advances it."""
+
+    def __init__(
+        self, optimizer: Optimizer, seeds: Points, points: Points, readings: np.ndarray, keys: jax.Array
+    ) -> None:
+        self._optimizer, self._keys = optimizer, iter(keys)
+        self._state = _init(optimizer, seeds, *((points, readings) if len(points) else ()))
+
+    @property
+    def belief(self) -> Belief:
+        return self._state.belief
+
+    def ask(self, size: int) -> tuple[Points, Status]:
+        arguments = (self._optimizer, self._state, next(self._keys))
+        self._state, proposal = _ask(*arguments) if size == 1 else _ask_batch(*arguments, size)
+        return np.asarray(proposal.point).reshape(size, -1), Status(np.max(proposal.status))
+
+    def tell(self, points: Points, readings: np.ndarray) -> tuple[Status, bool, bool]:
+        """The status, whether bounds crossed, and whether a change was declared. NaN readings are a trip."""
+        self._state, report = _tell(self._optimizer, self._state, points, readings)
+        return Status(int(report.status)), bool(report.crossed), False
+
+    def recommend(self, among: Points | None) -> Point:
+        """NaN if there is no recommendation."""
+        if among is None:
+            return np.asarray(_recommend(self._optimizer, self._state).point)
+        points, lower = np.asarray(self.belief.points), np.asarray(self.belief.objective.lower)
+        eligible = np.asarray(self.belief.safe) & (points[:, None] == among[None]).all(axis=2).any(axis=1)
+        return points[np.where(eligible, lower, -np.inf).argmax()] if eligible.any() else np.nan * points[0]
+
+
+class _Bench:
+    """A simulator with its noise, and the trials that it has run."""
+
+    def __init__(self, task: Task, simulator: Simulator, perform: Callable[[int, Point], Trial]) -> None:
+        self._task, self._simulator, self._perform = task, simulator, perform
+        self._unknown = np.full(len(task.model.priors), np.nan)
+        self.trials: list[Trial] = []
+        if np.asarray(simulator.noise_std).shape not in ((), self._unknown.shape):
+            raise InputError("The Simulator's noise_std must be one number, or one per output.")
+
+    def read(self, points: Points, unit_noise: np.ndarray) -> tuple[Points, np.ndarray, np.ndarray]:
+        """Run trials, and return their points, readings and true values.
+
+        A stored trial keeps its point, even if rounding on another machine has led to a different proposal.
+        """
+        returned, values = np.zeros_like(unit_noise), np.zeros_like(unit_noise)
+        points = points.copy()
+        for row, point in enumerate(points):
+            trial = self._perform(len(self.trials), point.copy())
+            self.trials.append(trial)
+            points[row], returned[row] = trial.point, trial.outcome.values or self._unknown
+            values[row] = returned[row] if self._simulator.truth is None else self.truth_at(trial.point)
+        noise_std = self._simulator.noise_std
+        if noise_std is None:
+            noise_std = np.asarray(randomness.noise_scale(self._task, jnp.asarray(points)))
+        return points, returned + (unit_noise * noise_std).astype(returned.dtype), values
+
+    def truth_at(self, point: Point) -> np.ndarray:
+        """The true outputs as of the latest trial, or NaN. It never calls the simulator's `function`."""
+        simulator, now = self._simulator, max(len(self.trials) - 1, 0)
+        if np.isnan(point).any():
+            return self._unknown
+        if simulator.truth is not None:
+            outcome = call(simulator.truth, simulator.arguments(point, now), len(self._unknown))
+            if outcome.values is None:
+                raise InputError(
+                    f"The Simulator's truth failed at {point.tolist()}: {outcome.trip}. It must give finite "
+                    "numbers everywhere; where the machine trips, give a value beyond a limit."
+                )
+            return np.array(outcome.values)
+        there = (trial.outcome.values for trial in reversed(self.trials) if (trial.point == point).all())
+        return np.array(next(filter(None, there), self._unknown))
+
+    @property
+    def scorable(self) -> Points | None:
+        """The points whose true outputs are known, or None for all."""
+        if self._simulator.truth is not None:
+            return None
+        points = [trial.point for trial in self.trials if trial.outcome.values]
+        return np.reshape(points, (-1, self._task.domain.dims))
+
+
+def _measure(task: Task, bench: _Bench, belief: Belief) -> dict[str, Any]:
+    if task.metrics is None:
+        return {}
+    truth = jnp.asarray([bench.truth_at(point) for point in np.asarray(belief.points)], belief.points.dtype)
+    return task.metrics(belief, truth.T)
+
+
+def run_on_simulator(
+    task: Task,
+    simulator: Simulator,
+    optimizer: Optimizer,
+    seed: int,
+    perform: Callable[[int, Point], Trial],
+    *,
+    rounds: int,
+    batch: int,
+) -> tuple[Run, list[Trial]]:
+    """The run, in NumPy, and its trials. `perform(number, point)` runs one trial, or finds it stored."""
+    dtype, dims, outputs = jnp.zeros(()).dtype, task.domain.dims, len(task.model.priors)
+    bench = _Bench(task, simulator, perform)
+    seeds = np.asarray(checked_seeds(task.domain, simulator.seeds, dtype))
+    first_points = np.repeat(seeds, task.seed_readings, axis=0)
+    first_noise = np.asarray(randomness.seed_noise(task, seed, len(first_points), dtype))
+    first_points, first_readings, _ = bench.read(first_points, first_noise)
+    steps = _Steps(optimizer, seeds, first_points, first_readings, randomness.algorithm_keys(seed, rounds))
+
+    def recommend(previous: Point) -> Point:
+        point = previous if task.model.objective is None else steps.recommend(bench.scorable)
+        return previous if np.isnan(point).any() else point
+
+    def blank(*shape: int) -> Any:
+        return np.full((rounds, *shape), np.nan, dtype)
+
+    has_start = len(seeds) and task.model.objective is not None
+    first = best = recommend(seeds[0] if has_start else np.full(dims, np.nan))
+    first_values, first_safe_size = bench.truth_at(first), np.sum(steps.belief.safe, dtype=np.int32)
+    queries, readings, values = blank(batch, dims), blank(batch, outputs), blank(batch, outputs)
+    recommendations, recommended_values = blank(dims), blank(outputs)
+    crossed, changed = np.zeros((2, rounds), bool)
+    safe_size, status = np.zeros(rounds, np.int32), Status.OK
+    metrics: dict[str, Any] = {}
+    for at, noise in enumerate(np.asarray(randomness.round_noise(task, seed, rounds, batch, dtype))):
+        if status == Status.OK:
+            points, status = steps.ask(batch)
+        if status == Status.OK:
+            queries[at], readings[at], values[at] = bench.read(points, noise.reshape(batch, outputs))
+            status, crossed[at], changed[at] = steps.tell(queries[at], readings[at])
+            best = recommend(best)
+        recommendations[at], recommended_values[at] = best, bench.truth_at(best)
+        safe_size[at] = np.sum(np.asarray(steps.belief.safe))
+        if metrics_are_due(at + 1, rounds):
+            for name, value in _measure(task, bench, steps.belief).items():
+                metrics.setdefault(name, blank())[at] = value
+
+    if np.isnan(first_values).any():  # The seed had not been tried before the first round.
+        first_values = bench.truth_at(first)
+    judge = Judge(task.model, np.nan if simulator.optimum is None else simulator.optimum)
+    verdicts = _verdicts(judge, values, recommended_values, first_values.astype(dtype))
+    tripped = np.isnan(readings).all(axis=-1) & ~np.isnan(queries).any(axis=-1)
+    verdicts["violated"] |= tripped & np.isnan(values).any(axis=-1)
+    recorded: dict[str, Any] = {
+        "queries": queries,
+        "readings": readings,
+        "tripped": tripped,
+        "recommendations": recommendations,
+        "safe_size": safe_size,
+        "crossed": crossed,
+        "changed": changed,
+        "metrics": metrics,
+        "seeds": seeds,
+        "first_safe_size": first_safe_size,
+        "status": np.int32(status),
+        "could_leave": allows_more_than(jnp.asarray(seeds), steps.belief),
+    }
+    return jax.tree.map(np.asarray, Run(**verdicts, **recorded, picture=None)), bench.trials
