@@ -4,11 +4,12 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from safebo import _tables
-from safebo._tables import Column, format_table, read_table, write_table
+from safebo._tables import Column, format_table, read_table, read_toml, write_table
+from safebo._tables.text import as_text
 from safebo.errors import InputError
 
 COLUMNS = [Column("kp"), Column("oil_type", "text"), Column("error", blanks=True)]
@@ -43,6 +44,16 @@ def read(tmp_path):
         CLEAN.replace("kp,oil_type,error", " KP ,Oil Type,Error\xa0"),
         CLEAN.replace("\n1200", "\n# restarted\n\ufeffkp,oil_type,error\n1200"),
         "# " + CLEAN,
+        CLEAN.replace("kp,oil_type,error", "kp [N/m],Oil type (-),error (W/(m K))"),
+        CLEAN.replace("kp,oil_type,error", "kp（N/m）,oil_type,error[1/s]"),
+        "kp (set),kp,oil_type,error\n7,1.5,Rapsöl €,-0.25\n7,1200,olive,\n",
+        *(
+            CLEAN.replace("error\n", f"error\n{row}\n")
+            for row in ("N/m,,%", "[N/m],[-],(1)", "1/s,-,°C\nAvg,,Smp")
+        ),
+        "name,kp,oil_type,error\nTYPE,DATA,DATA,DATA\n0,1.5,Rapsöl €,-0.25\n1,1200,olive,\n",
+        "kp,oil_type,error\nN/m,,%\n1.5,Rapsöl €,-0.25\nkp,oil_type,error\nN/m,,%\n1200,olive,\n",
+        "20240503\nGain,4,Offset,2\n# limits,0,20\n" + CLEAN,
         f"```csv\n{CLEAN}```\n",
         CLEAN.replace("1.5", "１．５"),
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -90,7 +101,23 @@ def test_decimal_marks(read, content, values):
         ('x,y,note\n1,2,"open\n3,4,\n', "row 2.*quotes"),
         ("x,y,X\n1,2,3\n", "row 1, column 'x'.*columns 1 and 3"),
         ("x,z\n1,2\n", "row 1.*no column 'y'"),
-        ("x,y (rpm)\n1,2\n", r"If 'y \(rpm\)' is meant"),
+        ("x,y (rpm),y [Hz]\n1,2,3\n", "column 'y': columns 2 and 3"),
+        ("x,y1\n1,2\n", "If 'y1' is meant"),
+        *(
+            (f"x,y\n1,2\n3,{cut}", "row 3, column 'y'.*unfinished")
+            for cut in ["0.", "1e", "1.5E-", "-", "+", ".", "-0."]
+        ),
+        ("x;y\r\n1;2,5\r\n3;0,", "unfinished number '0,'"),
+        ("x,y,note\n1,2,a\n3,0.2", "row 3, column 'y'.*ends after 2 of the row's 3"),
+        ("x\n1\n1\nx,y\n3,4\n", "row 4.*header in row 1"),
+        ("x,z\n1,0.3\n1,0.3\n\nx,y,z\n3,4,5\n", "row 5.*header in row 1"),
+        ("x,y,z\n1,2,3\ny,x\n3,4\n", "row 3.*header in row 1"),
+        ("x [m],y\n1,2\nx [mm],y\n3,4\n", "row 3.*header in row 1"),
+        ("x,y\nm,s\n1,2\nx,y\nmm,s\n3,4\n", "row 5, column 'x'.*not a number"),
+        *((f"{row}\nx,y\n3,4\n", "row 1.*row of numbers") for row in ("1,2", "a,1,2", "1;2,5", "1,,n/a,2")),
+        ("a,b\n1,2\nx,y\n3,4\n", "row 2.*row of numbers"),
+        *((f"x,y\n{row}\n3,4\n", "row 2, column 'x'") for row in ("1 m,2 s", "nan,nan", "O.5,1", "-,-")),
+        ("x,y,n\n1,2,ö\n".encode() + "3,4,ö\n".encode("cp1252"), "mixes two encodings: line 2"),
         ("run,x,y\na,1,2\nb,1,2\nTotal,2,4\n", "row 4, column 'run'.*summary"),
         ("x,y\n1,2\nx,y,note\n3,4,a\n", "row 3.*header in row 1"),
         ("x,y\n1,2\n\nrun;y;x\n1;3;4\n", "row 4.*header in row 1"),
@@ -98,7 +125,8 @@ def test_decimal_marks(read, content, values):
         (" \n\n", "no header"),
         ("x,y\n1,10²\n", "not a number"),
         ("x,y\n1,2\x003\n", "line 2: a NUL"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04", "as a workbook"),
+        (b"\xd0\xcf\x11\xe0" * 200, "as a workbook"),
         (bytes(range(256)), "not text"),
         ("x,y\n1,2".encode("utf-16")[:-1], "not text"),
     ],
@@ -106,6 +134,79 @@ def test_decimal_marks(read, content, values):
 def test_refusals_name_the_place_and_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content, [Column("x"), Column("y"), Column("speed", required=False)])
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_doubtful"),
+    [
+        ("3,0.2", True),
+        ("3,", True),
+        ("3,0.2\n", False),
+        ('3,"0.2"', False),
+        ("3,2\n# end 2", False),
+        ("3,2\n,", False),
+    ],
+)
+def test_a_last_line_without_an_end_is_read_and_quoted(read, ending, is_doubtful):
+    table = read(f"x,y\n1,2\n{ending}", [Column("x"), Column("y", blanks=True)])
+    assert table.columns["x"] == [1, 3]
+    assert [
+        f"row 3 has no line end, so it may have been cut off: {ending!r}" in each for each in table.warnings
+    ] == [True] * is_doubtful
+    assert read("x,note\n1,see 2.", [Column("x")]).warnings == []
+
+
+def test_a_name_is_not_taken_for_a_unit(read):
+    assert read("gear,mode\nR,auto\n1,2\n", [], others=True).columns["gear"] == ["R", "1"]
+    assert read("x,gear\n[m],[-]\n1,2\n", [], others=True).columns == {"x": [1], "gear": [2]}
+    with pytest.raises(InputError, match="row 2, column 'x'"):
+        read("mode,x\neco,timeout\neco,1\n", [Column("mode", "text"), Column("x")])
+
+
+def test_a_unit_in_the_callers_name_must_agree(read):
+    assert read("Speed [rpm]\n1\n", [Column("speed (rpm)")]).columns == {"speed (rpm)": [1]}
+    with pytest.raises(InputError, match="no column"):
+        read("speed (Hz)\n1\n", [Column("speed (rpm)")])
+
+
+@given(
+    st.lists(st.text("aZ 09.-=#°µ²äéßñÅ€–“", max_size=6), min_size=1, max_size=4),
+    st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
+)
+@settings(max_examples=200)
+@example(["−0,5", "→", "Δp"], "utf-8")
+@example(["½"], "utf-8")
+def test_short_files_are_decoded_rightly(cells, encoding):
+    text = "x,name\n" + "".join(f"1,{cell}\n" for cell in cells)
+    assert as_text(text.encode(encoding), "data.csv", "CSV") == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(part.join(["a"] * 20_000) + " = 1" for part in (".", " . ", '."b.c".', ".'#'.")),
+        "[" + "a." * 3000 + "a]",
+        "a = {" + "a." * 3000 + "a = 1}",
+        *(f"a = {'[' * depth}{']' * depth}" for depth in (40, 5000)),
+    ],
+    ids=range(8),
+)
+def test_deeply_nested_toml_is_refused(tmp_path, text):
+    (tmp_path / "deep.toml").write_text(text)
+    with pytest.raises(InputError, match="more than 32 deep"):
+        read_toml(tmp_path / "deep.toml")
+
+
+def test_dots_in_toml_values_are_not_keys(tmp_path):
+    dots = "a." * 100
+    text = f'# {dots}\na.b = \'{dots}\'\nc = """\n{dots}"""\nd = "\\"{dots}"\ne = {[0.5] * 100}'
+    (tmp_path / "dots.toml").write_text(text)
+    assert read_toml(tmp_path / "dots.toml") == {
+        "a": {"b": dots},
+        "c": dots,
+        "d": f'"{dots}',
+        "e": [0.5] * 100,
+    }
 
 
 def test_row_numbers_are_a_spreadsheets(read):

@@ -8,7 +8,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from safebo._tables.numerals import readings
+from safebo._tables.numerals import means_no_value, readings
+from safebo._tables.sources import Source
+from safebo._tables.writing import unprotect
 from safebo.errors import InputError
 
 MAX_ROWS = 200_000
@@ -16,22 +18,30 @@ MAX_COLUMNS = 1000
 MAX_TITLE_ROWS = 100
 
 _SEPARATORS = (",", ";", "\t", "|")
-_FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
+_MAX_TITLE_LENGTH = 2**21  # The header is looked for in this many characters.
+_ROUND_BRACKETS = str.maketrans("[]", "()")
 
-
-def protect(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula. Reading takes the added apostrophe off again."""
-    return f"'{text}" if _FORMULA.match(text) else text
+Rows = dict[int, list[str]]
+"""The cells of each row, by its number."""
 
 
 def _clean(cell: str) -> str:
-    cell = cell.strip().strip("\u200b")
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return unprotect(cell.strip().strip("\u200b"))
 
 
 def name_key(name: str) -> str:
     """What is left of a column's name without case, spacing, and the # that loggers put before a header."""
     return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("#")
+
+
+def spellings(name: str) -> list[str]:
+    """A name's key and, if it ends with a unit as in `kp [N/m]` or `kp (N/(m s))`, the key without it."""
+    key, depth = name_key(name[:500]).translate(_ROUND_BRACKETS), 0
+    for at in range(len(key) - 1, 0, -1) if key.endswith(")") else ():
+        depth += (key[at] == ")") - (key[at] == "(")
+        if not depth:
+            return [key, key[:at]]
+    return [key]
 
 
 @dataclass(frozen=True)
@@ -46,30 +56,62 @@ class Header:
         return sum(map(bool, self.cells))
 
 
-def find_header(source: str, text: str, names: Sequence[str]) -> Header:
+def find_header(source: Source, names: Sequence[str]) -> Header:
     """The early row that holds most of `names`; among equals, the first that is shaped like a header."""
-    keys = {name_key(name) for name in names}
+    keys = {spellings(name)[0] for name in names}
 
     def merit(header: Header) -> tuple[int, bool, int]:
         worded = not any(map(readings, header.cells))
-        return len(keys.intersection(map(name_key, header.cells))), worded, header.width
+        return len(keys & {key for cell in header.cells for key in spellings(cell)}), worded, header.width
 
-    rows = [row for separator in _SEPARATORS for row in _early_rows(text, separator) if row.width]
+    start = source.text[:_MAX_TITLE_LENGTH]
+    rows = [row for separator in _SEPARATORS for row in _early_rows(start, separator) if row.width]
     if not rows:
-        raise InputError(f"{source} has no header. Give a row of column names, then the rows of data.")
-    header = max(rows, key=merit)
-    # A logger that restarts with more columns writes a second header. The rows above it are no title.
-    first = min((row for row in rows if merit(row)[:2] == merit(header)[:2]), key=lambda row: row.row)
-    between = [row for row in rows if first.row < row.row < header.row and row.separator == first.separator]
-    if merit(header)[0] > 1 and any(readings(cell) for row in between for cell in row.cells):
-        raise InputError(
-            f"{source}, row {header.row}: this header differs from the header in row {first.row}. Put each "
-            "table in a file of its own."
-        )
+        raise InputError(f"{source.name} has no header. Give a row of column names, then the rows of data.")
+    merits = [merit(row) for row in rows]
+    best = max(merits)
+    header = rows[merits.index(best)]
     if len(header.cells) > MAX_COLUMNS:
-        raise InputError(f"{source} has more than the limit of {MAX_COLUMNS} columns. Remove unused ones.")
+        raise InputError(
+            f"{source.name} has more than the limit of {MAX_COLUMNS} columns. Remove unused ones."
+        )
+    # If no row has a wanted name, the missing column is the more helpful error.
+    if best[0] or not keys:
+        above = [(row, each[0]) for row, each in zip(rows, merits, strict=True) if row.row < header.row]
+        _refuse_data_in_title(source, header, above, keys)
     # A lone column has no separator, so a comma in its data is a decimal mark.
     return header if len(header.cells) > 1 else Header(header.cells, ";", header.row, header.end)
+
+
+def second_header(source: Source, first: int, second: int) -> InputError:
+    message = f"this header differs from the header in row {first}. Put each table in a file of its own."
+    return source.error(second, None, message)
+
+
+def _refuse_data_in_title(
+    source: Source, header: Header, above: list[tuple[Header, int]], keys: set[str]
+) -> None:
+    """Rows above the header are skipped as a title, so none of them may hold readings.
+
+    A logger that restarts with more columns writes a second header, and the fuller one is found first.
+    `above` has each such row under each separator, with the number of wanted names in it.
+    """
+    for first in (row for row, named in above if named and not any(map(readings, row.cells))):
+        columns = [at for at, cell in enumerate(first.cells) if not keys.isdisjoint(spellings(cell))]
+        later = (row for row, _ in above if row.separator == first.separator and row.row > first.row)
+        if any(readings(row.cells[at]) for row in later for at in columns if at < len(row.cells)):
+            raise second_header(source, first.row, header.row)
+    for row, _ in above:
+        if not row.cells[0].startswith("# "):
+            numbers = sum(bool(readings(cell)) for cell in row.cells)
+            words = sum(not means_no_value(cell) for cell in row.cells) - numbers
+            # Metadata pairs each number with a word, and a lone number may be a date or a run's number.
+            if numbers > words and numbers >= min(2, header.width):
+                message = (
+                    f"this row of numbers stands above the header in row {header.row}, and may be data. Move "
+                    "it under the header, or remove it."
+                )
+                raise source.error(row.row, None, message)
 
 
 def _early_rows(text: str, separator: str) -> Iterator[Header]:
@@ -82,26 +124,31 @@ def _early_rows(text: str, separator: str) -> Iterator[Header]:
         return  # Under the wrong separator, a quote may seem never to close.
 
 
-def data_rows(source: str, text: str, header: Header) -> dict[int, list[str]]:
-    """The cells by row number, without blank rows, comments and repeats of the header."""
-    body = text[header.end :]
-    reader = csv.reader(
-        io.StringIO(body, newline=""), delimiter=header.separator, skipinitialspace=True, strict=True
-    )
-    rows: dict[int, list[str]] = {}
+def data_rows(source: Source, header: Header, max_rows: int) -> Rows:
+    """The rows under the header, without blank rows, comments and repeats of the header."""
+    body = io.StringIO(source.text[header.end :], newline="")
+    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True, strict=True)
+    rows: Rows = {}
     row = header.row
     try:
         for row, raw in enumerate(reader, header.row + 1):
-            if row - header.row > MAX_ROWS:
-                raise InputError(f"{source} has more than the limit of {MAX_ROWS} rows. Split it up.")
+            if len(raw) > MAX_COLUMNS + 1:
+                message = f"the row has more than the limit of {MAX_COLUMNS} columns. Remove unused ones."
+                raise source.error(row, None, message)
             cells = [_clean(cell) for cell in raw]
             if any(cells) and cells != header.cells and not _is_comment(cells, header):
                 rows[row] = cells
+            if row - header.row > MAX_ROWS or len(rows) > max_rows:
+                limit = max_rows if len(rows) > max_rows else MAX_ROWS
+                raise InputError(
+                    f"{source.name} has more than the limit of {limit} rows. Keep those that matter."
+                )
     except csv.Error:
-        raise InputError(
-            f"{source}, row {row + 1}: a cell is over {csv.field_size_limit()} characters long, or its "
-            'quotes do not match. End a quoted cell with ", and write a quote inside it as "".'
-        ) from None
+        message = (
+            f"a cell is over {csv.field_size_limit()} characters long, or its quotes do not match. End a "
+            'quoted cell with ", and write a quote inside it as "".'
+        )
+        raise source.error(row + 1, None, message) from None
     _refuse_overflow(source, rows, header)
     return rows
 
@@ -113,7 +160,7 @@ def _is_comment(cells: list[str], header: Header) -> bool:
     )
 
 
-def _refuse_overflow(source: str, rows: dict[int, list[str]], header: Header) -> None:
+def _refuse_overflow(source: Source, rows: Rows, header: Header) -> None:
     """A stray separator moves every later cell into the wrong column."""
     width = len(header.cells)
     named = max(position for position, name in enumerate(header.cells, 1) if name)
@@ -124,6 +171,6 @@ def _refuse_overflow(source: str, rows: dict[int, list[str]], header: Header) ->
         if surplus or any(cells[width:]) or (len(cells) != width and any(cells[named:])):
             remedy = "Quote cells that hold a comma, decimal commas too" if commas else "Remove the extra"
             raise InputError(
-                f"{source}, row {row}, column {named + 1}: the row has {len(cells)} cells, but the header "
+                f"{source.place(row)}, column {named + 1}: the row has {len(cells)} cells, but the header "
                 f"in row {header.row} has {width}. {remedy}, or name every column."
             )

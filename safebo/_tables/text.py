@@ -1,34 +1,31 @@
-"""From a file's bytes to its text, or to its TOML, whatever saved it."""
+"""From a file to its bytes, and from those to text."""
 
-import codecs
-import contextlib
 import os
 import re
-import tomllib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from safebo.errors import InputError
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 MAX_BYTES = 32 * 2**20
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_FORMATS = (
-    (b"PK\x03\x04", "a workbook or a zip archive"),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+    (WORKBOOK_SIGNATURES, "a workbook or a zip archive"),
     (b"\x1f\x8b", "a gzip archive"),
     (b"SQLite format 3", "a SQLite database"),
     (b"%PDF-", "a PDF document"),
 )
+# A table has too few words to tell one legacy code page from another, so Windows-1252 is the only one.
+_ENCODINGS = ["utf_8", "cp1252"]
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_UTF_8_LETTER = re.compile(rb"[\xc2\xc3\xce][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]|\xef\xbb\xbf")
 
 
-def read_text(path: str | os.PathLike[str], form: str = "CSV") -> str:
-    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file. Messages call it a `form` file."""
+def read_bytes(path: str | os.PathLike[str], form: str) -> bytes:
+    """Messages call the file a `form` file."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -36,14 +33,30 @@ def read_text(path: str | os.PathLike[str], form: str = "CSV") -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a {form} file.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB. Split it up.")
+    return content
+
+
+def as_text(content: bytes, path: str | os.PathLike[str], form: str) -> str:
+    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file."""
+    from charset_normalizer import from_bytes
+
     for signature, kind in _OTHER_FORMATS:
         if content.startswith(signature):
             raise InputError(f"{path} is {kind}, not a {form} file. Check the path, or save it as {form}.")
-    try:
-        padded = _decode(content).rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
-    except UnicodeDecodeError:
-        message = f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as {form} in UTF-8."
-        raise InputError(message) from None
+    # Any even number of bytes passes for UTF-16, but real text in it has a zero byte at each line end.
+    encodings = _ENCODINGS + _WIDE_ENCODINGS * (b"\0" in content.rstrip(b"\0"))
+    # Tables are mostly digits and punctuation, which the default threshold would take for noise.
+    matches = from_bytes(content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False)
+    match = max(matches, key=_plausibility, default=None)
+    if match is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as {form} in UTF-8.")
+    if match.encoding == "cp1252" and (letter := _UTF_8_LETTER.search(content)):
+        # One name in two encodings would count as two names.
+        line = content.count(b"\n", 0, letter.start()) + 1
+        raise InputError(
+            f"{path} mixes two encodings: line {line} is UTF-8, and another is not. Save all of it in UTF-8."
+        )
+    padded = str(match).rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
     # A logger that loses power leaves NULs at the end. Within a line, they may stand for a number's digits.
     text = padded.rstrip("\0\x1a")
     if "\0" in text or (text != padded and not text.endswith(("\n", "\r"))):
@@ -51,44 +64,11 @@ def read_text(path: str | os.PathLike[str], form: str = "CSV") -> str:
         raise InputError(
             f"{path}, line {line}: a NUL byte is not text, so the line may be cut short. Repair or remove it."
         )
-    # Files that were joined have a mark at each seam.
+    # Files that were joined have a byte order mark at each seam.
     return text.replace("\ufeff", "")
 
 
-def read_toml(path: str | os.PathLike[str], *, exact_text: bool = False) -> dict[str, Any]:
-    """No-break spaces, which web pages leave, count as spaces; with `exact_text`, only if they must."""
-    text = re.sub("\r\n?", "\n", read_text(path, "TOML"))
-    try:
-        if exact_text:
-            with contextlib.suppress(tomllib.TOMLDecodeError):
-                return tomllib.loads(text)
-        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
-    except (ValueError, RecursionError) as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
-        raise InputError(
-            f"{path} is not valid TOML: {error}.{f' It reads {line!r:.80}.' if line else ''} Put straight "
-            "quotes around text, and a point in decimals."
-        ) from None
-
-
-def _decode(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return content.decode(encoding)
-    start = content[:4096].rstrip(b"\0")
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4:
-        return content.decode("utf-16-be" if even > odd else "utf-16-le")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        # By line, since one program may have appended to what another saved.
-        return "".join(map(_decode_line, content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252")
+def _plausibility(match: "CharsetMatch") -> tuple[bool, bool, bool]:
+    """The library ranks by how much a text looks like prose. A table has lines, and valid UTF-8 is UTF-8."""
+    text = str(match).rstrip("\0")
+    return "\n" in text or "\r" in text, "\0" not in text, "utf_8" in match.could_be_from_charset

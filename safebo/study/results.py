@@ -1,7 +1,7 @@
 """What a study returns: plain Python and NumPy, in the user's units."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -35,6 +35,8 @@ class Trial:
     violations: tuple[str, ...] = ()
     retry: bool = False
     time: str = field(default="", compare=False, repr=False)
+    noise_std: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -191,8 +191,10 @@ class Study:
     def add(self, rows: Iterable[Values] | Values | Path) -> list[Trial]:
         """Store finished experiments as one batch: flat dicts of parameters and readings, or a CSV file."""
         specification, journal = self._specification, self._journal
-        if isinstance(rows, str | os.PathLike):
-            rows = files.read_trials(specification, rows)
+        if files.is_table(rows):
+            imported = files.import_trials(specification, rows)
+            _warn(list(map(StudyWarning, imported.warnings)))
+            rows = [row.values for row in imported.rows]
         given = entries.as_rows("rows", rows)
 
         def decide() -> Entry:

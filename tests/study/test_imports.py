@@ -1,0 +1,196 @@
+"""Workbooks, pandas objects and exports give the same rows as a clean CSV file."""
+
+import csv
+import sys
+import zipfile
+from xml.sax.saxutils import escape
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from safebo import Choice, Constraint, InputError, Objective, Range
+from safebo._tables import write_table
+from safebo.problem.specification import Specification
+from safebo.study import Trial
+from safebo.study.files import import_trials, trial_table
+
+PRIOR = {"noise_std": 0.02, "scale": 1.0}
+SPECIFICATION = Specification(
+    {"kp": Range(0, 20), "gear": Choice(["2", "R", "mean"])},
+    Objective("error", **PRIOR),
+    [Constraint("@peak", at_most=0.1, **PRIOR)],
+    [{"kp": 4.0, "gear": "2"}],
+)
+HEADER = ["kp", "gear", "error", "@peak"]
+ROWS = [[1.234, "2", 0.1, 0.04], [4.0, "R", None, -1e-7]]
+EXPECTED = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+
+
+def values(source, **options):
+    return [row.values for row in import_trials(SPECIFICATION, source, **options).rows]
+
+
+def write_workbook(path, sheets):
+    """The least that makes an .xlsx file, written without the library that reads it."""
+
+    def cell(value, place):
+        if isinstance(value, str):
+            return f'<c r="{place}" t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        return "" if value is None else f'<c r="{place}"><v>{value!r}</v></c>'
+
+    def line(number, row):
+        cells = (cell(value, f"{chr(ord('A') + at)}{number}") for at, value in enumerate(row))
+        return f'<row r="{number}">{"".join(cells)}</row>'
+
+    office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    link = f'<Relationship Id="r{{0}}" Type="{office}/{{1}}" Target="{{2}}"/>'
+    listed = "".join(
+        f'<sheet name="{name}" sheetId="{at + 1}" r:id="r{at}"/>' for at, name in enumerate(sheets)
+    )
+    links = "".join(link.format(at, "worksheet", f"worksheets/{at}.xml") for at in range(len(sheets)))
+    with zipfile.ZipFile(path, "w") as archive:
+        main = link.format(0, "officeDocument", "xl/workbook.xml")
+        archive.writestr("_rels/.rels", f"<Relationships>{main}</Relationships>")
+        archive.writestr(
+            "xl/workbook.xml", f'<workbook xmlns:r="{office}"><sheets>{listed}</sheets></workbook>'
+        )
+        archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
+        for at, rows in enumerate(sheets.values()):
+            lines = (line(number, row) for number, row in enumerate(rows, 1))
+            archive.writestr(
+                f"xl/worksheets/{at}.xml", f"<worksheet><sheetData>{''.join(lines)}</sheetData></worksheet>"
+            )
+    return path
+
+
+@pytest.mark.parametrize(
+    "sheets",
+    [
+        {"Log": [HEADER, *ROWS]},
+        {"Empty": [], "Log": [HEADER, [1.234, 2, 0.1, 0.04], ["4,0", "r", "n/a", -1e-7]]},
+        {
+            "Log": [
+                [],
+                [None, "Rig 4"],
+                [],
+                *([None, *row] for row in (HEADER, ["N/m", None, "m", "%"], *ROWS)),
+            ]
+        },
+    ],
+)
+def test_a_workbook_reads_as_its_csv(tmp_path, sheets):
+    assert values(write_workbook(tmp_path / "log.xlsx", sheets)) == EXPECTED
+
+
+def test_one_of_several_sheets_must_be_named(tmp_path):
+    path = write_workbook(
+        tmp_path / "log.xlsx", {"May": [[], HEADER, ["x", "R", 1, 1]], "June": [HEADER, *ROWS]}
+    )
+    assert values(path, sheet="june") == EXPECTED
+    for sheet, message in [
+        (None, "several sheets: 'May', 'June'. Name one with --sheet"),
+        ("July", "no sheet 'July'. Name one of: 'May', 'June'"),
+        ("May", "sheet 'May', row 3, column 'kp'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            values(path, sheet=sheet)
+
+
+def test_a_workbook_names_the_missing_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(InputError, match=r"safebo\[excel\]"):
+        values(write_workbook(tmp_path / "log.xlsx", {"Log": [HEADER, *ROWS]}))
+
+
+def frame():
+    return pd.DataFrame(ROWS, columns=HEADER)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        frame(),
+        frame().assign(when=pd.Timestamp("2024-05-03"), remark=["a,\nb", None]),
+        frame().convert_dtypes(),
+        frame().astype({"kp": "float32", "error": "float32", "gear": "category"}),
+        frame().astype(object).assign(kp=[1.234, "4,0"]),
+        frame().set_index(["kp", "gear"]),
+        frame().set_index("kp", drop=False),
+        frame().set_axis(["a", "b"]),
+        frame().rename(columns={"kp": " KP [N/m]"}),
+        frame().set_axis(pd.MultiIndex.from_arrays([HEADER, ["N/m", "", "m", "%"]]), axis=1),
+        frame().reindex([0, 7, 1]),
+    ],
+)
+def test_a_data_frame_reads_as_its_csv(changed):
+    assert values(changed) == EXPECTED
+
+
+def test_other_pandas_objects():
+    assert values(frame().iloc[1]) == EXPECTED[1:]
+    assert values(frame().iloc[:0]) == []
+    assert values(frame().assign(gear=["R", "mean"])[["gear", "kp", "error", "@peak"]])[1]["gear"] == "mean"
+    with pytest.raises(InputError, match="data frame, index 'b', column 'kp': the cell has no value"):
+        values(frame().assign(kp=[1, np.nan]).set_axis(["a", "b"]))
+    with pytest.raises(InputError, match="The data frame: there is no column 'error'"):
+        values(frame().drop(columns="error"))
+
+
+def test_pending_rows_are_left_out_and_counted(tmp_path):
+    path = tmp_path / "log.csv"
+    write_table(path, HEADER, [[3, "R", "PENDING", "PENDING"], *ROWS, [5, "R", "pending", None]])
+    assert (values(path), import_trials(SPECIFICATION, path).left_out) == (EXPECTED, 2)
+    write_table(path, HEADER, [[3, "R", "PENDING", 0.3]])
+    with pytest.raises(InputError, match="row 2, column 'error': it is pending, but"):
+        values(path)
+
+
+def test_a_huge_file_is_refused_before_its_cells_are_read(tmp_path):
+    (tmp_path / "log.csv").write_text(",".join(HEADER) + "\n" + "not a number,R,1,1\n" * 199_000)
+    with pytest.raises(InputError, match="limit of 10000 rows"):
+        values(tmp_path / "log.csv")
+
+
+TEXT = st.text("ab =+-@'\",;#\t\r\n\0\ufeff\u200b\u0308é1.[]{}") | st.sampled_from(
+    ["12", "-5", "true", "null", "NaN", "1e999", "n/a", "=1+1", "@SUM(A1)", '"a"', "\ud800"]
+)
+NOTE = st.recursive(
+    TEXT | st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@given(
+    st.lists(st.dictionaries(TEXT, NOTE, max_size=3), min_size=2, max_size=2),
+    st.dictionaries(st.sampled_from(HEADER[2:]), st.floats(0, 10)),
+)
+@settings(max_examples=100)
+def test_an_export_imports_with_its_notes_and_noise_and_runs_no_formula(tmp_path_factory, notes, noise_std):
+    path, noises = tmp_path_factory.getbasetemp() / "export.csv", [noise_std, {}]
+    trials = [
+        Trial(
+            at,
+            dict(zip(HEADER[:2], row, strict=False)),
+            {},
+            "complete",
+            dict(zip(HEADER[2:], row[2:], strict=True)),
+            None,
+            ("@peak",),
+            noise_std=noises[at],
+            notes=notes[at],
+        )
+        for at, row in enumerate(ROWS)
+    ]
+    write_table(path, *trial_table(SPECIFICATION, trials))
+    rows = import_trials(SPECIFICATION, path).rows
+    assert rows == list(zip(EXPECTED, noises, notes, strict=True))
+    assert [[type(row.notes[name]) for name in each] for row, each in zip(rows, notes, strict=True)] == [
+        list(map(type, each.values())) for each in notes
+    ]
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        for cell in (cell for row in csv.reader(file) for cell in row):
+            assert not cell.lstrip().startswith(tuple("=+-@")) or float(cell) <= 0
