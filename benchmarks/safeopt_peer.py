@@ -18,22 +18,27 @@ from typing import Any
 import numpy as np
 
 
-def run_peer(
-    points: np.ndarray, truth: np.ndarray, first: int, beta: float, rounds: int, seed: int
-) -> dict[str, float]:
+def import_peer() -> tuple[Any, Any]:
     # The package predates the removal of these names.
     vars(collections)["Sequence"] = collections.abc.Sequence
     vars(np).update(float=float, bool=np.bool_)
     import GPy
     import safeopt
 
+    return GPy, safeopt
+
+
+def run_peer(
+    points: np.ndarray, truth: np.ndarray, first: int, beta: float, rounds: int, seed: int
+) -> dict[str, float]:
+    gpy, safeopt = import_peer()
     generator = np.random.default_rng(seed)
 
     def index_of(point: np.ndarray) -> int:
         return int(np.abs(points - point).sum(axis=1).argmin())
 
     models = [
-        GPy.models.GPRegression(points[[first]], np.array([[value]]), GPy.kern.RBF(2), noise_var=0.01)
+        gpy.models.GPRegression(points[[first]], np.array([[value]]), gpy.kern.RBF(2), noise_var=0.01)
         for value in generator.normal(truth[:, first], 0.1)
     ]
     optimizer = safeopt.SafeOpt(models, points, fmin=[-np.inf, 0.0], beta=beta, scaling=[1.0, 1.0])

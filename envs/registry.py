@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from safebo.envs import gp_samples, quadcopter, regions, rigs, synthetic
+from safebo.envs import classic, gp_samples, quadcopter, regions, rigs, synthetic
 from safebo.errors import InputError, unknown_name
 from safebo.rules.registry import import_object
 from safebo.tasks import Task
@@ -33,6 +33,9 @@ TASKS: dict[str, NamedTask] = {
     "gp-sample-bounded": NamedTask(
         "the same with bounded noise and a wrong prior", gp_samples.gp_sample_bounded
     ),
+    "camelback": NamedTask("the six-hump camelback, negated, at least 0", classic.camelback_task),
+    "hartmann-6d": NamedTask("Hartmann's function, at least 0.3", classic.hartmann_6d),
+    "gaussian-10d": NamedTask("a Gaussian bump in 10 dimensions, at least 0.2", classic.gaussian_10d),
     "quadcopter": NamedTask("tune four gains, as published", quadcopter.quadcopter),
     "quadcopter-cautious": NamedTask(
         "the same with wider bounds", functools.partial(quadcopter.quadcopter, cautious=True)

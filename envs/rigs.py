@@ -13,7 +13,7 @@ import numpy as np
 
 from safebo._checks import check_not_negative
 from safebo.domains import Box
-from safebo.envs import classic, plants
+from safebo.envs import classic, motor, plants
 from safebo.envs.plants import Outputs, Point
 from safebo.errors import InputError
 from safebo.kernels import Matern52
@@ -167,6 +167,12 @@ def _pid_machine(
     return Machine(lambda point, trial: plants.pid_loop(point, plant_gain(trial)), start, _PID_OPTIMUM)
 
 
+def _motor_machine(generator: np.random.Generator) -> Machine:
+    start = generator.uniform(0.8, 1.2, 4) * (0.1, 0.1, 0.03, 0.03)
+    motor.current_step(start)  # A missing package must be an error here, and not a trip later.
+    return Machine(lambda point, _: motor.current_step(point), start, motor.BEST_SAFE_VALUE)
+
+
 def _twice(guess: Guess) -> tuple[Guess, Guess]:
     return guess, guess
 
@@ -226,5 +232,13 @@ RIGS: dict[str, Rig] = {
         draw=functools.partial(_pid_machine, plant_gain=lambda trial: 1.7 if trial >= 40 else 1.0),
         trials=70,
         harm_from=40,
+    ),
+    "rig-motor": Rig(
+        "PI current control in gym-electric-motor, with a limit on the current",
+        _motor_machine,
+        4,
+        50,
+        (0.02, 0.1),
+        (Guess(0.02, scale=3.0), Guess(0.1, scale=10.0)),
     ),
 }

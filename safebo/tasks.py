@@ -80,6 +80,7 @@ class Task(eqx.Module):
         metrics: A function `(belief, truth) -> {name: number}` of more things to record. `truth` holds the
             outputs at `belief.points`, which on a box are the round's candidates.
         references: Values that metrics are compared with, by the metric's name: a limit that none can pass.
+        name: What tables and figures call a task that is given as an object.
         harm_from: The first round, counted from 0, whose violations count towards the harm.
     """
 
@@ -100,6 +101,7 @@ class Task(eqx.Module):
     noise_bound: ArrayLike | None = eqx.field(default=None, kw_only=True)
     metrics: Metrics | None = eqx.field(default=None, converter=as_pytree, kw_only=True)
     references: Mapping[str, float] = eqx.field(default_factory=dict, kw_only=True)
+    name: str | None = eqx.field(default=None, static=True, kw_only=True, metadata=ADDED_LATER)
     harm_from: int = eqx.field(default=0, static=True, kw_only=True, metadata=ADDED_LATER)
 
     def __check_init__(self) -> None:
@@ -107,6 +109,8 @@ class Task(eqx.Module):
         check_count("seed_readings", self.seed_readings, minimum=0)
         if self.noise_bound is not None:
             check_not_negative("noise_bound", self.noise_bound)
+        if not isinstance(self.name, str | None):
+            raise InputError(f"A task's name must be text, but is {self.name!r:.60}.")
         check_count("harm_from", self.harm_from, minimum=0)
         if not (isinstance(self.world, World | Simulator | SimulatorFamily) or callable(self.world)):
             raise InputError(

@@ -1,5 +1,6 @@
 """Running rules on tasks: one run, sweeps over seeds, and their results."""
 
+from safebo.experiments.comparison import Comparison, compare
 from safebo.experiments.driver import simulate
 from safebo.experiments.folder import load_results
 from safebo.experiments.methods import Method
@@ -8,4 +9,14 @@ from safebo.experiments.results import Results
 from safebo.experiments.run import Run
 from safebo.experiments.sweeps import sweep
 
-__all__ = ["Method", "Results", "Run", "build_optimizer", "load_results", "simulate", "sweep"]
+__all__ = [
+    "Comparison",
+    "Method",
+    "Results",
+    "Run",
+    "build_optimizer",
+    "compare",
+    "load_results",
+    "simulate",
+    "sweep",
+]

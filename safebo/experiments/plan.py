@@ -190,7 +190,7 @@ def _find_task(task: TaskChoice, options: Mapping[str, Any]) -> tuple[Task, str,
     if isinstance(task, Task):
         if options:
             raise InputError("options go with a task's name. Build the Task object with them instead.")
-        return task, "custom", fingerprint(task), True
+        return task, task.name or "custom", fingerprint(task), True
     if not isinstance(task, str | os.PathLike):
         raise InputError(f"task must be a name such as 'bumps-1d', or a Task, but is {task!r:.60}.")
     name = os.fspath(task)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from safebo._checks import check_count
-from safebo._pytrees import replace
+from safebo._pytrees import float64_on_host, replace
 from safebo.confidence import TheoryWidth, Width
 from safebo.domains import Box, Domain
 from safebo.errors import InputError, unknown_name
@@ -40,7 +40,7 @@ def estimate_lipschitz(domain: Domain, model: Model) -> Lipschitz:
         ends = points[[np.where(distance > 0, distance, np.inf).argmin() for distance in distances]]
     lengths = np.maximum(np.abs(ends - starts).sum(axis=1), np.finfo(float).tiny)
     constants = []
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with float64_on_host():
         both = jnp.asarray(np.concatenate([starts, ends]), float)
         for prior in model.priors:
             variances, axes = np.linalg.eigh(np.asarray(prior.kernel(both, both)))

@@ -113,6 +113,14 @@ def mean_and_error(values: Any) -> tuple[np.ndarray, np.ndarray]:
         return mean, np.sqrt(variance / count)
 
 
+def data_frame(rows: list[dict[str, Any]]) -> Any:
+    try:
+        import pandas
+    except ImportError as error:
+        raise InputError("A data frame needs pandas. Run: pip install pandas") from error
+    return pandas.DataFrame(rows)
+
+
 class Results:
     """What `sweep` and `load_results` return.
 
@@ -234,6 +242,10 @@ class Results:
             for table in tables
             for row in zip(*table.values(), strict=True)
         ]
+
+    def to_frame(self) -> Any:
+        """`summary()` as a pandas data frame."""
+        return data_frame(self.summary())
 
     def overview(self) -> list[dict[str, Any]]:
         """One row per rule: means over seeds with their standard errors, and totals of what went wrong."""

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from safebo._memory import require_memory
+from safebo._pytrees import float64_on_host
 from safebo.kernels import Kernel
 
 MAX_RANK = 640
@@ -30,7 +31,7 @@ def _pivoted_cholesky(
     kernel: Kernel, points: np.ndarray, tolerance: float, max_rank: int
 ) -> np.ndarray | None:
     # The rank is a shape, so this runs on the host; and in float64, whatever precision follows.
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with float64_on_host():
         placed = jax.device_put(points.astype(np.float64))
         residual = np.array(jax.jit(Kernel.diagonal)(kernel, placed))
         threshold = tolerance * residual.max()

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from safebo.errors import StorageError
@@ -14,10 +13,11 @@ from safebo.plotting.curves import plot_metrics, plot_regret, plot_safe_size, pl
 from safebo.plotting.flight import has_flights, plot_tuned_flight
 from safebo.plotting.sets import plot_sets
 from safebo.plotting.style import save_figure
+from safebo.plotting.trials import plot_trials
 
 
 def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
-    if any(np.isfinite(results[rule].regret).any() for rule in results.rules):
+    if results.problem["objective"] is not None:
         yield "regret", plot_regret(results)
     if results.problem["limits"]:
         yield "violations", plot_violations(results)
@@ -29,6 +29,8 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
     for rule in results.rules:
         if results.run(rule).picture is not None:
             yield f"sets-{file_name(rule)}", plot_sets(results, rule)
+        elif results[rule].readings is not None:
+            yield f"trials-{file_name(rule)}", plot_trials(results, rule)
 
 
 def save_figures(results: Results, folder: str | os.PathLike[str]) -> list[Path]:

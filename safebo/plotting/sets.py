@@ -59,7 +59,7 @@ def _plot(run: Any, problem: Mapping[str, Any], title: str) -> Figure:
     return figure
 
 
-def _role(output: int, problem: Mapping[str, Any]) -> str:
+def role_of(output: int, problem: Mapping[str, Any]) -> str:
     roles = ["objective"] * (output == problem["objective"])
     roles += ["constraint"] * any(output == limited for limited, _, _ in problem["limits"])
     return f"output {output}" + (f" ({', '.join(roles)})" if roles else "")
@@ -94,7 +94,7 @@ def _plot_line(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Artis
         shown = shown[np.isfinite(shown)]
         if len(shown) and (margin := 0.4 * np.ptp(shown)):
             panel.set_ylim(shown.min() - margin, shown.max() + margin)
-        panel.set_ylabel(_role(output, problem), fontsize="small")
+        panel.set_ylabel(role_of(output, problem), fontsize="small")
     sets = {
         "targets": (picture.targets, PINK),
         "certified safe": (picture.safe, GREEN),
@@ -170,14 +170,14 @@ def _plot_plane(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Arti
     (*means, sets), (*widths, truth) = panels[: outputs + 1], panels[outputs + 1 :]
     for output, (mean, width) in enumerate(zip(means, widths, strict=True)):
         figure.colorbar(plane.fill(mean, picture.mean[output], cmap="viridis"), ax=mean)
-        mean.set_title(f"posterior mean: {_role(output, problem)}", fontsize="medium")
+        mean.set_title(f"posterior mean: {role_of(output, problem)}", fontsize="medium")
         figure.colorbar(
             plane.fill(width, picture.upper[output] - picture.lower[output], cmap="cividis"), ax=width
         )
         width.set_title(f"width of the bounds: output {output}", fontsize="medium")
     shown = problem["objective"] or 0
     figure.colorbar(plane.fill(truth, picture.truth[shown], cmap="viridis"), ax=truth)
-    truth.set_title(f"truth: {_role(shown, problem)}", fontsize="medium")
+    truth.set_title(f"truth: {role_of(shown, problem)}", fontsize="medium")
     plane.outline(truth, picture.truly_safe, RED, "truly safe")
 
     kinds = {"ruled out": _RULED_OUT, "undecided": _UNDECIDED, "certified safe": "#7FCEB9"}

@@ -5,6 +5,7 @@ them, so each family of rules has a marker as well. The rules of one family diff
 """
 
 import io
+import itertools
 import os
 import zlib
 from collections.abc import Iterable
@@ -32,7 +33,7 @@ _FAMILIES = (
     (RED, "s", ("itl", "itl-ts", "itl-expanders", "itl-top-b")),
     (SKY, "D", ("mm-itl", "mm-itl-ts", "mm-itl-expanders", "mm-itl-top-b")),
     (WINE, "P", ("ctl", "ctl-ts", "ctl-expanders", "ctl-top-b")),
-    (GREEN, "^", ("safeopt", "oracle-safeopt", "heuristic-safeopt")),
+    (GREEN, "^", ("safeopt", "oracle-safeopt", "heuristic-safeopt", "widest-safeopt")),
     (ORANGE, "v", ("ise", "ise-bo", "mes")),
     (PINK, "X", ("goose", "oracle-goose", "truvar")),
     (INDIGO, "<", ("uncertainty", "local-uncertainty", "safe-ucb")),
@@ -57,21 +58,21 @@ _LOOKS = {
     for colour, marker, names in _FAMILIES
     for name, line in zip(names, _LINES, strict=False)
 }
-_SPARE_LOOKS = [(colour, marker, line) for line in _LINES for marker in "*+d" for colour in (OLIVE, BLACK)]
+_SPARE_COLOURS = (RED, GREEN, ORANGE, PINK, INDIGO, SKY, WINE, BLUE, OLIVE)
+_SPARE_MARKERS = "*dp+h"  # No built-in rule has these.
 _MARKER_SPACING = 0.16  # of a panel's diagonal
 
 
 def rule_styles(names: Iterable[str]) -> dict[str, Style]:
-    """Keyword arguments for `plot`, by rule. A user's own rule is styled by its name, unless two collide."""
+    """Keyword arguments for `plot`, by rule. A user's own rules take the colours that are free."""
+    names = list(names)
+    taken = {_LOOKS[name][0] for name in names if name in _LOOKS}
+    colours = itertools.cycle(sorted(_SPARE_COLOURS, key=taken.__contains__))
+    spare_looks = zip(colours, itertools.cycle(_SPARE_MARKERS), itertools.cycle(_LINES))
     styles: dict[str, Style] = {}
-    free = list(_SPARE_LOOKS)
     for name in names:
         digest = zlib.crc32(name.encode())
-        look = _LOOKS.get(name, _SPARE_LOOKS[digest % len(_SPARE_LOOKS)])
-        if name not in _LOOKS and free:
-            look = look if look in free else free[0]
-            free.remove(look)
-        colour, marker, line = look
+        colour, marker, line = _LOOKS.get(name) or next(spare_looks)
         styles[name] = {
             "color": colour,
             "linestyle": line,

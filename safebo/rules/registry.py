@@ -14,7 +14,7 @@ from safebo.rules.classic import EIC, LocalUncertainty, Random, SafeUCB, Uncerta
 from safebo.rules.goose import GoOSE
 from safebo.rules.ise import ISE, ISEBO, MES
 from safebo.rules.itl import ITL
-from safebo.rules.safeopt import HeuristicSafeOpt, SafeOpt
+from safebo.rules.safeopt import HeuristicSafeOpt, SafeOpt, WidestSafeOpt
 from safebo.rules.transductive import CTL, MMITL
 from safebo.rules.truvar import TruVar
 from safebo.rules.vtl import VTL
@@ -60,6 +60,9 @@ RULES: dict[str, NamedRule] = {
     "safeopt": NamedRule("SafeOpt, Lipschitz constant estimated from the prior", SafeOpt, "estimated"),
     "oracle-safeopt": NamedRule("SafeOpt, true Lipschitz constant", SafeOpt, "true"),
     "heuristic-safeopt": NamedRule("SafeOpt on the GP's own safe set", HeuristicSafeOpt),
+    "widest-safeopt": NamedRule(
+        "the same by the widest scaled interval, as its authors run it", WidestSafeOpt
+    ),
     "goose": NamedRule("GoOSE, Lipschitz constant estimated from the prior", GoOSE, "estimated"),
     "oracle-goose": NamedRule("GoOSE, true Lipschitz constant", GoOSE, "true"),
     "ise": NamedRule("information-theoretic safe exploration", ISE),

@@ -1,6 +1,7 @@
 """SafeOpt (Sui et al. 2015; Berkenkamp et al. 2016): the most uncertain maximizer or expander."""
 
 import abc
+from collections.abc import Iterator
 from typing import ClassVar
 
 import equinox as eqx
@@ -21,34 +22,37 @@ class _SafeOptFamily(Rule):
     def _expands(self, belief: Belief, block: Indices) -> Bool[Array, " block"]:
         """Whether an optimistic reading at each of these points would certify a new one."""
 
+    def _width(self, belief: Belief) -> Values:
+        """How uncertain each point is, which ranks the maximizers and the expanders."""
+        return belief.uncertainty
+
     def _parts(self, belief: Belief) -> tuple[Values, Mask]:
         """The scores of the maximizers, and the points that may yet turn out to be expanders."""
         maximizers = belief.allowed & (False if belief.model.objective is None else may_be_best(belief))
         can_grow = (belief.valid & ~belief.safe).any()
-        return jnp.where(maximizers, belief.uncertainty, -jnp.inf), belief.allowed & ~maximizers & can_grow
+        return jnp.where(maximizers, self._width(belief), -jnp.inf), belief.allowed & ~maximizers & can_grow
 
     def _expander_scores(self, belief: Belief, block: Indices) -> Array:
         if not belief.constraints:
             return jnp.full(len(block), -jnp.inf, belief.points.dtype)
-        return jnp.where(self._expands(belief, block), belief.uncertainty[block], -jnp.inf)
+        return jnp.where(self._expands(belief, block), self._width(belief)[block], -jnp.inf)
 
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         known, others = self._parts(belief)
         scores = map_over(
             others, column_block(len(known)), lambda block: self._expander_scores(belief, block), known
         )
-        return _or_uncertainty(belief, scores)
+        return self._or_width(belief, scores)
 
     def step(self, memory: None, belief: Belief, key: PRNGKeyArray) -> tuple[None, Values]:
         # Only the widest expander matters, so test in order of width and stop at the first.
         known, others = self._parts(belief)
-        ceiling, size = jnp.where(others, belief.uncertainty, -jnp.inf), column_block(len(known), 8)
+        ceiling, size = jnp.where(others, self._width(belief), -jnp.inf), column_block(len(known), 8)
         scores = best_of(ceiling, size, lambda block: self._expander_scores(belief, block), known)
-        return None, _or_uncertainty(belief, scores)
+        return None, self._or_width(belief, scores)
 
-
-def _or_uncertainty(belief: Belief, scores: Values) -> Values:
-    return jnp.where((scores > -jnp.inf).any(), scores, belief.uncertainty)
+    def _or_width(self, belief: Belief, scores: Values) -> Values:
+        return jnp.where((scores > -jnp.inf).any(), scores, self._width(belief))
 
 
 class SafeOpt(_SafeOptFamily):
@@ -66,18 +70,41 @@ class SafeOpt(_SafeOptFamily):
         return (reaches.all(axis=0) & (belief.valid & ~belief.safe)[None]).any(axis=1)
 
 
+def _kept_after_optimism(belief: Belief, block: Indices) -> Iterator[Bool[Array, "points block"]]:
+    """For each constraint, the points where it would be certified after reading u_g at a point of `block`."""
+    columns = [posterior.columns(block) for posterior in belief.posteriors]
+    for constraint in belief.constraints:
+        cross = columns[belief.model.locate(constraint.number)[0]]
+        gain = cross * (1 / constraint.posterior.reading_variance[None, block])
+        mean = constraint.mean[:, None] + gain * (constraint.upper - constraint.mean)[None, block]
+        variance = constraint.variance[:, None] - gain * cross
+        yield ((mean >= 0) & (mean**2 >= constraint.beta**2 * variance)) | (constraint.lower >= 0)[:, None]
+
+
 class HeuristicSafeOpt(_SafeOptFamily):
     """σ among maximizers and expanders: x expands if reading u_g(x) there would certify a new point."""
 
     def _expands(self, belief: Belief, block: Indices) -> Bool[Array, " block"]:
-        columns = [posterior.columns(block) for posterior in belief.posteriors]
         certified = (belief.valid & ~belief.safe)[:, None]
-        for constraint in belief.constraints:
-            cross = columns[belief.model.locate(constraint.number)[0]]
-            gain = cross * (1 / constraint.posterior.reading_variance[None, block])
-            mean = constraint.mean[:, None] + gain * (constraint.upper - constraint.mean)[None, block]
-            variance = constraint.variance[:, None] - gain * cross
-            certified &= ((mean >= 0) & (mean**2 >= constraint.beta**2 * variance)) | (constraint.lower >= 0)[
-                :, None
-            ]
+        for kept in _kept_after_optimism(belief, block):
+            certified &= kept
         return certified.any(axis=0)
+
+
+class WidestSafeOpt(_SafeOptFamily):
+    """SafeOpt as its authors run it (Berkenkamp et al. 2021), on the GP's own safe set.
+
+    It ranks maximizers and expanders by their widest confidence interval over the outputs, each in units of
+    its prior deviation. x expands if, for each constraint, reading u_g(x) there would certify that
+    constraint at some point outside S.
+    """
+
+    def _width(self, belief: Belief) -> Values:
+        widths = [2 * each.beta * jnp.sqrt(each.variance / each.prior_variance) for each in belief.outputs]
+        return jnp.stack(widths).max(axis=0)
+
+    def _expands(self, belief: Belief, block: Indices) -> Bool[Array, " block"]:
+        outside = (belief.valid & ~belief.safe)[:, None]
+        return jnp.stack([(outside & kept).any(axis=0) for kept in _kept_after_optimism(belief, block)]).all(
+            axis=0
+        )

@@ -93,14 +93,21 @@ class Dense:
             gains.append(np.log(2) * (np.exp(-c1 * m) - np.sqrt((1 - r2) / bend) * np.exp(-c1 * m / bend)))
         return np.max(gains, axis=(0, 1))
 
-    def heuristic_safeopt(self):
-        certifies = ~self.safe[:, None]
+    def _certified_after_optimism(self):
         for side, (i, sign, at) in enumerate(self.sides):
             margin = sign * (self.mean[i] - at)
             after = margin[:, None] + self.cov[i] / self.total[i] * (self.high_margin[side] - margin)
             lower = after - self.beta * np.sqrt(self.var[i][:, None] * (1 - self._r2(i)))
-            certifies = certifies & (np.maximum(lower, self.low_margin[side][:, None]) >= 0)
-        return np.where(self.promising | certifies.any(axis=0), self.width, -np.inf)
+            yield ~self.safe[:, None] & (np.maximum(lower, self.low_margin[side][:, None]) >= 0)
+
+    def heuristic_safeopt(self):
+        expands = np.array(list(self._certified_after_optimism())).all(axis=0).any(axis=0)
+        return np.where(self.promising | expands, self.width, -np.inf)
+
+    def widest_safeopt(self):
+        expands = np.array(list(self._certified_after_optimism())).any(axis=1).all(axis=0)
+        widths = [2 * self.beta * np.sqrt(var / unit) for var, unit in zip(self.var, self.unit, strict=True)]
+        return np.where(self.promising | expands, np.max(widths, axis=0), -np.inf)
 
     def _drop(self, lipschitz):
         return lipschitz * cdist(self.points, self.points, "cityblock")

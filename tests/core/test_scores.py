@@ -57,6 +57,7 @@ CASES = {
     "ctl": (rules.CTL(), lambda dense: dense.ctl(dense.maximizers)),
     "ise": (rules.ISE(), lambda dense: dense.ise()),
     "heuristic-safeopt": (rules.HeuristicSafeOpt(), lambda dense: dense.heuristic_safeopt()),
+    "widest-safeopt": (rules.WidestSafeOpt(), lambda dense: dense.widest_safeopt()),
     "safeopt": (rules.SafeOpt(3.0), lambda dense: dense.safeopt(3.0)),
     "eic": (rules.EIC(), lambda dense: dense.eic()),
     "local-uncertainty": (

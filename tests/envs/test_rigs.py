@@ -1,11 +1,13 @@
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from safebo import InputError
-from safebo.envs import classic, make_task, plants
+from safebo.envs import classic, make_task, motor, plants
 from safebo.envs.rigs import RIGS
+from safebo.experiments.randomness import world_of
 
 
 def simulator(name, seed=0, **options):
@@ -81,3 +83,22 @@ def test_random_failures_spare_the_first_trial():
     assert failed[:, 1:].mean() == pytest.approx(0.3, abs=0.05)
     with pytest.raises(InputError, match="share below 1"):
         make_task("rig-cliff", failures=10)
+
+
+def test_the_motor_is_best_where_its_search_ended_and_unstable_at_the_largest_gains():
+    objective, margin = motor.current_step(np.array([0.2181, 0.3492, 0.771, 0.3112]))
+    assert objective == pytest.approx(motor.BEST_SAFE_VALUE, abs=1e-3)
+    assert margin > 0 > motor.current_step(np.ones(4))[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "lowest", "highest"),
+    [("camelback", 0.2, 0.5), ("hartmann-6d", 0.7, 1.1), ("gaussian-10d", 0.4, 0.4)],
+)
+def test_the_standard_functions_start_where_they_should(name, lowest, highest):
+    def start_value(seed):
+        world = world_of(make_task(name), seed)
+        return world.truth(world.seeds[0])
+
+    values = jax.jit(jax.vmap(start_value))(np.arange(20))
+    assert lowest - 1e-9 <= values.min() <= values.max() <= highest + 1e-9

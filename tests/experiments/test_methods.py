@@ -116,3 +116,18 @@ def test_worlds_and_noise_do_not_depend_on_jaxs_choice_of_random_bits():
             seeds = [world_of(task, seed).seeds for seed in range(3)]
             found.append((seeds, sweep(**ARGUMENTS, rules="random", threads=1)["random"].readings))
     jax.tree.map(assert_array_equal, *found)
+
+
+def test_setting_up_needs_no_cpu_backend(monkeypatch):
+    def without_cpu(backend=None):
+        if backend is not None:
+            raise RuntimeError(f"Unknown backend {backend}")
+        return jax.devices()
+
+    def set_up():
+        optimizer = build_optimizer(make_task("gp-sample"), "safeopt")
+        return optimizer, make_task("region-extrapolation").references
+
+    expected = set_up()
+    monkeypatch.setattr(jax, "local_devices", without_cpu)
+    jax.tree.map(assert_array_equal, jax.tree.leaves(set_up()), jax.tree.leaves(expected))
