@@ -4,11 +4,16 @@ Names load on first use, so that `import safebo` and `safebo --help` do not pay 
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from safebo.errors import InputError, SafeBOError, StorageError
 
 __version__ = "0.2.0"
+
+# In a checkout, safebo/envs is a link to envs/. Git on Windows makes a plain file of it, so look there too.
+if os.path.isfile(os.path.join(__path__[0], "envs")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
     from safebo.belief import Belief

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from safebo._checks import check_probability
+from safebo._devices import on_cpu
 from safebo.bandit.inputs import as_rates, as_weights
 from safebo.confidence import bernoulli_kl
 
@@ -44,7 +45,7 @@ def complexity(rates: ArrayLike, epsilon: float = 0.05, weights: ArrayLike | Non
         inside, outside = np.where(fits, middle, inside), np.where(fits, outside, middle - 1)
     gaps = inside.view(float)
 
-    with jax.enable_x64():
+    with on_cpu():
         above = np.where(gaps < 1 - truth, _kl(truth, np.minimum(truth + gaps, 1)), np.inf)
         below = np.where(gaps < truth, _kl(truth, np.maximum(truth - gaps, 0)), np.inf)
     with np.errstate(divide="ignore"):

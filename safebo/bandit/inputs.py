@@ -7,10 +7,14 @@ import jax
 import numpy as np
 
 from safebo._checks import check_count, check_finite, is_traced
+from safebo._devices import on_cpu
+from safebo._memory import require_memory
 from safebo.errors import InputError
 
 MAX_LABELS = 2**53 - 1  # Counts are kept in float64, which is exact up to here.
 DEFAULT_BUDGET = 10**9
+MAX_CELLS = 10**8  # The certificate numbers three steps for each cell in 32 bits.
+_BYTES_PER_CELL = 500  # Measured on a million cells.
 
 T = TypeVar("T")
 
@@ -19,9 +23,20 @@ def in_float64(function: Callable[..., T], *arguments: Any) -> T:
     """Plain arrays are computed in float64 and come back as NumPy. Traced ones keep their dtype."""
     if is_traced(arguments):
         return function(*arguments)
-    with jax.enable_x64():
+    with on_cpu():
         result = function(*arguments)
     return result if is_traced(result) else jax.tree.map(lambda leaf: np.array(leaf)[()], result)
+
+
+def require_room(cells: int, runs: int = 1) -> None:
+    """Refuse a problem that would not fit in memory, before anything is allocated."""
+    if cells > MAX_CELLS:
+        raise InputError(f"cells is {cells:,}, and the limit is {MAX_CELLS:,}. Merge cells into fewer.")
+    what = f"Ranking {cells:,} cells" + (f" with {runs:,} seeds" if runs > 1 else "")
+    # Each run has a fixed cost too, of about ten cells.
+    require_memory(
+        _BYTES_PER_CELL * (cells + 10) * runs, what, f"Use fewer {'seeds' if runs > 1 else 'cells'}."
+    )
 
 
 def per_cell(name: str, values: Any, cells: int | None = None) -> Any:

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from safebo._checks import check_finite
+from safebo._devices import on_cpu
 from safebo.bandit import step, storage
 from safebo.bandit.cells import Cells
 from safebo.bandit.inputs import DEFAULT_BUDGET, MAX_LABELS, as_batch, as_labels
@@ -62,7 +63,7 @@ class Ranker:
         self._become(storage.Stored(method, limit, state, partition))
 
     def _become(self, stored: storage.Stored) -> None:
-        with jax.enable_x64():
+        with on_cpu():
             request = jax.device_get(
                 step.ask(named_method(stored.method), stored.state, float(stored.budget))
             )
@@ -85,7 +86,7 @@ class Ranker:
         """The labels wanted from each cell, `at_most` in all; zeros once `done`. Asking changes nothing."""
         counts = self._request.counts
         if at_most is not None:
-            with jax.enable_x64():
+            with on_cpu():
                 counts = step.trim(self._state, counts, float(as_labels("at_most", at_most)))
         return np.asarray(counts).astype(np.int64)
 
@@ -98,7 +99,7 @@ class Ranker:
         new: Any = as_batch(counts, positives, len(self._state.counts))
         if self.labels + new[0].sum() > MAX_LABELS:
             raise InputError("These counts take the total past 2**53 labels. Give only the new labels.")
-        with jax.enable_x64():
+        with on_cpu():
             state = jax.device_get(step.tell(named_method(self.method), self._state, *new))
         self._become(self._stored._replace(state=state))
 

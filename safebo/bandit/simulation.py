@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterable
 from numbers import Integral
 
@@ -11,9 +12,10 @@ from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
 from safebo._checks import check_count
+from safebo._devices import on_cpu
 from safebo.bandit import step
 from safebo.bandit.bound import Certificate
-from safebo.bandit.inputs import DEFAULT_BUDGET, as_labels, as_rates, as_weights
+from safebo.bandit.inputs import DEFAULT_BUDGET, as_labels, as_rates, as_weights, require_room
 from safebo.bandit.methods import named_method
 from safebo.bandit.roc import regret
 from safebo.bandit.state import Method, State
@@ -98,10 +100,12 @@ class _Batch:
         self.state = dataclasses.replace(state, active=_retire(self.method, state, counts))
 
 
-def _seed_numbers(seeds: int | Iterable[int]) -> np.ndarray:
+def _seed_numbers(seeds: int | Iterable[int], cells: int) -> np.ndarray:
     if not isinstance(seeds, Iterable):
         check_count("seeds", seeds)
+        require_room(cells, seeds)
         return np.arange(seeds)
+    require_room(cells, operator.length_hint(seeds))
     chosen = list(seeds)
     if not chosen or not all(isinstance(seed, Integral) and 0 <= int(seed) < 2**63 for seed in chosen):
         raise InputError("seeds must be a count, or a list of whole numbers of zero or more.")
@@ -127,7 +131,7 @@ def simulate(
     """
     method = method if isinstance(method, Method) else named_method(method)
     truth = as_rates("rates", rates)
-    shares, numbers = as_weights(weights, len(truth)), _seed_numbers(seeds)
+    shares, numbers = as_weights(weights, len(truth)), _seed_numbers(seeds, len(truth))
     budget = as_labels("budget", budget)
     if not isinstance(checkpoints, Iterable):
         raise InputError(f"checkpoints is {checkpoints!r}. List the numbers of labels, as in [100, 1000].")
@@ -141,7 +145,7 @@ def simulate(
         return regret(-np.argsort(np.frombuffer(order, np.int64)), truth, shares)
 
     regrets, bounds = [], []
-    with jax.enable_x64():
+    with on_cpu():
         batch = _Batch(method, truth, starts, numbers)
         for stop in [*stops, budget]:
             status = batch.run_until(stop)

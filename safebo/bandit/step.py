@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike as Numbers
 
 from safebo._checks import check_count, check_probability
 from safebo.bandit.bound import Certificate, certify
-from safebo.bandit.inputs import MAX_LABELS, as_counts, as_weights
+from safebo.bandit.inputs import MAX_LABELS, as_counts, as_weights, require_room
 from safebo.bandit.state import Method, PerCell, State
 from safebo.confidence import AnytimeKLWidth, Interval, intersect, kl_interval
 
@@ -51,6 +51,7 @@ def init(
 ) -> State:
     """The state before any label, as NumPy arrays. `seed` breaks ties."""
     check_count("cells", cells)
+    require_room(cells)
     check_probability("epsilon", epsilon)
     check_probability("delta", delta)
     check_count("seed", seed, minimum=0)

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from safebo import __version__
-from safebo.cli._shared import Process, use_one_blas_thread
+from safebo.cli._shared import Process, leave_accelerators_alone, use_one_blas_thread
 from safebo.errors import SafeBOError
 
 _COMMANDS = (
@@ -32,6 +32,7 @@ _COMMANDS = (
     "rank",
     "select",
 )
+_USE_ACCELERATORS = ("run", "select")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,7 +43,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="safebo", description="Safe Bayesian optimization.")
     parser.add_argument("--version", action="version", version=f"safebo {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for name in _COMMANDS:
         importlib.import_module(f"safebo.cli.{name}").register(commands)
     return parser
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the terminal's encoding.
     Process.is_ours = arguments is None
     options = _parser().parse_args(arguments)
+    if Process.is_ours and options.command not in _USE_ACCELERATORS:
+        leave_accelerators_alone()
     try:
         options.run(options)
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """What the commands have in common: setting up jax, and printing tables and JSON."""
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -22,6 +23,11 @@ def use_one_blas_thread() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def leave_accelerators_alone() -> None:
+    """Call it before jax loads. Starting a GPU takes seconds and most of its memory, and locks a TPU."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
+
+
 def configure_jax() -> Path | None:
     """Turn on float64 and the compilation cache. Only a command may do so: it owns its process.
 
@@ -33,14 +39,42 @@ def configure_jax() -> Path | None:
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_traceback_in_locations_limit", 0)  # They slow lowering, and serve only profilers.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safebo"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
-        return None
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    folder = _cache_folder()
+    if folder is not None and jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
+        _replace_damaged_cache_entries()
     return folder
+
+
+def _cache_folder() -> Path | None:
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safebo"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # The second means that the user has no home, as in some containers.
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+@functools.cache
+def _replace_damaged_cache_entries() -> None:
+    """A killed process or a full disk leaves a truncated entry. jax would warn of it in every later run.
+
+    It never overwrites an entry, and has no public way to remove one. Here, an entry that cannot be read is
+    deleted and counts as a miss, so that jax compiles it and stores it again.
+    """
+    import jax
+    from jax._src import compilation_cache
+
+    read: Any = getattr(compilation_cache, "get_executable_and_time", None)
+
+    def read_or_delete(cache_key: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return read(cache_key, *arguments, **options)
+        except Exception:
+            Path(jax.config.values["jax_compilation_cache_dir"], f"{cache_key}-cache").unlink(missing_ok=True)
+            return None, None
+
+    compilation_cache.get_executable_and_time = read_or_delete
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

@@ -121,7 +121,7 @@ def run(options: argparse.Namespace) -> None:
 
     from safebo._checks import check_count
     from safebo.bandit import init, simulate
-    from safebo.bandit.inputs import as_labels, as_rates
+    from safebo.bandit.inputs import as_labels, as_rates, require_room
     from safebo.bandit.methods import named_method
     from safebo.envs.ranking import scenario
 
@@ -131,6 +131,7 @@ def run(options: argparse.Namespace) -> None:
     methods = {name: named_method(name) for name in map(str.strip, options.methods.split(","))}
     budget = as_labels("--budget", options.budget)
     check_count("--seeds", options.seeds)
+    require_room(len(rates), options.seeds)
     init(len(rates), options.epsilon, options.delta, weights=weights)  # Refuse before making the folder.
     out = options.out or Path("results") / f"rank-{'custom' if own else options.scenario}"
     _prepare(out)

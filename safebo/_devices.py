@@ -1,0 +1,21 @@
+"""Keeping small float64 work on the CPU."""
+
+import contextlib
+from collections.abc import Iterator
+
+import jax
+
+
+@contextlib.contextmanager
+def on_cpu() -> Iterator[None]:
+    """Compute in float64 on the CPU, in this thread and block only, unless the user has chosen a device.
+
+    jax takes most of a GPU's memory at its first use, and a TPU has no float64. The user chooses a device
+    with `jax.default_device`, or by starting jax without a CPU backend.
+    """
+    device = jax.config.values["jax_default_device"]
+    if device is None:
+        with contextlib.suppress(RuntimeError):
+            device = jax.local_devices(backend="cpu")[0]
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
