@@ -49,7 +49,7 @@ def read(tmp_path):
         "kp (set),kp,oil_type,error\n7,1.5,Rapsöl €,-0.25\n7,1200,olive,\n",
         *(
             CLEAN.replace("error\n", f"error\n{row}\n")
-            for row in ("N/m,,%", "[N/m],[-],(1)", "1/s,-,°C\nAvg,,Smp")
+            for row in ("N/m,,%", "[N/m],[-],(1)", "-,,-", "1/s,-,°C\nAvg,,Smp")
         ),
         "name,kp,oil_type,error\nTYPE,DATA,DATA,DATA\n0,1.5,Rapsöl €,-0.25\n1,1200,olive,\n",
         "kp,oil_type,error\nN/m,,%\n1.5,Rapsöl €,-0.25\nkp,oil_type,error\nN/m,,%\n1200,olive,\n",
@@ -116,7 +116,7 @@ def test_decimal_marks(read, content, values):
         ("x,y\nm,s\n1,2\nx,y\nmm,s\n3,4\n", "row 5, column 'x'.*not a number"),
         *((f"{row}\nx,y\n3,4\n", "row 1.*row of numbers") for row in ("1,2", "a,1,2", "1;2,5", "1,,n/a,2")),
         ("a,b\n1,2\nx,y\n3,4\n", "row 2.*row of numbers"),
-        *((f"x,y\n{row}\n3,4\n", "row 2, column 'x'") for row in ("1 m,2 s", "nan,nan", "O.5,1", "-,-")),
+        *((f"x,y\n{row}\n3,4\n", "row 2, column 'x'") for row in ("1 m,2 s", "nan,nan", "O.5,1", "-,1")),
         ("x,y,n\n1,2,ö\n".encode() + "3,4,ö\n".encode("cp1252"), "mixes two encodings: line 2"),
         ("run,x,y\na,1,2\nb,1,2\nTotal,2,4\n", "row 4, column 'run'.*summary"),
         ("x,y\n1,2\nx,y,note\n3,4,a\n", "row 3.*header in row 1"),
@@ -125,6 +125,7 @@ def test_decimal_marks(read, content, values):
         (" \n\n", "no header"),
         ("x,y\n1,10²\n", "not a number"),
         ("x,y\n1,2\x003\n", "line 2: a NUL"),
+        ("x,y,mode\n400.0,1,é\0\n600.25,2,fast run\n", "line 2: a NUL"),
         (b"PK\x03\x04", "as a workbook"),
         (b"\xd0\xcf\x11\xe0" * 200, "as a workbook"),
         (bytes(range(256)), "not text"),

@@ -83,6 +83,12 @@ def find_header(source: Source, names: Sequence[str]) -> Header:
     return header if len(header.cells) > 1 else Header(header.cells, ";", header.row, header.end)
 
 
+def mentions(source: Source, names: Sequence[str]) -> bool:
+    """Whether one of the early rows of a comma-separated text has one of the names."""
+    keys, rows = {spellings(name)[0] for name in names}, _early_rows(source.text[:_MAX_TITLE_LENGTH], ",")
+    return any(not keys.isdisjoint(spellings(cell)) for row in rows for cell in row.cells)
+
+
 def second_header(source: Source, first: int, second: int) -> InputError:
     message = f"this header differs from the header in row {first}. Put each table in a file of its own."
     return source.error(second, None, message)

@@ -9,8 +9,17 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from safebo._tables import numerals
-from safebo._tables.layout import MAX_ROWS, Header, Rows, data_rows, find_header, second_header, spellings
-from safebo._tables.sources import Source, open_source
+from safebo._tables.layout import (
+    MAX_ROWS,
+    Header,
+    Rows,
+    data_rows,
+    find_header,
+    mentions,
+    second_header,
+    spellings,
+)
+from safebo._tables.sources import Source, open_sources
 from safebo.errors import InputError
 
 Cell = float | str | None
@@ -21,7 +30,7 @@ _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
 _NUMBER_WITH_UNIT = re.compile(rf"\W{{0,2}}{_NUMBER.pattern}\s?\D{{0,6}}")
 _UNFINISHED_NUMBER = re.compile(r"[+\-−]|[+\-−]?[\d.,]*([.,]|\d[.,]?[eE][+-]?)")
 _PLAIN_UNIT = re.compile(r"(?!pending$)([^\d+\-−.,].{0,24}|1\s?/.{1,20})", re.IGNORECASE)
-_MARKED_UNIT = re.compile(r"[(\[].*[)\]]|type|data|metadata", re.IGNORECASE)
+_MARKED_UNIT = re.compile(r"[(\[].*[)\]]|[-–—]|type|data|metadata", re.IGNORECASE)
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg):?", re.IGNORECASE)
 
 
@@ -43,7 +52,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """What was read. Columns have the caller's names and order; an absent optional column is left out."""
+    """What was read. Columns have the caller's names; an absent optional column is left out."""
 
     origin: Source
     rows: list[int]  # the file's row number for each entry of a column
@@ -92,11 +101,12 @@ def read_table(
     Args:
         others: Whether to read every other column that has data too, as "auto". Or a function from such a
             column's name to how it is read, or to None.
-        sheet: Which sheet of a workbook, if several have data.
+        sheet: Which sheet of a workbook. By default, the only one that has any of the columns.
         max_rows: The most rows of data. More are refused before any is converted.
     """
-    source = open_source(table, sheet)
-    header = find_header(source, [column.name for column in columns])
+    names = [column.name for column in columns]
+    source, warnings = _choose_sheet(table, open_sources(table, sheet), names)
+    header = find_header(source, names)
     wanted = _locate(source, header, columns)
     rows = data_rows(source, header, max_rows)
     for position, name in enumerate(header.cells):
@@ -106,14 +116,30 @@ def read_table(
                 _refuse_repeats(source, header, name, _positions(header, name))
                 if not rows or any(any(cells[position : position + 1]) for cells in rows.values()):
                     wanted[position] = column
+    if others is True:
+        wanted = dict(sorted(wanted.items()))
     rows = _without_units(rows, wanted)
     _refuse_second_header(source, header, rows, wanted)
-    warnings = _check_last_line(source, header, rows, wanted)
+    warnings += _check_last_line(source, header, rows, wanted)
     _refuse_partial_rows(source, header, rows, wanted)
     cells = {column: [cells[position] for cells in rows.values()] for position, column in wanted.items()}
     # Without a separator, nothing hints at the decimal comma.
     usual = _USUAL_DECIMAL_MARK.get(header.separator, set()) if len(header.cells) > 1 else {"."}
     return Table(source, list(rows), *_convert(source, list(rows), cells, usual), warnings)
+
+
+def _choose_sheet(table: Any, sheets: list[Source], names: Sequence[str]) -> tuple[Source, list[str]]:
+    """Other sheets are passed over only if they have none of the columns, and so can hold no readings."""
+    if len(sheets) == 1:
+        return sheets[0], []
+    fitting = [each for each in sheets if mentions(each, names)]
+    if len(fitting) != 1:
+        listed = ", ".join(repr(each.sheet) for each in fitting or sheets)
+        raise InputError(
+            f"{table} has data in several sheets: {listed}. Name one with --sheet (in Python, sheet=), or "
+            "save it as CSV."
+        )
+    return fitting[0], [f"Only {fitting[0].name} was read. The other sheets have none of the columns."]
 
 
 def _positions(header: Header, name: str) -> list[int]:
@@ -166,7 +192,7 @@ def _states_units(cells: list[str], wanted: dict[int, Column]) -> bool:
     stated = False
     for position, column in wanted.items():
         cell = cells[position] if position < len(cells) else ""
-        if numerals.means_no_value(cell):
+        if not cell:
             continue
         may_be_plain = column.kind == "number" or (column.kind == "auto" and expects_numbers)
         is_plain = may_be_plain and _PLAIN_UNIT.fullmatch(cell) and not numerals.stands_for_number(cell)

@@ -30,6 +30,7 @@ class Source:
     name: str
     text: str
     index: list[Any] | None = None
+    sheet: str | None = None
 
     def place(self, row: int, column: str | None = None) -> str:
         where = f", row {row}"
@@ -46,8 +47,11 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "to_csv")
 
 
-def open_source(table: Any, sheet: str | None = None) -> Source:
-    """`table` is a path or a pandas object. A file is recognized by its content, whatever its name."""
+def open_sources(table: Any, sheet: str | None = None) -> list[Source]:
+    """The table at a path or in a pandas object. A workbook has one for each visible sheet with data.
+
+    A file is recognized by its content, whatever its name.
+    """
     name, content = (
         ("The data frame", b"") if is_frame(table) else (os.fspath(table), read_bytes(table, "CSV"))
     )
@@ -55,7 +59,7 @@ def open_source(table: Any, sheet: str | None = None) -> Source:
         return _from_workbook(name, content, sheet)
     if sheet is not None:
         raise InputError(f"{name} is not a workbook, so it has no sheet {sheet!r}. Leave the sheet out.")
-    return _from_frame(name, table) if is_frame(table) else Source(name, as_text(content, name, "CSV"))
+    return [_from_frame(name, table) if is_frame(table) else Source(name, as_text(content, name, "CSV"))]
 
 
 def _cell(value: Any) -> str:
@@ -95,7 +99,7 @@ def _from_frame(name: str, frame: Any) -> Source:
     return Source(name, _as_csv([*header, *zip(*columns, strict=True)]), index)
 
 
-def _from_workbook(name: str, content: bytes, sheet: str | None) -> Source:
+def _from_workbook(name: str, content: bytes, sheet: str | None) -> list[Source]:
     try:
         from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
     except ImportError:
@@ -114,14 +118,11 @@ def _from_workbook(name: str, content: bytes, sheet: str | None) -> Source:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = [each for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
         if sheet is None:
-            visible = (each.name for each in sheets if each.visible == SheetVisibleEnum.Visible)
-            sheet = _only_sheet(name, [each for each in visible if workbook.get_sheet_by_name(each).height])
+            names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
         else:
-            sheet = _named_sheet(name, sheet, [each.name for each in sheets])
-        cells, name = workbook.get_sheet_by_name(sheet), f"{name}, sheet {sheet!r}"
-        last_row, last_column = cells.end or (0, 0)
-        _require_few_cells(name, last_row + 1, last_column + 1)
-        return Source(name, _as_csv(cells.to_python(skip_empty_area=False)))
+            names = [_named_sheet(name, sheet, [each.name for each in sheets])]
+        found = (_from_sheet(name, workbook.get_sheet_by_name(each)) for each in names)
+        return [source for source in found if source.text] or [Source(name, "")]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(
             f"Cannot read {name} as a workbook: {error}. If it is an archive, unpack it; if it has a "
@@ -129,15 +130,10 @@ def _from_workbook(name: str, content: bytes, sheet: str | None) -> Source:
         ) from None
 
 
-def _only_sheet(name: str, filled: list[str]) -> str:
-    if not filled:
-        raise InputError(f"{name} is an empty workbook. Give a row of column names, then the rows of data.")
-    if len(filled) > 1:
-        raise InputError(
-            f"{name} has data in several sheets: {', '.join(map(repr, filled))}. Name one with --sheet (in "
-            "Python, sheet=), or save it as CSV."
-        )
-    return filled[0]
+def _from_sheet(name: str, cells: Any) -> Source:
+    name, (last_row, last_column) = f"{name}, sheet {cells.name!r}", cells.end or (0, 0)
+    _require_few_cells(name, last_row + 1, last_column + 1)
+    return Source(name, _as_csv(cells.to_python(skip_empty_area=False)), sheet=cells.name)
 
 
 def _named_sheet(name: str, sheet: str, names: list[str]) -> str:

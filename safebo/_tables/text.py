@@ -43,8 +43,11 @@ def as_text(content: bytes, path: str | os.PathLike[str], form: str) -> str:
     for signature, kind in _OTHER_FORMATS:
         if content.startswith(signature):
             raise InputError(f"{path} is {kind}, not a {form} file. Check the path, or save it as {form}.")
-    # Any even number of bytes passes for UTF-16, but real text in it has a zero byte at each line end.
-    encodings = _ENCODINGS + _WIDE_ENCODINGS * (b"\0" in content.rstrip(b"\0"))
+    # Any even number of bytes passes for UTF-16, but real text in it has a zero byte in each digit.
+    may_be_wide = (
+        content[:2] in (b"\xff\xfe", b"\xfe\xff") or content.rstrip(b"\0").count(0) > len(content) / 20
+    )
+    encodings = _ENCODINGS + _WIDE_ENCODINGS * may_be_wide
     # Tables are mostly digits and punctuation, which the default threshold would take for noise.
     matches = from_bytes(content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False)
     match = max(matches, key=_plausibility, default=None)

@@ -99,6 +99,14 @@ def test_one_of_several_sheets_must_be_named(tmp_path):
             values(path, sheet=sheet)
 
 
+def test_sheets_without_the_columns_are_passed_over_and_the_reply_says_so(tmp_path):
+    path = write_workbook(tmp_path / "log.xlsx", {"Read me": [["Rig 4", 1, 2]], "June": [HEADER, *ROWS]})
+    assert values(path) == EXPECTED
+    assert "sheet 'June' was read" in import_trials(SPECIFICATION, path).warnings[0]
+    with pytest.raises(InputError, match="no header"):
+        values(write_workbook(path, {"Empty": []}))
+
+
 def test_a_workbook_names_the_missing_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(InputError, match=r"safebo\[excel\]"):
