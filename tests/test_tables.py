@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from safebo import _tables
@@ -179,6 +179,10 @@ def test_a_unit_in_the_callers_name_must_agree(read):
 @example(["½"], "utf-8")
 def test_short_files_are_decoded_rightly(cells, encoding):
     text = "x,name\n" + "".join(f"1,{cell}\n" for cell in cells)
+    # By chance, some Windows-1252 text, such as Å°, is also valid UTF-8. No reader could tell.
+    assume(
+        encoding != "cp1252" or text.isascii() or "\ufffd" in text.encode(encoding).decode(errors="replace")
+    )
     assert as_text(text.encode(encoding), "data.csv", "CSV") == text
 
 
