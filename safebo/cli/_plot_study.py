@@ -39,11 +39,11 @@ def run(options: argparse.Namespace) -> None:
     if out.suffix.lower() not in _FIGURES:
         raise InputError(f"--out {out} must end in {', '.join(_FIGURES)}.")
     study = open_study(options.path)
-    study._refuse_overwriting(out)
+    study._service.refuse_overwriting(out)
     from safebo.plotting.study import plot_study
     from safebo.plotting.style import save_figure
 
     axes = [name for text in options.axes or () for name in _names(text, study._specification.space.names)]
-    at = parse_values(study, [*options.at, *options.context])
+    at = parse_values(study._service, [*options.at, *options.context])
     save_figure(plot_study(study, axes=axes or None, at=at), out)
     report(options, {"file": str(out)}, f"Wrote {out}")

@@ -3,18 +3,22 @@
 import argparse
 import atexit
 import contextlib
-import dataclasses
 import gc
+import json
+import os
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from safebo.cli._shared import Commands, Process, add_json_flag, configure_jax, print_json
+from safebo.cli._shared import Commands, Process, add_json_flag, configure_jax, print_json, print_table
 from safebo.errors import InputError
 
 if TYPE_CHECKING:
-    from safebo.study import Study, Trial
+    from safebo.problem.axis import Axis
+    from safebo.problem.specification import Specification
+    from safebo.study import Study, StudyWarning, Trial
+    from safebo.study.replies import Reply, Request
+    from safebo.study.service import Service
 
 _NOT_READ = ("none", "null")
 
@@ -29,12 +33,31 @@ def add_command(
     return parser
 
 
+def add_values_option(parser: argparse.ArgumentParser, flag: str, note: str) -> None:
+    parser.add_argument(flag, nargs="+", action="extend", default=[], metavar="NAME=VALUE", help=note)
+
+
 def add_context_option(parser: argparse.ArgumentParser) -> None:
-    note = "the value of each context, if the study has any"
-    parser.add_argument("--context", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help=note)
+    add_values_option(parser, "--context", "the value of each context, if the study has any")
+
+
+def add_notes_option(parser: argparse.ArgumentParser) -> None:
+    add_values_option(parser, "--note", "text to store and export with the trial")
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    add_values_option(parser, "--noise-std", "by output, a noise that is not the usual one")
+    add_notes_option(parser)
 
 
 def open_study(path: str, rule: str | None = None) -> "Study":
+    service = open_service(path, rule)
+    from safebo.study import Study
+
+    return Study._from_service(service)
+
+
+def open_service(path: str, rule: str | None = None) -> "Service":
     if Process.is_ours:
         # Importing and tracing make a million objects and little garbage, and the process ends soon after.
         gc.set_threshold(200_000)
@@ -42,21 +65,23 @@ def open_study(path: str, rule: str | None = None) -> "Study":
     folder = configure_jax()
     import jax
 
-    from safebo.study import Study, programs
+    from safebo.study import programs
+    from safebo.study.service import Service
 
     if Process.is_ours and rule is None and folder is not None and jax.default_backend() == "cpu":
         programs.keep_in(folder)
         # A program that was itself loaded from jax's cache cannot be stored again.
         jax.config.update("jax_enable_compilation_cache", False)
-    return Study.load(path, rule=rule)
+    service = Service.load(path, rule=rule)
+    print_alarms(service.opening_alarms)
+    return service
 
 
-def parse_values(study: "Study", pairs: Sequence[str]) -> dict[str, Any]:
-    """`name=value` words as a dict, with `none` for an output that was not read."""
+def parse_texts(pairs: Sequence[str]) -> dict[str, str]:
+    """`name=value` words as a dict."""
     from safebo.problem.values import plain
 
-    named = {axis.name: axis for axis in study._specification.space.axes if axis.is_named}
-    parsed: dict[str, Any] = {}
+    parsed: dict[str, str] = {}
     for pair in pairs:
         name, equals, text = (plain(part.strip()) for part in pair.partition("="))
         if not equals or not name or not text:
@@ -65,7 +90,22 @@ def parse_values(study: "Study", pairs: Sequence[str]) -> dict[str, Any]:
             )
         if name in parsed:
             raise InputError(f"{name} is given twice. Give it once.")
-        parsed[name] = named[name].from_text(text) if name in named else _number(name, text)
+        parsed[name] = text
+    return parsed
+
+
+def parse_values(service: "Service", pairs: Sequence[str]) -> dict[str, Any]:
+    """The same with numbers and the study's names as values, and `none` for an output that was not read."""
+    return parse_for_axes(service.specification.space.axes, pairs) if pairs else {}
+
+
+def parse_for_axes(axes: Iterable["Axis"], pairs: Sequence[str]) -> dict[str, Any]:
+    from safebo.problem.values import respelled
+
+    named, parsed = {axis.name: axis for axis in axes if axis.is_named}, {}
+    for name, text in parse_texts(pairs).items():
+        axis = named.get(respelled(name, named))
+        parsed[name] = _number(name, text) if axis is None else axis.from_text(text)
     return parsed
 
 
@@ -86,24 +126,73 @@ def format_values(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
-def trial_json(trial: "Trial") -> dict[str, Any]:
-    return dataclasses.asdict(trial)
+def format_trial(trial: "Trial") -> str:
+    outcome = format_values(trial.readings) or "failed"
+    return f"trial {trial.id}: {outcome} at {format_values(trial.params | trial.context)}"
 
 
-@contextlib.contextmanager
-def alarms() -> Iterator[list[dict[str, str]]]:
-    """The study's warnings: one line each on standard error, and a list for JSON once the block ends."""
+def print_bounds(specification: "Specification", *tables: Mapping[str, float]) -> None:
+    """`tables` are the mean, the lower bound and the upper bound of each output at one setting."""
+    from safebo.problem.values import shown
+
+    rows = []
+    for output in specification.outputs:
+        figures = [table[output.name] for table in tables]
+        others = [*figures, *(limit for _, limit in output.sides)]
+        rows.append((output.name, *(shown(figure, *others) for figure in figures), output.limit_text))
+    print_table(("output", "mean", "lower", "upper", "limit"), rows)
+
+
+def print_alarms(alarms: Iterable["StudyWarning"]) -> None:
+    for alarm in alarms:
+        print(f"safebo: warning: {alarm}", file=sys.stderr)
+
+
+def change(
+    options: argparse.Namespace,
+    call: Callable[["Request"], "Reply[Any]"],
+    text: Callable[["Reply[Any]"], str],
+) -> None:
+    """Make a change, say so as soon as it is stored, and then report its alarms, which may take long.
+
+    JSON is one object all the same: its `warnings` are written last, once they are known.
+    """
     from safebo.study import StudyWarning
+    from safebo.study.replies import Request, alarm_json
 
-    found: list[dict[str, str]] = []
-    with warnings.catch_warnings(record=True) as raised:
-        warnings.simplefilter("always", StudyWarning)
-        yield found
-    for each in raised:
-        print(f"safebo: warning: {each.message}", file=sys.stderr)
-        if issubclass(each.category, StudyWarning):
-            kind = each.category.__name__.removesuffix("Warning").lower()
-            found.append({"kind": kind, "message": str(each.message)})
+    acknowledged: list[Reply[Any]] = []
+
+    def acknowledge(reply: "Reply[Any]") -> None:
+        acknowledged.append(reply)
+        line = json.dumps(reply.json()) if options.json else text(reply)
+        is_open = options.json and reply.alarms is not None
+        _write_after_commit(line[: line.rindex(', "warnings": [')] if is_open else f"{line}\n", text(reply))
+
+    alarms = [StudyWarning("The change is stored, but checking it for alarms was interrupted. See status.")]
+    try:
+        reply = call(Request(on_stored=acknowledge))
+        alarms = reply.alarms or []
+        if not acknowledged:  # There was nothing to store.
+            acknowledge(reply)
+    finally:
+        if acknowledged and acknowledged[0].alarms is not None:
+            if options.json:
+                ending = f', "warnings": {json.dumps(list(map(alarm_json, alarms)))}}}\n'
+                _write_after_commit(ending, text(acknowledged[0]))
+            with contextlib.suppress(OSError):
+                print_alarms(alarms)
+
+
+def _write_after_commit(output: str, summary: str) -> None:
+    """Output that cannot be written must not make a stored change look failed, or it would be repeated."""
+    try:
+        print(output, end="", flush=True)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            cause = f"the change is stored, but standard output failed ({error.strerror})"
+            print(f"safebo: warning: {cause}: {' '.join(summary.splitlines())}", file=sys.stderr)
+        with contextlib.suppress(OSError):  # Python flushes again at exit, and would then exit with 120.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def report(options: argparse.Namespace, content: Any, text: str) -> None:

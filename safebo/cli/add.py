@@ -1,26 +1,52 @@
 """`safebo add`: import finished experiments, or vouch for one more seed."""
 
 import argparse
+from typing import TYPE_CHECKING, Any
 
 from safebo.cli._shared import Commands
-from safebo.cli._study import add_command, alarms, format_values, open_study, parse_values, report
+from safebo.cli._study import (
+    add_command,
+    add_reading_options,
+    change,
+    format_values,
+    open_service,
+    parse_texts,
+    parse_values,
+)
+from safebo.errors import InputError
+
+if TYPE_CHECKING:
+    from safebo.study.replies import Reply
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "add", "add finished experiments, or a safe seed, to a study", run)
+    note = "a CSV file or a workbook, with one column per parameter, context and output"
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("data", nargs="?", metavar="CSV", help="one column per parameter, context and output")
+    source.add_argument("data", nargs="?", metavar="FILE", help=note)
     source.add_argument("--seed", nargs="+", metavar="NAME=VALUE", help="a setting that you know to be safe")
+    parser.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook to read")
+    add_reading_options(parser)
+
+
+def _summary(reply: "Reply[Any]") -> str:
+    ids, left_out = reply.content["ids"], reply.content["left_out"]
+    which = f"trial {ids[0]}" if len(ids) == 1 else f"{len(ids)} trials"
+    which += f", {ids[0]} to {ids[-1]}" if len(ids) > 1 else ""
+    return f"Added {which}." + (f" Left out {left_out} without readings." if left_out else "")
 
 
 def run(options: argparse.Namespace) -> None:
-    study = open_study(options.study)
+    service = open_service(options.study)
     if options.seed:
-        seed = parse_values(study, options.seed)
-        study.add_seed(seed)
-        report(options, {"seed": seed}, f"Added the seed {format_values(seed)}")
+        if options.sheet or options.noise_std or options.note:
+            raise InputError("--sheet, --noise-std and --note describe a file. Leave them out for a seed.")
+        seed = parse_values(service, options.seed)
+        change(
+            options,
+            lambda request: service.add_seed(seed, request=request),
+            lambda reply: f"Added the seed {format_values(reply.value)}",
+        )
         return
-    with alarms() as raised:
-        ids = [trial.id for trial in study.add(options.data)]
-    which = f"trial {ids[0]}" if len(ids) == 1 else f"{len(ids)} trials, {ids[0]} to {ids[-1]}"
-    report(options, {"added": len(ids), "ids": ids, "warnings": raised}, f"Added {which}.")
+    extras = (options.sheet, parse_values(service, options.noise_std), parse_texts(options.note))
+    change(options, lambda request: service.add_table(options.data, *extras, request=request), _summary)

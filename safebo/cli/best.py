@@ -1,10 +1,16 @@
 """`safebo best`: the best safe setting so far."""
 
 import argparse
-import dataclasses
 
-from safebo.cli._shared import Commands, print_json, print_table
-from safebo.cli._study import add_command, add_context_option, format_values, open_study, parse_values
+from safebo.cli._shared import Commands, print_json
+from safebo.cli._study import (
+    add_command,
+    add_context_option,
+    format_values,
+    open_service,
+    parse_values,
+    print_bounds,
+)
 
 
 def register(commands: Commands) -> None:
@@ -12,18 +18,11 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    study = open_study(options.study)
-    best = study.best(parse_values(study, options.context))
+    service = open_service(options.study)
+    reply = service.best(parse_values(service, options.context))
     if options.json:
-        print_json(dataclasses.asdict(best))
+        print_json(reply.json())
         return
+    best = reply.value
     print(f"{format_values(best.params)} ({'certified' if best.certified else 'a seed: not certified'})")
-    rows = [
-        (
-            each.name,
-            *(f"{table[each.name]:.6g}" for table in (best.mean, best.lower, best.upper)),
-            each.limit_text,
-        )
-        for each in study._specification.outputs
-    ]
-    print_table(("output", "mean", "lower", "upper", "limit"), rows)
+    print_bounds(service.specification, best.mean, best.lower, best.upper)

@@ -4,7 +4,11 @@ import argparse
 import sys
 
 from safebo.cli._shared import Commands, print_json
-from safebo.cli._study import add_command, open_study, report, trial_json
+from safebo.cli._study import (
+    add_command,
+    open_service,
+    report,
+)
 from safebo.errors import InputError
 
 
@@ -17,16 +21,12 @@ def register(commands: Commands) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.file and options.out:
         raise InputError("The output is named twice. Name it once.")
-    study, path = open_study(options.study), options.file or options.out
-    trials = study.trials
+    service, path = open_service(options.study), options.file or options.out
     if path:
-        study.export(path)
-        report(options, {"file": path, "trials": len(trials)}, f"Wrote {len(trials)} trials to {path}")
+        reply = service.export(path)
+        report(options, reply.json(), f"Wrote {reply.value} trials to {path}")
     elif options.json:
-        print_json(list(map(trial_json, trials)))
+        print_json(service.trials().json())
     else:
-        from safebo._tables import format_table
-        from safebo.study.files import trial_table
-
         # The table ends its lines itself, and the terminal's encoding may lack a name's letters.
-        sys.stdout.buffer.write(format_table(*trial_table(study._specification, trials)).encode())
+        sys.stdout.buffer.write(service.export_text().value.encode())

@@ -3,7 +3,7 @@
 import argparse
 
 from safebo.cli._shared import Commands, configure_jax
-from safebo.cli._study import add_command, alarms, report
+from safebo.cli._study import add_command, print_alarms, report
 
 
 def register(commands: Commands) -> None:
@@ -13,14 +13,15 @@ def register(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> None:
     configure_jax()
-    from safebo.study import Study
+    from safebo.study.replies import Reply
+    from safebo.study.service import Service
 
-    with alarms() as raised:
-        study = Study.from_toml(options.specification, storage=options.study)
-    trials, specification = len(study.trials), study._specification
+    service = Service.from_toml(options.specification, storage=options.study)
+    trials, specification = len(service.trials().value), service.specification
     content = {"study": options.study, "trials": trials, "specification": specification.to_json()}
     text = (
         f"{options.study} has {trials} trials. It sets {', '.join(specification.parameters)} and reads "
-        f"{', '.join(output.name for output in specification.outputs)}. Next: safebo ask {options.study}"
+        f"{', '.join(specification.output_names)}. Next: safebo ask {options.study}"
     )
-    report(options, content | {"warnings": raised}, text)
+    print_alarms(service.opening_alarms)
+    report(options, Reply(None, content, service.opening_alarms).json(), text)

@@ -1,10 +1,16 @@
 """`safebo status`: whether a study is progressing, has converged or is stuck."""
 
 import argparse
-import dataclasses
 
 from safebo.cli._shared import Commands
-from safebo.cli._study import add_command, add_context_option, format_values, open_study, parse_values, report
+from safebo.cli._study import (
+    add_command,
+    add_context_option,
+    format_values,
+    open_service,
+    parse_values,
+    report,
+)
 
 
 def register(commands: Commands) -> None:
@@ -15,9 +21,9 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    study = open_study(options.study)
-    status = study.status(parse_values(study, options.context) or None, tolerance=options.tolerance)
-    pending = study.pending
+    service = open_service(options.study)
+    reply = service.status(parse_values(service, options.context) or None, options.tolerance)
+    status, pending = reply.value, reply.content["pending_trials"]
     lines = [
         str(status),
         f"trials: {status.complete} complete, {len(pending)} pending, {len(status.failed)} failed",
@@ -30,9 +36,8 @@ def run(options: argparse.Namespace) -> None:
         lines.append(
             f"best: {format_values(status.best.params | status.best.context)} (about {status.best.value:.6g})"
         )
-    waiting = []
-    for trial, safe in zip(pending, study.predict(pending).safe.tolist() if pending else [], strict=True):
-        note = "" if safe else " (no longer certified: do not run it)"
-        lines.append(f"pending trial {trial.id}: {format_values(trial.params | trial.context)}{note}")
-        waiting.append({"id": trial.id, "params": trial.params, "context": trial.context, "safe": safe})
-    report(options, dataclasses.asdict(status) | {"pending_trials": waiting}, "\n".join(lines))
+    for trial in pending:
+        note = "" if trial["safe"] else " (no longer certified: do not run it)"
+        setting = format_values(trial["params"] | trial["context"])
+        lines.append(f"pending trial {trial['id']}: {setting}{note}")
+    report(options, reply.json(), "\n".join(lines))

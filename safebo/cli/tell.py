@@ -3,7 +3,15 @@
 import argparse
 
 from safebo.cli._shared import Commands
-from safebo.cli._study import add_command, alarms, format_values, open_study, parse_values, report, trial_json
+from safebo.cli._study import (
+    add_command,
+    add_reading_options,
+    change,
+    format_trial,
+    open_service,
+    parse_texts,
+    parse_values,
+)
 
 
 def register(commands: Commands) -> None:
@@ -13,12 +21,15 @@ def register(commands: Commands) -> None:
         "each output's reading, or none if it was not read; also any parameter that the rig set differently"
     )
     parser.add_argument("values", nargs="+", metavar="NAME=VALUE", help=note)
+    add_reading_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    study = open_study(options.study)
-    with alarms() as raised:
-        trial = study.tell(options.id, parse_values(study, options.values))
-    setting = format_values(trial.params | trial.context)
-    text = f"Stored trial {trial.id}: {format_values(trial.readings)} at {setting}"
-    report(options, trial_json(trial) | {"warnings": raised}, text)
+    service = open_service(options.study)
+    given, noise_std = parse_values(service, options.values), parse_values(service, options.noise_std)
+    notes = parse_texts(options.note)
+    change(
+        options,
+        lambda request: service.tell(options.id, given, noise_std=noise_std, notes=notes, request=request),
+        lambda reply: f"Stored {format_trial(reply.value)}",
+    )

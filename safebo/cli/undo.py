@@ -3,7 +3,11 @@
 import argparse
 
 from safebo.cli._shared import Commands
-from safebo.cli._study import add_command, open_study, report
+from safebo.cli._study import (
+    add_command,
+    change,
+    open_service,
+)
 
 
 def register(commands: Commands) -> None:
@@ -11,5 +15,5 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    undone = open_study(options.study).undo()
-    report(options, {"undone": undone}, f"Took back {undone}.")
+    service = open_service(options.study)
+    change(options, lambda request: service.undo(request=request), lambda reply: f"Took back {reply.value}.")

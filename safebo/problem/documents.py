@@ -1,15 +1,22 @@
 """Specifications as plain data: read from TOML or from a log, and compared with each other."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from safebo._tables import read_table, read_toml
 from safebo.errors import InputError
-from safebo.problem.objects import Absent, decode
+from safebo.problem.axis import Axis
+from safebo.problem.objects import Absent, decode, encode_part
 from safebo.problem.outputs import Constraint, Objective
 from safebo.problem.parameters import Choice, Inequality, Range
-from safebo.problem.specification import ARGUMENTS, Specification
-from safebo.problem.values import listed, located, mapping, refuse_unknown
+from safebo.problem.specification import ARGUMENTS, Specification, checked_candidates
+from safebo.problem.values import listed, located, mapping, refuse_unknown, respelled
+
+OwnCode = Sequence[tuple[str, Any]]
+"""Objects that the user passed, oldest first, each with its name from `code_parts`."""
 
 
 def build(kind: type, where: str, fields: Any, required: tuple[str, ...]) -> Any:
@@ -51,6 +58,47 @@ def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
     return arguments
 
 
+def read_arguments(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[str]]:
+    """The arguments in a TOML file, and any warnings. `candidates` may name a CSV file relative to it."""
+    content, warnings = read_toml(path), []
+    with located(os.fspath(path)):
+        if isinstance(listing := content.get("candidates"), str):
+            table = read_table(Path(path).parent / listing, others=True)
+            for name in table.columns:
+                table.refuse_stray_text(name, "give names as [[candidates]] tables", units=False)
+            content["candidates"], warnings = table.records(), table.warnings
+        return _buildable(arguments_from(content)), warnings
+
+
+def read_axes(path: str | os.PathLike[str]) -> list[Axis]:
+    """The parameters and contexts that a TOML file states, which need not be a whole specification."""
+    arguments, _ = read_arguments(path)
+    with located(os.fspath(path)):
+        listing = arguments.get("candidates")
+        stated = arguments.get("parameters", {}) if listing is None else checked_candidates(listing)[1]
+    return [
+        Axis(name, each, listing is not None)
+        for name, each in (stated | arguments.get("contexts", {})).items()
+    ]
+
+
+def untrusted_arguments(content: Any) -> dict[str, Any]:
+    """The arguments in a request, which must not make safebo import code or read a file."""
+    content = mapping("The specification", content, '{"beta": 4}')
+    if isinstance(content.get("candidates"), str):
+        raise InputError("candidates names a file, which a request may not. List the settings themselves.")
+    if isinstance(rule := content.get("rule"), str) and ":" in rule:
+        raise InputError("rule names code, which a request may not. Give the name of a built-in rule.")
+    return _buildable(arguments_from(content))
+
+
+def _buildable(arguments: dict[str, Any]) -> dict[str, Any]:
+    for name, part in code_parts(arguments):
+        if isinstance(part, Absent):
+            raise InputError(f"The {name} is a table that safebo cannot build. Give a name or a number.")
+    return arguments
+
+
 def code_parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each argument that may be the user's own code, with what a message calls it."""
     for name in ("rule", "beta", "certificate"):
@@ -61,18 +109,25 @@ def code_parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def from_stored(
-    stored: Mapping[str, Any], own_code: Mapping[str, Any], earlier: Specification | None = None
+    stored: Mapping[str, Any], own_code: OwnCode, earlier: Specification | None = None
 ) -> Specification:
-    """Rebuild a stored specification, with the parts in `own_code`, keyed as by `code_parts`, put in."""
+    """Rebuild a stored specification, with the user's own code wherever `own_code` has what it names."""
     arguments = arguments_from(stored)
     if isinstance(arguments.get("rule"), str) and ":" in arguments["rule"]:
         arguments["rule"] = Absent({"custom": arguments["rule"]})
 
-    def with_kernel(output: Any) -> Any:
-        kernel = output and own_code.get(f"kernel for {output.name}")
-        return output if kernel is None else dataclasses.replace(output, kernel=kernel)
+    def filled(name: str, part: Any) -> Any:
+        if not isinstance(part, Absent):
+            return part
+        alike = [own for slot, own in own_code if slot == name and encode_part(own) == part.record]
+        return alike[-1] if alike else part
 
-    arguments |= {name: value for name, value in own_code.items() if name in ARGUMENTS}
+    def with_kernel(output: Any) -> Any:
+        return output and dataclasses.replace(
+            output, kernel=filled(f"kernel for {output.name}", output.kernel)
+        )
+
+    arguments |= {name: filled(name, part) for name, part in arguments.items()}
     arguments["objective"] = with_kernel(arguments.get("objective"))
     arguments["constraints"] = list(map(with_kernel, arguments["constraints"]))
     return Specification(**arguments, earlier=earlier)
@@ -82,6 +137,13 @@ class Difference(NamedTuple):
     where: str
     old: Any
     new: Any
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        """Both values for a message, with escapes if they differ only in characters that look alike."""
+        old, new = ("unstated" if value is None else f"{value!r:.80}" for value in (self.old, self.new))
+        looks_alike = old != new and respelled(old, [new]) == new
+        return (f"{self.old!a:.80}", f"{self.new!a:.80}") if looks_alike else (old, new)
 
 
 def differences(old: Any, new: Any, where: str = "") -> Iterator[Difference]:

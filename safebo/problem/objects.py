@@ -66,6 +66,11 @@ def encode(value: Any) -> Any:
         }
 
 
+def encode_part(part: Any) -> Any:
+    """As `encode`, but a rule named module:Name is the user's code too, which a file must never import."""
+    return {"custom": part} if isinstance(part, str) and ":" in part else encode(part)
+
+
 def decode(record: Any) -> Any:
     if isinstance(record, list):
         return [decode(item) for item in record]

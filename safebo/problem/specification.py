@@ -1,4 +1,4 @@
-"""Everything that a study was created with: checked once, stored, and compared on resuming."""
+"""The arguments of a study: checked once, stored, and compared on resuming."""
 
 import math
 from typing import Any, TypeVar
@@ -8,7 +8,7 @@ import numpy as np
 from safebo.confidence import TheoryWidth, Width
 from safebo.errors import InputError, unknown_name
 from safebo.problem import values
-from safebo.problem.objects import Absent, encode
+from safebo.problem.objects import Absent, encode, encode_part
 from safebo.problem.outputs import Constraint, Objective, merge_outputs
 from safebo.problem.parameters import MAX_LEVELS, Choice, Inequality, Range
 from safebo.problem.space import Row, Space
@@ -49,7 +49,7 @@ def _axes(field: str, stated: Any) -> dict[str, Range | Choice]:
     return axes
 
 
-def _candidates(stated: Any) -> tuple[list[Setting], dict[str, Range | Choice]]:
+def checked_candidates(stated: Any) -> tuple[list[Setting], dict[str, Range | Choice]]:
     rows = listed("candidates", stated, "dicts")
     if not 1 <= len(rows) <= MAX_LEVELS:
         raise InputError(f"candidates lists {len(rows):,} settings. Give from 1 to {MAX_LEVELS:,}.")
@@ -105,7 +105,7 @@ class Specification:
             raise InputError("Give either parameters or candidates, to say which settings there are.")
         self.candidates: list[Setting] | None
         self.candidates, self.parameters = (
-            (None, _axes("parameters", parameters)) if candidates is None else _candidates(candidates)
+            (None, _axes("parameters", parameters)) if candidates is None else checked_candidates(candidates)
         )
         self.contexts = _axes("contexts", {} if contexts is None else contexts)
         if objective is not None and not isinstance(objective, Objective):
@@ -118,7 +118,8 @@ class Specification:
         self.learn = values.flag("learn", learn)
         axes = [*self.parameters, *self.contexts]
         self.outputs = merge_outputs(objective, self.constraints, axes, self.learn)
-        self.names = [*axes, *(output.name for output in self.outputs)]
+        self.output_names = [output.name for output in self.outputs]
+        self.names = [*axes, *self.output_names]
         self._check_names()
         self.space: Space = Space(
             self.parameters,
@@ -127,10 +128,7 @@ class Specification:
             self.inequalities,
             earlier.space if earlier else None,
         )
-        self.safe_seeds: list[Setting] = []
-        for at, each in enumerate(listed("safe_seeds", () if safe_seeds is None else safe_seeds, "dicts")):
-            with located(f"safe_seeds[{at}]"):
-                self.safe_seeds.append(self.checked_seed(each, at))
+        self.safe_seeds = self.checked_seeds(safe_seeds)
         self.states_rule = rule is not None
         self.rule = _checked_rule(
             rule if self.states_rule else default_rule(bool(objective and self.constraints))
@@ -196,6 +194,13 @@ class Specification:
                     )
         return stated
 
+    def checked_seeds(self, stated: Any) -> list[Setting]:
+        seeds = []
+        for at, each in enumerate(listed("safe_seeds", () if stated is None else stated, "dicts")):
+            with located(f"safe_seeds[{at}]"):
+                seeds.append(self.checked_seed(each, at))
+        return seeds
+
     def checked_seed(self, stated: Any, count: int = 0) -> Setting:
         """A seed to follow `count` others, as the space spells it. It may name any of the contexts."""
         if count >= _MAX_SEEDS:
@@ -238,8 +243,6 @@ class Specification:
         )
 
     def to_json(self) -> dict[str, Any]:
-        # A rule named module:Name is the user's own code, which a file must not be able to import.
-        is_import = isinstance(self.rule, str) and ":" in self.rule
         optional = {
             "learn": self.learn or None,
             "risk": None if self.risk == DEFAULT_RISK else self.risk,
@@ -255,7 +258,7 @@ class Specification:
             "objective": self.objective and _fields(self.objective),
             "constraints": [_fields(each) for each in self.constraints],
             "safe_seeds": self.safe_seeds,
-            "rule": {"custom": self.rule} if is_import else encode(self.rule),
+            "rule": encode_part(self.rule),
             "beta": encode(self.beta),
             "certificate": encode(self.certificate),
             "seed": self.seed,

@@ -94,13 +94,25 @@ def checked_name(field: str, value: Any) -> str:
     return str(plain(value))
 
 
+def is_series(value: Any) -> bool:
+    return hasattr(value, "iloc") and not hasattr(value, "columns")
+
+
 def mapping(field: str, value: Any, example: str) -> dict[str, Any]:
+    """A dict from a mapping or a pandas series. A blank in a series becomes None."""
+    if is_series(value):
+        if not value.index.is_unique:
+            raise InputError(f"{field} has a name twice in its index. Give each once.")
+        value = value.astype(object).where(value.notna(), None).to_dict()
     if not isinstance(value, Mapping):
         raise InputError(f"{field} is {value!r:.60}. Give names and values, such as {example}.")
     return {plain(name): item for name, item in value.items()}
 
 
 def listed(field: str, value: Any, what: str) -> list[Any]:
+    """A list from a sequence. A data frame gives one dict for each row."""
+    if hasattr(value, "to_dict") and hasattr(value, "columns"):
+        return list(value.to_dict("records"))
     if isinstance(value, str | bytes | Mapping | set | frozenset) or not np.iterable(value):
         raise InputError(f"{field} is {value!r:.60}. Give a list of {what}.")
     return list(value)

@@ -10,7 +10,16 @@ from safebo.study.errors import (
     SurpriseWarning,
     ViolationWarning,
 )
-from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
+from safebo.study.results import (
+    Best,
+    Estimate,
+    Fitted,
+    HistoryEntry,
+    OutputModel,
+    Prediction,
+    StudyStatus,
+    Trial,
+)
 from safebo.study.study import Study
 
 __all__ = [
@@ -18,10 +27,13 @@ __all__ = [
     "ChangeWarning",
     "Choice",
     "Constraint",
+    "Estimate",
     "Fitted",
+    "HistoryEntry",
     "Inequality",
     "NoSafeSettingError",
     "Objective",
+    "OutputModel",
     "Prediction",
     "Range",
     "RevokedWarning",

@@ -9,31 +9,32 @@ from safebo.confidence import ConstantWidth
 from safebo.errors import SafeBOError
 from safebo.problem.priors import choose_units
 from safebo.problem.specification import Specification
+from safebo.problem.values import shown
 from safebo.safety import ConfidenceBounds, LipschitzBounds
-from safebo.study.engine import SURPRISE
+from safebo.study.engine import SURPRISE, Engine
 from safebo.study.errors import RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
-from safebo.study.journal import Journal
-from safebo.study.ledger import Ledger, Record
+from safebo.study.records import Record
+from safebo.study.replay import Replay
 from safebo.study.reports import predict
 
 _LISTED = 3
 
 
-def _summary(lines: list[str]) -> str:
+def summary(lines: list[str]) -> str:
     more = f"; and {len(lines) - _LISTED} more" if len(lines) > _LISTED else ""
     return "; ".join(lines[:_LISTED]) + more
 
 
-def reading_alarms(
-    specification: Specification, ledger: Ledger, records: Sequence[Record], surprises: dict[int, np.ndarray]
-) -> list[StudyWarning]:
+def reading_alarms(engine: Engine, replay: Replay, records: Sequence[Record]) -> list[StudyWarning]:
     """At most one of each kind for a batch."""
-    broken = {record.trial.id for record, _ in ledger.broken}
+    specification, surprises = replay.specification, engine.surprises
+    broken = {record.trial.id for record, _ in replay.broken}
     violations, surprised = [], []
     for record in records:
         trial, setting = record.trial, specification.space.describe(record.row)
         for at, output in enumerate(specification.outputs):
-            read = f"trial {trial.id} ({setting}) read {output.name} = {record.readings[at]:g}"
+            value = shown(record.readings[at], *(limit for _, limit in output.sides))
+            read = f"trial {trial.id} ({setting}) read {output.name} = {value}"
             if output.name in trial.violations:
                 fate = "so that setting is barred" if trial.id in broken else "which noise may explain"
                 violations.append(f"{read} (limit: {output.limit_text}), {fate}")
@@ -41,23 +42,25 @@ def reading_alarms(
                 side = "above" if deviation > 0 else "below"
                 surprised.append(f"{read}, {abs(deviation):.3g} standard deviations {side} its prediction")
     stored = "The reading is stored, and certificates were recomputed."
-    advice = "If it is a slip, undo it. If not, noise_std or scale is too small, or the lengthscale too long."
+    advice = (
+        "If it is a slip, correct it. If not, noise_std or scale is too small, or the lengthscale too long."
+    )
     alarms: list[StudyWarning] = []
     if violations:
-        alarms.append(ViolationWarning(f"A limit was broken: {_summary(violations)}. {stored}"))
+        alarms.append(ViolationWarning(f"A limit was broken: {summary(violations)}. {stored}"))
     if surprised:
         alarms.append(
-            SurpriseWarning(f"A reading contradicts the model: {_summary(surprised)}. {stored} {advice}")
+            SurpriseWarning(f"A reading contradicts the model: {summary(surprised)}. {stored} {advice}")
         )
     return alarms
 
 
-def pending_alarms(journal: Journal) -> list[StudyWarning]:
+def pending_alarms(engine: Engine, replay: Replay) -> list[StudyWarning]:
     """Bring the model up to date. A change may take away the certificate of a trial that was handed out."""
-    pending = journal.ledger.in_state("pending")
+    pending = replay.in_state("pending")
     try:
-        journal.engine.follow(journal.ledger)
-        safe = predict(journal, np.array(journal.ledger.pending_rows)).safe if pending else np.ones(0, bool)
+        engine.follow(replay)
+        safe = predict(engine, replay, np.array(replay.pending_rows)).safe if pending else np.ones(0, bool)
     except SafeBOError as error:
         return [StudyWarning(f"The change is stored, but the model could not check it. {error}")]
     lost = [record.trial.id for record, is_safe in zip(pending, safe, strict=True) if not is_safe]
@@ -78,7 +81,7 @@ def prior_alarms(specification: Specification, fits: Mapping[str, Any] | None = 
     means, alarms = choose_units(outputs, [None] * len(outputs)).origin, []
     for output, mean, width in zip(outputs, means, betas, strict=True):
         scale = (fits or {}).get(output.name, vars(output))["scale"]
-        if output.sides and output.margin(mean) >= width * scale:
+        if output.sides and not output.learned and output.margin(mean) >= width * scale:
             remedy = f"raise scale above {output.margin(mean) / width:.3g}"
             alarms.append(
                 StudyWarning(

@@ -56,8 +56,8 @@ def _prospects(gate: Gate, rows: Rows, seen: View, frontier: np.ndarray, sources
     )
     certificate = engine.optimizer.certificate
     if isinstance(certificate, LipschitzBounds | BoundedNoise):
-        offsets = gate.space.coordinates(gate.whole(rows[frontier])) - gate.space.coordinates(
-            gate.whole(rows[sources])
+        offsets = gate.space.coordinates(gate.with_context(rows[frontier])) - gate.space.coordinates(
+            gate.with_context(rows[sources])
         )
         slopes = np.asarray(certificate.lipschitz.constants)[:, None]
         drops = np.linalg.norm(slopes * offsets, ord=certificate.lipschitz.norm, axis=2)
@@ -67,7 +67,7 @@ def _prospects(gate: Gate, rows: Rows, seen: View, frontier: np.ndarray, sources
             doubt = np.asarray(certificate.noise_bound)[:, None] * scales - noise
         return (means[:, sources] + std - doubt) / scales - drops
     read = np.unique(sources)
-    joint, count = engine.covariances(gate.whole(rows[np.concatenate([read, frontier])])), len(read)
+    joint, count = engine.covariances(gate.with_context(rows[np.concatenate([read, frontier])])), len(read)
     cross = joint[:, :count, count:]
     among = joint[:, :count, :count] + np.eye(count) * (noise**2 / _REPEATS + 1e-12 * scales**2)[:, :, None]
     explained = np.maximum((cross * np.linalg.solve(among, cross)).sum(axis=1), 0)
@@ -108,18 +108,18 @@ def _obstacle(gate: Gate, rows: Rows, seen: View, target: int, source: int, at: 
 
 
 def diagnose(gate: Gate, tolerance: float | None) -> Diagnosis:
-    ledger, objective = gate.ledger, gate.outputs[0] if gate.outputs[0].direction else None
+    replay, objective = gate.replay, gate.outputs[0] if gate.outputs[0].direction else None
     if waiting := len(gate.unmeasured_seeds([])):
         return Diagnosis(
             "progressing", f"{waiting} of the seeds {'has' if waiting == 1 else 'have'} no reading yet."
         )
     draws = [
-        search.candidates(gate, len(ledger.records) + draw)
+        search.candidates(gate, len(replay.records) + draw)
         for draw in range(3 if gate.engine.grid is None else 1)
     ]
     rows = np.concatenate([drawn[valid] for drawn, valid in draws])
     view = gate.view(rows)
-    in_reach = gate.space.within_step(rows, ledger.whereabouts)
+    in_reach = gate.space.within_step(rows, replay.whereabouts)
     if not (view.safe & in_reach).any() and not len(gate.seeds):
         return Diagnosis("stuck", str(gate.refusal(rows)))
     seen, safe = gate.engine.in_user_units(view), np.flatnonzero(view.safe)
@@ -156,7 +156,7 @@ def diagnose(gate: Gate, tolerance: float | None) -> Diagnosis:
             target, start = undecided[first], safe[source[first]]
             at = int(_prospects(gate, rows, seen, target, start)[:, 0].argmin())
             if not (
-                gate.space.among(gate.whole(rows[start]), ledger.pending_rows)
+                gate.space.among(gate.with_context(rows[start]), replay.pending_rows)
                 & (seen.std[at, start] > _noise(gate)[at])
             ).any():
                 obstacle = _obstacle(gate, rows, seen, target[0], start[0], at)

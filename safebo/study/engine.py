@@ -1,4 +1,4 @@
-"""The core's state for a ledger.
+"""The core's state for a replay.
 
 Every state is reached by the same compiled steps in the same order, so a replayed study equals a live one to
 the last bit. When anything but a new reading changes, the engine starts again from the prior.
@@ -24,7 +24,8 @@ from safebo.problem.space import Row, RowMask, Rows
 from safebo.problem.specification import Specification
 from safebo.safety import ConfidenceBounds, LipschitzBounds
 from safebo.study import steps
-from safebo.study.ledger import Ledger, Record
+from safebo.study.records import Record
+from safebo.study.replay import Replay
 
 # Each size compiles anew, but a round costs the square of the size.
 _CAPACITIES = (128, 384, 640, 1024, 1536, 2048, 3072, 4096)
@@ -69,7 +70,7 @@ def _padded(rows: Rows, multiple: int, filler: Any = np.nan) -> Rows:
 
 
 class Engine:
-    """Posteriors and bounds that follow a ledger. Use it inside `own_settings`.
+    """Posteriors and bounds that follow a replay. Use it inside `own_settings`.
 
     Attributes:
         grid: The parameters' rows of a finite space, with any seeds that lie between its steps.
@@ -82,7 +83,7 @@ class Engine:
         self.tracks_grid = self.space.is_fixed_grid
         self.surprises: dict[int, np.ndarray] = {}
         self._basis: object = None
-        self._learned: list[int] = []
+        self._learned: list[tuple[str, int, int]] = []
 
     def require_room(self, held: int, more: int) -> None:
         """Refuse trials that the model could not take, before they are stored."""
@@ -97,26 +98,26 @@ class Engine:
             needed = 3 * 8 * len(self.specification.outputs) * capacity * (size + capacity)
             require_memory(needed, f"{trials:,} trials on {size:,} settings", "Start a study with fewer.")
 
-    def follow(self, ledger: Ledger, room: int = 0) -> None:
-        """Catch up with the ledger, and have room to imagine the readings of `room` more trials."""
+    def follow(self, replay: Replay, room: int = 0) -> None:
+        """Catch up with the replay, and have room to imagine the readings of `room` more trials."""
         specification = self.specification
-        self.units = priors.choose_units(specification.outputs, ledger.first_readings())
-        self.fits: dict[str, Any] = ledger.fit.data["outputs"] if ledger.fit else {}
-        fitted_at = ledger.fit.number if ledger.fit else 0
-        capacity = _capacity(len(ledger.records) + room)
+        self.units = priors.choose_units(specification.outputs, replay.first_readings())
+        self.fits: dict[str, Any] = replay.fits
+        batches = [step for step in replay.steps if step.kind == "readings"]
+        capacity = _capacity(len(replay.records) + room)
         # A rule may hold a level of the objective, whose origin the first reading sets.
-        basis = (capacity, fitted_at, np.array(ledger.seeds).tobytes(), self.units.origin.tobytes())
-        events = [batch.event for batch in ledger.batches]
+        basis = (capacity, replay.restart, np.array(replay.seeds).tobytes(), self.units.origin.tobytes())
+        events = [batch.key for batch in batches]
         is_current = basis == self._basis and events[: len(self._learned)] == self._learned
         self._basis = None  # The steps consume the state, so an interruption must force a fresh start.
         if not is_current:
-            self._start(ledger, capacity)
-            earlier = [batch for batch in ledger.batches if batch.event < fitted_at]
+            self._start(replay, capacity)
+            earlier = [batch for batch in batches if batch.event < replay.restart]
             if earlier:
                 self._learn([record for batch in earlier for record in batch.records])
                 self._settle(len(earlier), afresh=True)
                 self._learned = events[: len(earlier)]
-        news = list(enumerate(ledger.batches[len(self._learned) :], len(self._learned) + 1))
+        news = list(enumerate(batches[len(self._learned) :], len(self._learned) + 1))
         # A Lipschitz set grows only from its members, so an added reading must be let in as a new start.
         added = [
             rounds
@@ -147,9 +148,9 @@ class Engine:
         # Numbers of one type, whatever their source, share compiled code.
         return jax.device_put(jax.tree.map(_as_array, optimizer))
 
-    def _start(self, ledger: Ledger, capacity: int) -> None:
+    def _start(self, replay: Replay, capacity: int) -> None:
         space, self.grid = self.space, self.space.grid
-        seeds = np.array(ledger.seeds).reshape(-1, len(space.axes))
+        seeds = np.array(replay.seeds).reshape(-1, len(space.axes))
         if self.grid is not None:
             between = np.unique(seeds[~space.among(seeds[:, : space.size], self.grid), : space.size], axis=0)
             self.grid = np.concatenate([self.grid, between])

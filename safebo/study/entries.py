@@ -1,5 +1,9 @@
 """From what the user passes to what the log keeps. Everything is checked before anything is stored."""
 
+import datetime
+import json
+import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,14 +13,20 @@ from safebo.errors import InputError
 from safebo.problem import values
 from safebo.problem.space import Row, Rows, Space
 from safebo.problem.specification import Specification
-from safebo.problem.values import located, mapping, refuse_unknown
-from safebo.study.ledger import Ledger, Record, places
+from safebo.problem.values import about, by_name, located, mapping
+from safebo.study.errors import ClosedTrialError, UnknownTrialError
+from safebo.study.records import INFINITE, Record, places
+from safebo.study.replay import Replay
 from safebo.study.results import Trial
 
 _MAX_POINTS = 1_000_000
+_MAX_NOTES = 100_000  # Characters of JSON, for one trial.
+
+Entry = dict[str, Any]
+"""What one event says about one trial."""
 
 
-def setting_entry(space: Space, number: int, row: Row) -> dict[str, Any]:
+def setting_entry(space: Space, number: int, row: Row) -> Entry:
     return {"id": number, "params": space.params(row), "context": space.context(row)}
 
 
@@ -25,102 +35,254 @@ def context_row(space: Space, context: Any, *, anywhere: bool = False) -> Row:
     if given and not space.contexts:
         raise InputError("This study has no contexts. Leave context out.")
     with located("context"):
-        refuse_unknown("context", given, [axis.name for axis in space.contexts])
-        return space.row(given, space.contexts, anywhere=anywhere)
+        given = by_name("context", given, [axis.name for axis in space.contexts])
+        return space.row(given, space.contexts, anywhere=anywhere, near=True)
 
 
-def pending_record(ledger: Ledger, trial: Any) -> Record:
+def find_record(replay: Replay, trial: Any) -> Record:
+    """The record of a `Trial`, or of an id."""
     number = values.whole_number("The trial's id", trial.id if isinstance(trial, Trial) else trial, 0, 10**9)
-    if number not in ledger.records:
-        waiting = [record.trial.id for record in ledger.in_state("pending")]
-        cause = f"Trial {number} was undone" if number < ledger.next_id else f"There is no trial {number}"
-        raise InputError(
+    if number not in replay.records:
+        waiting = [record.trial.id for record in replay.in_state("pending")]
+        fate = "discarded" if number in replay.discarded else "undone"
+        cause = f"Trial {number} was {fate}" if number < replay.next_id else f"There is no trial {number}"
+        raise UnknownTrialError(
             f"{cause}. Pending trials: {waiting or 'none'}. Use add for an experiment of your own."
         )
-    record = ledger.records[number]
-    if isinstance(trial, Trial) and trial.suggested != record.trial.suggested:
+    record = replay.records[number]
+    # The trial may be older than an amendment, and so lack a parameter.
+    if isinstance(trial, Trial) and not (
+        (trial.suggested is None) == ("asked" not in record.facts)
+        and (trial.suggested or {}).items() <= record.facts.get("asked", {}).items()
+    ):
         raise InputError(
             f"Trial {number} of this study has another setting. Use the study that suggested it; or, if you "
             "changed the trial, give its id, and tell the setting that was run as params."
         )
-    if record.trial.state != "pending":
-        fate = "already has its readings" if record.trial.readings else "was marked as failed"
-        raise InputError(f"Trial {number} {fate}. Use undo to correct that, or add for a new reading.")
     return record
 
 
-def _readings(specification: Specification, given: Mapping[str, Any]) -> dict[str, float | None]:
-    readings: dict[str, float | None] = {}
-    for name in (output.name for output in specification.outputs):
-        if name not in given:
-            raise InputError(f"{name} is missing. Give its reading, or None if it was not read.")
-        remedy = "Give a finite number, or None if it was not read."
-        readings[name] = None if given[name] is None else values.number(name, given[name], remedy)
-    if all(value is None for value in readings.values()):
-        raise InputError("No output has a reading. Give one, or use fail for a trial that gave none.")
+def pending_record(replay: Replay, trial: Any) -> Record:
+    record = find_record(replay, trial)
+    if record.trial.state != "pending":
+        fate = "already has its readings" if record.trial.readings else "was marked as failed"
+        raise ClosedTrialError(
+            f"Trial {record.trial.id} {fate}. Use correct or undo to change that, or add for a new reading."
+        )
+    return record
+
+
+def only_pending_record(replay: Replay) -> Record:
+    waiting = replay.in_state("pending")
+    if not waiting:
+        raise InputError("No trial is pending, so none can fail. Use undo to take back a reading.")
+    if len(waiting) > 1:
+        ids = [record.trial.id for record in waiting]
+        raise InputError(f"Trials {ids} are pending. Give the id of the one that failed.")
+    return waiting[0]
+
+
+def _infinity(value: Any) -> str | None:
+    value = values.plain(value)
+    is_infinite = (
+        value in INFINITE if isinstance(value, str) else isinstance(value, float) and math.isinf(value)
+    )
+    return str(value) if is_infinite else None
+
+
+def _readings(specification: Specification, given: Mapping[str, Any]) -> dict[str, float | str | None]:
+    """A reading for each output. An infinite one beyond a limit makes the trial a trip."""
+    is_trip = any(
+        output.sides
+        and (infinity := _infinity(given.get(output.name)))
+        and output.margin(float(infinity)) < 0
+        for output in specification.outputs
+    )
+    readings: dict[str, float | str | None] = {}
+    for name in specification.output_names:
+        value = values.plain(given.get(name))
+        with about(name):
+            if is_trip and (_infinity(value) or (isinstance(value, float) and math.isnan(value))):
+                readings[name] = _infinity(value)  # When a run diverges, its other outputs often do too.
+            elif name not in given and not is_trip:
+                raise InputError(f"{name} is missing. Give its reading, or None if it was not read.")
+            elif infinity := _infinity(value):
+                raise InputError(
+                    f"{name} is {infinity}, which is beyond no limit. Give a finite number or None, or use "
+                    "fail if the trial diverged."
+                )
+            else:
+                remedy = "Give a finite number, or None if it was not read."
+                readings[name] = None if value is None else values.number(name, value, remedy)
     return readings
 
 
-def told_entry(specification: Specification, record: Record, readings: Any, *reported: Any) -> dict[str, Any]:
-    """`reported` are dicts of the values that the rig really had, which `readings` may also hold."""
-    space, first = specification.space, specification.outputs[0].name
+def own_noise(specification: Specification, given: Any) -> dict[str, float | None]:
+    names = specification.output_names
+    if len(names) == 1 and values.is_number(values.plain(given)):
+        given = {names[0]: given}
+    stated = mapping("noise_std", {} if given is None else given, f'{{"{names[0]}": 0.05}}')
+    checked = {}
+    for name, value in by_name("output in noise_std:", stated, names).items():
+        with about(name):
+            checked[name] = None if value is None else values.not_negative(f"The noise_std of {name}", value)
+    return checked
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return os.fspath(value)  # Anything but a path raises TypeError.
+
+
+def checked_notes(given: Any, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Notes as JSON will give them back, on top of `earlier` ones. A note of None is left out."""
+    notes = dict(earlier or {})
+    for name, value in mapping(
+        "notes", {} if given is None else given, '{"operator": "night shift"}'
+    ).items():
+        values.checked_name("A note's name", name)
+        try:
+            notes[name] = json.loads(json.dumps(value, default=_as_json), parse_constant=lambda _: None)
+        except (TypeError, ValueError, RecursionError):
+            raise InputError(
+                f"The note {name} is a {type(value).__name__} that cannot be stored. Give text, a number, a "
+                "date, or lists and dicts of those."
+            ) from None
+    if notes and len(json.dumps(notes, ensure_ascii=False)) > _MAX_NOTES:
+        raise InputError(
+            f"The notes exceed {_MAX_NOTES:,} characters. Keep large data in a file, and name it."
+        )
+    return {name: value for name, value in notes.items() if value is not None}
+
+
+def _outcome(specification: Specification, given: Mapping[str, Any], noise_std: Any, notes: Any) -> Entry:
+    readings = _readings(specification, given)
+    if all(value is None for value in readings.values()):
+        raise InputError("No output has a reading. Give one, or use fail for a trial that gave none.")
+    stated = own_noise(specification, noise_std).items()
+    extras = {
+        "noise_std": {name: std for name, std in stated if std is not None and readings[name] is not None},
+        "notes": checked_notes(notes),
+    }
+    return {"readings": readings} | {name: value for name, value in extras.items() if value}
+
+
+def _gathered(specification: Specification, readings: Any, *reported: Any) -> dict[str, Any]:
+    """One dict of the readings and of the values that the rig really had, which `readings` may also hold."""
+    first = specification.output_names[0]
     if len(specification.outputs) == 1 and values.is_number(values.plain(readings)):
         readings = {first: readings}
     given = mapping("readings", readings, f'{{"{first}": 0.5}}')
-    refuse_unknown("output or parameter", given, specification.names)
+    given = by_name("output or parameter", given, specification.names)
     for each in reported:
         actual = mapping("The setting that was run", {} if each is None else each, '{"kp": 4.1}')
-        refuse_unknown("parameter", actual, space.names)
+        actual = by_name("parameter", actual, specification.space.names)
         if twice := actual.keys() & given.keys():
             raise InputError(f"{min(twice)} is given twice. Give it once.")
         given |= actual
+    return given
+
+
+def _setting_as_run(space: Space, record: Record, given: Mapping[str, Any], *, near: bool) -> Entry:
     row = record.row.copy()
     for at, axis in enumerate(space.axes):
         if axis.name in given:
-            value = axis.encode(given[axis.name])
-            row[at] = row[at] if axis.matches(value, row[at]) else value
-    return setting_entry(space, record.trial.id, row) | {"readings": _readings(specification, given)}
+            with about(axis.name):
+                value = axis.encode(given[axis.name], near=near)
+            row[at] = record.asked[at] if axis.matches(value, record.asked[at]) else value
+    return setting_entry(space, record.trial.id, row)
 
 
-def added_entry(specification: Specification, number: int, row: Any) -> dict[str, Any]:
+def told_entry(
+    specification: Specification, record: Record, readings: Any, *reported: Any, noise_std: Any, notes: Any
+) -> Entry:
+    """`reported` are dicts of the parameters and contexts that the rig really had."""
+    given = _gathered(specification, readings, *reported)
+    setting = _setting_as_run(specification.space, record, given, near=True)
+    return setting | _outcome(specification, given, noise_std, notes)
+
+
+def corrected_entry(
+    specification: Specification, record: Record, readings: Any, *reported: Any, noise_std: Any, notes: Any
+) -> Entry:
+    """The whole trial as it stands after the correction. Whatever is not named keeps its value."""
+    number, facts = record.trial.id, record.facts
+    if record.trial.state == "pending":
+        raise InputError(f"Trial {number} is pending, so there is nothing to correct. Use tell or fail.")
+    given = _gathered(specification, {} if readings is None else readings, *reported)
+    stated_noise = own_noise(specification, noise_std)
+    if not (given or stated_noise or (notes is not None and mapping("notes", notes, "{}"))):
+        raise InputError(
+            f"The correction of trial {number} names nothing. Give the right readings or params."
+        )
+    entry = _setting_as_run(specification.space, record, given, near=False)
+    if given.keys() & set(specification.output_names):
+        kept = dict.fromkeys(specification.output_names) | facts["readings"] if "readings" in facts else {}
+        entry["readings"] = kept | _readings(specification, kept | given)
+        if all(value is None for value in entry["readings"].values()):
+            raise InputError(f"Trial {number} would be left with no reading. Use discard to drop it.")
+    stated_noise = facts.get("noise_std", {}) | stated_noise
+    entry["noise_std"] = {name: std for name, std in stated_noise.items() if std is not None}
+    return entry | {"notes": checked_notes(notes, facts.get("notes"))}
+
+
+def added_entry(specification: Specification, number: int, row: Any, noise_std: Any, notes: Any) -> Entry:
+    """A row may hold a `noise_std` and `notes` of its own, which go on top of those for all rows."""
     space, given = specification.space, mapping("The row", row, '{"kp": 4.0, "error": 0.8}')
-    refuse_unknown("output or parameter", given, specification.names)
-    return setting_entry(space, number, space.row(given, space.axes)) | {
-        "readings": _readings(specification, given)
-    }
+    own = {name: given.pop(name, None) for name in ("noise_std", "notes") if name not in specification.names}
+    noise_std = own_noise(specification, noise_std) | own_noise(specification, own.get("noise_std"))
+    notes = checked_notes(own.get("notes"), checked_notes(notes))
+    given = by_name("output or parameter", given, specification.names)
+    setting = setting_entry(space, number, space.row(given, space.axes))
+    return setting | _outcome(specification, given, noise_std, notes)
 
 
 def as_rows(field: str, rows: Any) -> list[Any]:
-    """A list of dicts, from that, from one dict, or from a data frame."""
-    if hasattr(rows, "to_dict") and hasattr(rows, "columns"):
-        return list(rows.to_dict("records"))
-    return [rows] if isinstance(rows, Mapping) else values.listed(field, rows, "dicts")
+    """A list of dicts, from that, from a data frame, or from one dict or series."""
+    is_one = isinstance(rows, Mapping) or (
+        values.is_series(rows) and isinstance(next(iter(rows.keys()), 0), str)
+    )
+    return [rows] if is_one else values.listed(field, rows, "dicts")
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list | tuple) or np.ndim(value) > 0
+
+
+def _refuse_too_many(count: int) -> None:
+    if count > _MAX_POINTS:
+        raise InputError(f"points lists {count:,} settings. Give at most {_MAX_POINTS:,} at a time.")
 
 
 def point_rows(space: Space, points: Any, context: Any) -> Rows:
-    """Whole rows from dicts, or from one dict of columns."""
-    if isinstance(points, Mapping) and any(np.ndim(column) for column in points.values()):
+    """Rows of parameters and contexts, from dicts or trials, or from one dict of columns."""
+    if isinstance(points, Mapping) and any(map(_is_column, points.values())):
         try:
             columns = np.broadcast_arrays(*(np.asarray(column, object) for column in points.values()))
         except ValueError:
             raise InputError("The columns of points differ in length. Give them one length.") from None
+        _refuse_too_many(columns[0].size)
         points = [dict(zip(points, row, strict=True)) for row in zip(*map(np.ravel, columns), strict=True)]
-    points, shared = as_rows("points", points), mapping("context", context or {}, '{"load": 0.5}')
-    if len(points) > _MAX_POINTS:
-        raise InputError(f"points lists {len(points):,} settings. Give at most {_MAX_POINTS:,} at a time.")
+    points = as_rows("points", points)
+    shared = by_name(
+        "parameter", mapping("context", {} if context is None else context, '{"load": 0.5}'), space.names
+    )
+    _refuse_too_many(len(points))
     rows = np.empty((len(points), len(space.axes)))
     for at, point in enumerate(points):
         with located(f"points[{at}]"):
             point = point.context | point.params if isinstance(point, Trial) else point
-            given = shared | mapping("The point", point, '{"kp": 4.0}')
-            refuse_unknown("parameter", given, space.names)
-            rows[at] = space.row(given, space.axes, anywhere=True)
+            given = by_name("parameter", mapping("The point", point, '{"kp": 4.0}'), space.names)
+            rows[at] = space.row(shared | given, space.axes, anywhere=True)
     return rows
 
 
-def refuse_barred_seed(specification: Specification, ledger: Ledger, seed: Mapping[str, Any]) -> None:
-    space = specification.space
-    for record in ledger.barred:
+def refuse_barred_seed(replay: Replay, seed: Mapping[str, Any]) -> None:
+    space = replay.specification.space
+    for record in replay.barred:
         if space.among(space.row(seed, space.parameters)[None], places([record]), or_near=True)[0]:
             fate = "clearly broke a limit" if record.trial.readings else "failed"
             raise InputError(

@@ -1,4 +1,4 @@
-"""A study's text files: a specification in TOML, and trials in CSV."""
+"""A study's trials as a table: imported from a file or a data frame, and exported."""
 
 import json
 import math
@@ -6,14 +6,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from safebo._tables import Column, Table, is_frame, name_key, read_table, read_toml
+from safebo._tables import Column, Table, is_frame, name_key, read_table
 from safebo.errors import InputError
 from safebo.problem.axis import Axis
-from safebo.problem.documents import arguments_from
-from safebo.problem.objects import Absent
 from safebo.problem.specification import Specification
 from safebo.problem.values import located, number
 from safebo.study.results import Trial
@@ -26,23 +23,6 @@ _PENDING = "pending"
 _READING_WORDS: dict[str, float | str] = {_PENDING: _PENDING} | {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
 }
-
-
-def read_specification(path: str | os.PathLike[str]) -> Specification:
-    """`candidates` may name a CSV file, relative to this one."""
-    content = read_toml(path)
-    with located(os.fspath(path)):
-        if isinstance(listing := content.get("candidates"), str):
-            table = read_table(Path(path).parent / listing, others=True)
-            for name in table.columns:
-                table.refuse_stray_text(name, "give names as [[candidates]] tables", units=False)
-            content["candidates"] = table.records()
-        specification = Specification(**arguments_from(content))
-        parts = [(name, getattr(specification, name)) for name in ("rule", "beta", "certificate")]
-        for name, part in [*parts, *(("kernel", output.kernel) for output in specification.outputs)]:
-            if isinstance(part, Absent):
-                raise InputError(f"{name} is a table that safebo cannot build. Give a name or a number.")
-        return specification
 
 
 class ImportedRow(NamedTuple):
@@ -110,6 +90,20 @@ def import_trials(specification: Specification, source: Any, *, sheet: str | Non
             f"{table.source} has no rows with readings. Put one trial in each row, under the header."
         )
     return Imported(rows, len(table.rows) - len(rows), table.warnings)
+
+
+def read_settings(
+    axes: Sequence[Axis], path: str | os.PathLike[str]
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Rows for `predict`, which may lie anywhere, and any warnings about the file."""
+    table = read_table(path, [Column(axis.name, "text" if axis.is_named else "number") for axis in axes])
+    if not table.rows:
+        raise InputError(f"{table.source} has no rows. Put one setting in each row, under the header.")
+    settings = [
+        row | {axis.name: _checked_cell(table, at, axis, row[axis.name]) for axis in axes if axis.is_named}
+        for at, row in enumerate(table.records())
+    ]
+    return settings, table.warnings
 
 
 def _has_readings(table: Table, at: int, outputs: Sequence[str], state: object) -> bool:

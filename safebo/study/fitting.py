@@ -9,21 +9,21 @@ import numpy as np
 from safebo.errors import InputError
 from safebo.problem import priors
 from safebo.problem.specification import Specification
-from safebo.study.ledger import Ledger
+from safebo.study.replay import Replay
 
 _LEAST_READINGS = 3
 
 
-def fit_outputs(specification: Specification, ledger: Ledger, fit_noise: bool) -> dict[str, dict[str, Any]]:
+def fit_outputs(specification: Specification, replay: Replay, fit_noise: bool) -> dict[str, dict[str, Any]]:
     """Each fit starts from the stated values, so that repeating it cannot ratchet confidence up."""
     from safebo.gp.fitting import fit_hyperparameters  # SciPy is slow to import, and rarely needed.
 
-    space, records = specification.space, ledger.in_state("complete")
-    units = priors.choose_units(specification.outputs, ledger.first_readings())
+    space, records = specification.space, replay.in_state("complete")
+    units = priors.choose_units(specification.outputs, replay.first_readings())
     fits = {}
     for at, output in enumerate(specification.outputs):
         read = [record for record in records if not math.isnan(record.readings[at])]
-        if len(read) < _LEAST_READINGS:
+        if output.learned or len(read) < _LEAST_READINGS:
             continue
         fit: Any = fit_hyperparameters(
             priors.build_kernel(space, output),

@@ -24,6 +24,8 @@ class Trial:
         violations: The constraints whose limits the readings broke.
         retry: For a failed trial, whether its setting may be suggested again.
         time: When it was last changed, in UTC.
+        noise_std: By output, the noise of each reading that came with its own.
+        notes: Whatever else was stored with the trial. The model never sees it.
     """
 
     id: int
@@ -37,6 +39,26 @@ class Trial:
     time: str = field(default="", compare=False, repr=False)
     noise_std: dict[str, float] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    """One event in a study's log.
+
+    Attributes:
+        time: When it was stored, in UTC.
+        kind: "ask", "tell", "add", "fail", "seed", "fit", "amend", "correct", "discard", "change" or "undo".
+        text: What it did, in words.
+        trials: The ids of the trials that it concerns.
+        undone: Whether `undo` has taken it back.
+    """
+
+    number: int
+    time: str
+    kind: str
+    text: str
+    trials: tuple[int, ...]
+    undone: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,3 +139,31 @@ class Fitted:
     noise_std: float
     lengthscale: dict[str, float] | None
     at_bounds: bool
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A hyperparameter's likeliest value and its plausible interval. A fixed one has all three equal."""
+
+    value: float
+    lower: float
+    upper: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.3g}" + (f" ({self.lower:.3g} to {self.upper:.3g})" * (self.lower < self.upper))
+
+
+@dataclass(frozen=True)
+class OutputModel:
+    """What is assumed or has been learned about one output, in the user's units.
+
+    Attributes:
+        lengthscale: By numeric parameter and context; empty for a kernel object.
+        drift: The rate per trial at which old readings lose their relevance.
+    """
+
+    learned: bool
+    lengthscale: dict[str, Estimate]
+    scale: Estimate
+    noise_std: Estimate
+    drift: Estimate

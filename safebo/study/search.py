@@ -53,7 +53,7 @@ class Search:
 
         Seeds, the newest trials and those that read best take turns, so that the first rows serve for all.
         """
-        space, records = self.space, self.gate.ledger.in_state("complete")
+        space, records = self.space, self.gate.replay.in_state("complete")
         tried = np.array([record.row[: space.size] for record in records]).reshape(-1, space.size)
         tried = space.settable(space.coordinates(tried))
         direction = self.gate.outputs[0].direction
@@ -98,7 +98,7 @@ class Search:
         anchors = safe[self._random.randint(len(safe), size=_RAYS)]
         anchors[: _RAYS // 2] = best
         low, high = np.full_like(anchors, -np.inf), np.full_like(anchors, np.inf)
-        recent, steps = self.gate.ledger.whereabouts, self.space.max_steps
+        recent, steps = self.gate.replay.whereabouts, self.space.max_steps
         if recent and np.isfinite(steps).any():
             # Half the rays stay within a step, to be chosen from. The rest show where it is worth heading.
             last = np.array(recent)[:, : self.space.size]

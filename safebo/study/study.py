@@ -1,31 +1,26 @@
 """Ask and tell on a real machine, in its own units."""
 
-import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from safebo._tables import write_table
 from safebo.confidence import Width
 from safebo.errors import InputError, SafeBOError
 from safebo.kernels import Kernel
 from safebo.problem import values
-from safebo.problem.objects import Absent
 from safebo.problem.outputs import Constraint, Objective
 from safebo.problem.parameters import Choice, Inequality, Range
-from safebo.problem.priors import absent
-from safebo.problem.space import Row
-from safebo.problem.specification import DEFAULT_RISK, Specification
+from safebo.problem.specification import ARGUMENTS, DEFAULT_RISK, Specification
 from safebo.rules.base import RuleFunction
 from safebo.safety import Certificate
-from safebo.study import alarms, decisions, entries, files, reports
 from safebo.study.errors import StudyWarning
-from safebo.study.fitting import fit_outputs
-from safebo.study.journal import Journal
-from safebo.study.results import Best, Fitted, Prediction, StudyStatus, Trial
-from safebo.study.storage import Entry, FileLog, refuse_replacing_database
+from safebo.study.files import is_table
+from safebo.study.replies import Reply
+from safebo.study.results import Best, Fitted, HistoryEntry, OutputModel, Prediction, StudyStatus, Trial
+from safebo.study.service import Service
 
+_Value = TypeVar("_Value")
 Path = str | os.PathLike[str]
 Values = Mapping[str, Any]
 
@@ -41,11 +36,16 @@ class Study:
         candidates: In place of `parameters`, a list of all the settings.
         contexts: Inputs that the world sets, described as parameters are.
         storage: A file that keeps every event. The same call again resumes from it.
-        rule: A name or an object. A stored study keeps the rule that it began with.
+        rule: A name or an object. If none is given, a stored study keeps the one that it has.
         beta: The confidence bounds' width in standard deviations, or a `Width`.
         certificate: "confidence", "lipschitz" or "bounded-noise", or an object from `safebo.safety`. By
             default, the last of those for which the constraints state something.
         seed: Fixes every random choice.
+        learn: Learn every output's prior, taking what it states as a first guess. Otherwise only those of
+            outputs that leave out `noise_std` or `scale` are learned.
+        risk: The accepted chance that one trial breaks a limit of a learned output.
+        max_violations: After this many violations and failures, only settings known to be safe are suggested.
+        inequalities: Linear limits on the parameters that are known beforehand.
     """
 
     def __init__(
@@ -67,38 +67,22 @@ class Study:
         max_violations: int | None = None,
         inequalities: Sequence[Inequality] = (),
     ) -> None:
-        specification = Specification(
-            parameters,
-            objective,
-            constraints,
-            safe_seeds,
-            candidates,
-            contexts,
-            rule,
-            beta,
-            certificate,
-            seed,
-            learn,
-            risk,
-            max_violations,
-            inequalities,
-        )
-        _warn(alarms.prior_alarms(specification))
-        self._journal = Journal.begin(specification, storage)
+        given = locals()
+        self._service = Service.begin({name: given[name] for name in ARGUMENTS}, storage)
+        _warn(self._service.opening_alarms)
 
     @classmethod
-    def _from_journal(cls, journal: Journal) -> Self:
+    def _from_service(cls, service: Service) -> Self:
         study = cls.__new__(cls)
-        study._journal = journal
+        study._service = service
         return study
 
     @classmethod
     def from_toml(cls, path: Path, *, storage: Path | None = None) -> Self:
         """A study from a file that mirrors the constructor."""
-        specification = files.read_specification(path)
-        _warn(alarms.prior_alarms(specification))
-        with values.located(os.fspath(path)):
-            return cls._from_journal(Journal.begin(specification, storage))
+        service = Service.from_toml(path, storage)
+        _warn(service.opening_alarms)
+        return cls._from_service(service)
 
     @classmethod
     def load(
@@ -111,28 +95,23 @@ class Study:
         certificate: Certificate | None = None,
     ) -> Self:
         """Open a stored study. A file never runs code, so pass again any part of it that is your own."""
-        own_code = {"rule": rule, "kernels": kernels, "beta": beta, "certificate": certificate}
-        given = {name: value for name, value in own_code.items() if value is not None}
-        return cls._from_journal(Journal.load(path, given))
+        service = Service.load(path, rule=rule, kernels=kernels, beta=beta, certificate=certificate)
+        _warn(service.opening_alarms)
+        return cls._from_service(service)
 
     @property
     def _specification(self) -> Specification:
-        return self._journal.specification
+        return self._service.specification
 
     @property
     def trials(self) -> list[Trial]:
-        """Every trial, oldest first."""
-        with self._journal.current() as ledger:
-            return self._copies(ledger.records)
+        """Every trial that was not discarded, oldest first."""
+        return self._service.trials().value
 
     @property
     def pending(self) -> list[Trial]:
         """The trials that were asked for and await `tell` or `fail`."""
-        with self._journal.current() as ledger:
-            return self._copies(record.trial.id for record in ledger.in_state("pending"))
-
-    def _copies(self, ids: Iterable[int]) -> list[Trial]:
-        return [copy.deepcopy(self._journal.ledger.records[number].trial) for number in ids]
+        return self._service.pending().value
 
     def ask(self, context: Values | None = None) -> Trial:
         """The next setting to try. It is stored before it is returned, and pending until it is told.
@@ -144,24 +123,7 @@ class Study:
 
     def ask_batch(self, size: int, context: Values | None = None) -> list[Trial]:
         """Settings that are informative together, each certified without the others' readings."""
-        journal, space, rule = self._journal, self._specification.space, self._specification.rule
-        size, where = (
-            values.whole_number("The batch's size", size, 1, 256),
-            entries.context_row(space, context),
-        )
-        if isinstance(rule, Absent):
-            raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
-
-        def decide() -> Entry:
-            journal.engine.require_room(len(ledger.records), size)
-            gate, rows = journal.gate(where, room=size), list[Row]()
-            for _ in range(size):
-                rows.append(gate.whole(decisions.suggest(gate, rows)[None])[0])
-            numbered = enumerate(rows, ledger.next_id)
-            return "ask", {"trials": [entries.setting_entry(space, number, row) for number, row in numbered]}
-
-        with journal.current() as ledger:
-            return self._copies(each["id"] for each in journal.append(decide).data["trials"])
+        return self._service.ask(size, context).value
 
     def tell(
         self,
@@ -170,125 +132,114 @@ class Study:
         *,
         params: Values | None = None,
         context: Values | None = None,
+        noise_std: Values | None = None,
+        notes: Values | None = None,
     ) -> Trial:
         """Store a pending trial's readings, and warn if they break a limit or contradict the model.
 
         Args:
             trial: The trial, or its id.
-            readings: A number for each output, or None for one that was not read.
+            readings: A number for each output, or None for one that was not read. An infinite reading beyond
+                a limit fails the trial, as `fail` does.
             params: The values that the rig really had, where they differ from the suggestion.
             context: Likewise for the contexts. `readings` may hold either, too.
+            noise_std: By output, the noise of this reading, where it is not the usual one.
+            notes: Anything else worth keeping, by name. It is stored and exported, and never modelled.
         """
+        return _warned(self._service.tell(trial, readings, params, context, noise_std, notes))
 
-        def decide() -> Entry:
-            record = entries.pending_record(self._journal.ledger, trial)
-            return "tell", {
-                "trials": [entries.told_entry(self._specification, record, readings, params, context)]
-            }
+    def add(
+        self,
+        rows: Iterable[Values] | Values | Path,
+        *,
+        sheet: str | None = None,
+        noise_std: Values | None = None,
+        notes: Values | None = None,
+    ) -> list[Trial]:
+        """Store finished experiments as one batch.
 
-        return self._store_readings(decide)[0]
+        Args:
+            rows: Flat dicts of parameters and readings, a data frame, a CSV file or a workbook. A dict may
+                also hold its own "noise_std" and "notes".
+            sheet: Which sheet of a workbook to read.
+            noise_std: As in `tell`, for every row.
+            notes: As in `tell`, for every row.
+        """
+        if is_table(rows):
+            return _warned(self._service.add_table(rows, sheet, noise_std, notes))
+        if sheet is not None:
+            raise InputError("sheet is given, but the rows are not a workbook. Leave it out.")
+        return _warned(self._service.add(rows, noise_std, notes))
 
-    def add(self, rows: Iterable[Values] | Values | Path) -> list[Trial]:
-        """Store finished experiments as one batch: flat dicts of parameters and readings, or a CSV file."""
-        specification, journal = self._specification, self._journal
-        if files.is_table(rows):
-            imported = files.import_trials(specification, rows)
-            _warn(list(map(StudyWarning, imported.warnings)))
-            rows = [row.values for row in imported.rows]
-        given = entries.as_rows("rows", rows)
-
-        def decide() -> Entry:
-            journal.engine.require_room(len(journal.ledger.records), len(given))
-            added = []
-            for at, row in enumerate(given):
-                with values.located(f"rows[{at}]"):
-                    added.append(entries.added_entry(specification, journal.ledger.next_id + at, row))
-            return "add", {"trials": added}
-
-        return self._store_readings(decide) if given else []
-
-    def _store_readings(self, decide: Callable[[], Entry]) -> list[Trial]:
-        journal = self._journal
-        with journal.current() as ledger:
-            # The readings reach the disk before the model sees them, so nothing in it can cost one.
-            ids = [each["id"] for each in journal.append(decide).data["trials"]]
-            raised = alarms.pending_alarms(journal)
-            records = [ledger.records[number] for number in ids]
-            raised[:0] = alarms.reading_alarms(self._specification, ledger, records, journal.engine.surprises)
-            trials = self._copies(ids)
-        _warn(raised, depth=4)
-        return trials
-
-    def fail(self, trial: Trial | int, retry: bool = False) -> Trial:
+    def fail(self, trial: Trial | int, retry: bool = False, *, notes: Values | None = None) -> Trial:
         """Close a pending trial that gave no reading. Unless `retry`, its setting is never offered again."""
-        retry = values.flag("retry", retry)
-
-        def decide() -> Entry:
-            return "fail", {
-                "trials": [{"id": entries.pending_record(ledger, trial).trial.id, "retry": retry}]
-            }
-
-        with self._journal.current() as ledger:
-            (failed,) = self._copies(each["id"] for each in self._journal.append(decide).data["trials"])
-            raised = alarms.pending_alarms(self._journal) if ledger.pending_rows and not retry else []
-        _warn(raised)
-        return failed
+        if trial is None:
+            raise InputError("The trial is None. Give the trial that failed, or its id.")
+        return _warned(self._service.fail(trial, retry, notes))
 
     def add_seed(self, seed: Values) -> None:
         """Vouch for one more setting. It is suggested next, unless it has been read."""
+        self._service.add_seed(seed)
 
-        def decide() -> Entry:
-            checked = self._specification.checked_seed(seed, len(ledger.seeds))
-            entries.refuse_barred_seed(self._specification, ledger, checked)
-            return "seed", {"seed": checked}
+    def correct(
+        self,
+        trial: Trial | int,
+        readings: Values | None = None,
+        params: Values | None = None,
+        *,
+        context: Values | None = None,
+        noise_std: Values | None = None,
+        notes: Values | None = None,
+    ) -> Trial:
+        """Mend a past trial. The arguments are those of `tell`, and whatever they do not name is kept.
 
-        with self._journal.current() as ledger:
-            self._journal.append(decide)
+        Later trials stay, and the old values stay in the log. Readings make a failed trial complete.
+        """
+        return _warned(self._service.correct(trial, readings, params, context, noise_std, notes))
+
+    def discard(self, trial: Trial | int) -> None:
+        """Drop any trial, with whatever it taught the model and any bar that it caused. The log keeps it."""
+        _warned(self._service.discard(trial))
+
+    def amend(self, *, so_far: Values | None = None, **arguments: Any) -> None:
+        """Change some of the constructor's arguments from now on. Each one given replaces the old one whole.
+
+        Args:
+            so_far: For each new parameter or context, the value that it had in the trials so far.
+            arguments: Any of the constructor's, except `storage`.
+        """
+        _warned(self._service.amend(arguments, so_far))
+
+    def mark_change(self) -> None:
+        """Say that the machine is no longer what it was, so that earlier readings certify nothing."""
+        _warned(self._service.mark_change())
 
     def undo(self) -> str:
-        """Take back the latest ask, tell, add, fail, seed or fit, and say which. The log keeps both."""
-        with self._journal.current() as ledger:
-            if not ledger.active:
-                raise InputError("There is nothing to undo: the study is as it was created.")
-            latest = ledger.active[-1]
+        """Take back the latest change of any kind, and say which. The log keeps both."""
+        return self._service.undo().value
 
-            def decide() -> Entry:
-                if ledger.active[-1:] != [latest]:
-                    raise InputError(
-                        "Another process has just changed the study. Look at it before you undo."
-                    )
-                return "undo", {"event": latest.number}
-
-            self._journal.append(decide)
-        return reports.describe_event(latest)
+    def history(self) -> list[HistoryEntry]:
+        """Every change since the study was created, oldest first, with those that were undone."""
+        return self._service.history().value
 
     def fit(self, *, noise: bool = False) -> dict[str, Fitted]:
-        """Fit each output's lengthscales and scale, and its noise if asked, and restart the bounds.
+        """Fit the lengthscales and scale of each fixed prior, and its noise if asked, and restart the bounds.
 
         This voids the theory's guarantee, which assumes a kernel that was fixed before the readings.
         """
-        noise = values.flag("noise", noise)
-        with self._journal.current() as ledger:
-            fits = fit_outputs(self._specification, ledger, noise)
-            self._journal.append(lambda: ("fit", {"outputs": fits}))
-            raised = alarms.pending_alarms(self._journal) if ledger.pending_rows else []
-        _warn(alarms.prior_alarms(self._specification, fits) + raised)
-        return {
-            name: Fitted(fit["scale"], fit["noise_std"], fit.get("lengthscale"), fit["at_bounds"])
-            for name, fit in fits.items()
-        }
+        return _warned(self._service.fit(noise))
+
+    def model(self) -> dict[str, OutputModel]:
+        """By output, the lengthscales, scale, noise and drift, with intervals, in the user's units."""
+        return self._service.model().value
 
     def predict(self, points: Iterable[Values | Trial] | Values, context: Values | None = None) -> Prediction:
         """The model's view of any settings: a list of dicts or trials, one dict, or a dict of columns."""
-        rows = entries.point_rows(self._specification.space, points, context)
-        with self._journal.current():
-            return reports.predict(self._journal, rows)
+        return self._service.predict(points, context).value
 
     def best(self, context: Values | None = None) -> Best:
         """The safe setting whose objective has the best confidence bound. It need not have been tried."""
-        where = entries.context_row(self._specification.space, context, anywhere=True)
-        with self._journal.current():
-            return decisions.recommend(self._journal.gate(where))
+        return self._service.best(context).value
 
     def status(self, context: Values | None = None, *, tolerance: float | None = None) -> StudyStatus:
         """Whether the study is progressing, has converged or is stuck, and why.
@@ -297,9 +248,7 @@ class Study:
             context: By default, that of the newest trial.
             tolerance: The gap in the objective that no longer matters. By default twice its noise_std.
         """
-        tolerance = None if tolerance is None else values.positive("tolerance", tolerance)
-        with self._journal.current():
-            return reports.status(self._journal, context, tolerance)
+        return self._service.status(context, tolerance).value
 
     def optimize(
         self,
@@ -347,19 +296,18 @@ class Study:
 
     def export(self, path: Path) -> None:
         """Write every trial to a CSV file, which `add` can read."""
-        self._refuse_overwriting(path)
-        write_table(path, *files.trial_table(self._specification, self.trials))
-
-    def _refuse_overwriting(self, path: Path) -> None:
-        if isinstance(self._journal.log, FileLog):
-            self._journal.log.refuse_overwriting(path)
-        refuse_replacing_database(path)
+        self._service.export(path)
 
     def __repr__(self) -> str:
-        outputs = [output.name for output in self._specification.outputs]
-        return f"<Study of {outputs} over {self._specification.space.names}>"
+        specification = self._specification
+        return f"<Study of {specification.output_names} over {specification.space.names}>"
 
 
-def _warn(raised: Sequence[StudyWarning], depth: int = 3) -> None:
-    for warning in raised:
-        warnings.warn(warning, stacklevel=depth)
+def _warn(alarms: Sequence[StudyWarning], depth: int = 3) -> None:
+    for alarm in alarms:
+        warnings.warn(alarm, stacklevel=depth)
+
+
+def _warned(reply: Reply[_Value]) -> _Value:
+    _warn(reply.alarms or (), depth=4)
+    return reply.value

@@ -205,6 +205,7 @@ def test_an_export_reads_back_whatever_the_names(tmp_path):
     study = Study({"time_": Range(0, 1)}, Objective("# Trial", noise_std=0.02, scale=1))
     study.add({"time_": 0.5, "# Trial": 7})
     study.export(tmp_path / "out.csv")
+    study.undo()
     assert study.add(tmp_path / "out.csv")[0].readings == {"# Trial": 7}
 
 

@@ -316,7 +316,7 @@ def test_a_failure_revokes_pending_trials_at_its_setting():
 def test_a_fit_warns_of_what_it_revokes_and_of_a_prior_that_certifies_everything(monkeypatch):
     def fit_gives(scale, lengthscale):
         fit = {"scale": scale, "noise_std": NOISE, "at_bounds": False, "lengthscale": {"x": lengthscale}}
-        monkeypatch.setattr("safebo.study.study.fit_outputs", lambda *_: {"g": fit})
+        monkeypatch.setattr("safebo.study.service.fit_outputs", lambda *_: {"g": fit})
 
     study = parabola(constraint={"at_most": 4})
     run(study, 3)

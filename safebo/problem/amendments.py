@@ -1,0 +1,138 @@
+"""Changing a specification in the middle of a study."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from safebo.errors import InputError
+from safebo.problem.documents import code_parts, differences
+from safebo.problem.objects import encode
+from safebo.problem.specification import ARGUMENTS, Specification
+from safebo.problem.values import Setting, by_name, listed, located, mapping, refuse_unknown, respelled
+
+
+class Amendment(NamedTuple):
+    """A checked change.
+
+    Attributes:
+        so_far: The value that each new parameter or context had before.
+        changes: Each difference from the earlier specification, in words.
+    """
+
+    specification: Specification
+    so_far: Setting
+    changes: list[str]
+
+
+def amend(earlier: Specification, given: Mapping[str, Any], so_far: Any, *, has_past: bool) -> Amendment:
+    """Replace the arguments that are `given`, and keep the rest.
+
+    Args:
+        earlier: The specification to change.
+        given: Arguments of `Study`.
+        so_far: The user's statement of the values that new parameters and contexts had.
+        has_past: Whether trials or added seeds depend on the earlier parameters.
+    """
+    if "storage" in given:
+        raise InputError("A study's storage cannot be amended. Copy the file to move it.")
+    refuse_unknown("argument", given, ARGUMENTS)
+    arguments = _kept_arguments(earlier, given) | dict(given)
+    amended = Specification(**arguments | {"safe_seeds": ()}, earlier=earlier)
+    _refuse_lost_meaning(earlier, amended, given, has_past)
+    so_far = _checked_so_far(earlier, amended, so_far, has_past, "safe_seeds" not in given)
+
+    # A seed that the amendment rules out is dropped. A new seed that is ruled out is a mistake.
+    new = {name: so_far[name] for name in amended.parameters if name in so_far}
+    old = [{name: seed[name] for name in seed if name in amended.names} | new for seed in earlier.safe_seeds]
+    stated = listed("safe_seeds", () if (seeds := given.get("safe_seeds", old)) is None else seeds, "dicts")
+    stated = [new | dict(seed) if isinstance(seed, Mapping) else seed for seed in stated]
+    amended.safe_seeds = amended.checked_seeds(
+        [seed for seed in stated if not (_is_ruled_out(amended, seed) and seed in old)]
+    )
+    found = differences(earlier.to_json(), amended.to_json())
+    return Amendment(amended, so_far, ["{} from {} to {}".format(each.where, *each.texts) for each in found])
+
+
+def _kept_arguments(earlier: Specification, given: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = {name: getattr(earlier, name) for name in ARGUMENTS}
+    if earlier.candidates is not None or given.get("candidates") is not None:
+        arguments["parameters"] = None
+    if given.get("parameters") is not None:
+        arguments["candidates"] = None
+    # The default certificate follows what the constraints state, as it would in a new study.
+    if isinstance(earlier.certificate, str) and earlier.certificate == earlier.default_certificate:
+        arguments["certificate"] = None
+    return arguments
+
+
+def _refuse_lost_meaning(
+    earlier: Specification, amended: Specification, given: Mapping[str, Any], has_past: bool
+) -> None:
+    for name in earlier.names:
+        if (twin := respelled(name, amended.names)) != name:
+            raise InputError(f"{twin} is spelled {twin!a}, but this study has {name!a}. Use its spelling.")
+    for name in earlier.space.names if has_past else ():
+        if name not in amended.space.names:
+            raise InputError(
+                f"{name} is left out, but past trials or seeds depend on it. List every parameter and "
+                "context. To hold one still, give it a range or a choice of one value."
+            )
+    orders = ((earlier.space.names, amended.space.names), (earlier.output_names, amended.output_names))
+    if any(before[: len(after)] != after[: len(before)] for before, after in orders):
+        passed = dict(code_parts(given))
+        for name, part in code_parts(vars(amended)):
+            if not isinstance(part, str | float) and passed.get(name) is None:
+                raise InputError(
+                    f"The {name} is an object, which knows parameters and outputs by their positions, and "
+                    "those would change. Keep their order, or pass it again."
+                )
+
+
+def _checked_so_far(
+    earlier: Specification, amended: Specification, stated: Any, has_past: bool, keeps_seeds: bool
+) -> Setting:
+    new = {axis.name: axis for axis in amended.space.axes if axis.name not in earlier.space.names}
+    stated = mapping("so_far", {} if stated is None else stated, '{"ki": 0.0}')
+    with located("so_far"):
+        # Values of the other axes are let through, so that a script may repeat its amendment.
+        stated = by_name("parameter", stated, amended.space.names)
+        so_far = {
+            name: axis.decode(axis.encode(stated[name])) for name, axis in new.items() if name in stated
+        }
+    for name in new:
+        is_needed = has_past or (name in amended.parameters and keeps_seeds and earlier.safe_seeds)
+        if is_needed and name not in so_far:
+            raise InputError(
+                f"{name} is new, so the study must know the value that it had so far. Give "
+                f"so_far={{{name!r}: ...}} or, on the command line, --so-far {name}=..."
+            )
+    return so_far
+
+
+def _is_ruled_out(specification: Specification, seed: Any) -> bool:
+    """Whether a seed names the right things, but has values that the specification does not allow."""
+    names = set(seed) if isinstance(seed, Mapping) else set()
+    is_well_formed = set(specification.parameters) <= names <= set(specification.space.names)
+    return is_well_formed and not specification.allows_seed(seed)
+
+
+def without_unusable_seeds(arguments: Mapping[str, Any]) -> Specification:
+    """The specification that `arguments` would give as an amendment, if all their seeds were old ones."""
+    specification = Specification(**{**arguments, "safe_seeds": ()})
+    seeds = listed("safe_seeds", arguments.get("safe_seeds", ()), "dicts")
+    usable = [seed for seed in seeds if not _is_ruled_out(specification, seed)]
+    specification.safe_seeds = specification.checked_seeds(usable)
+    return specification
+
+
+def keeps_prior(earlier: Specification, amended: Specification, name: str) -> bool:
+    """Whether both state the same prior for an output, so that a fit that started from it still holds."""
+
+    def prior(specification: Specification) -> Any:
+        axes = [(axis.name, axis.log, axis.period, axis.is_named) for axis in specification.space.axes]
+        return axes, [
+            (each.learned, each.noise_std, each.scale, each.lengthscale, encode(each.kernel))
+            for each in specification.outputs
+            if each.name == name
+        ]
+
+    return bool(prior(earlier) == prior(amended))

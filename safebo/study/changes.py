@@ -1,0 +1,126 @@
+"""From a call that changes a study to the event that records it.
+
+Each function checks the call against the replay and returns the event's kind and data. None has an effect,
+since it is called again if another process writes first.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from safebo.errors import InputError
+from safebo.problem import amendments, values
+from safebo.problem.documents import code_parts, from_stored
+from safebo.problem.objects import Absent
+from safebo.problem.priors import absent
+from safebo.study import cautions, decisions, entries
+from safebo.study.engine import Engine
+from safebo.study.files import Imported
+from safebo.study.replay import Replay, restated
+from safebo.study.storage import Entry
+
+
+def _with_warnings(data: dict[str, Any], warnings: Sequence[str]) -> dict[str, Any]:
+    return data | {"warnings": list(warnings)} if warnings else data
+
+
+def ask(engine: Engine, replay: Replay, size: Any, context: Any) -> Entry:
+    space, rule = replay.specification.space, replay.specification.rule
+    size, where = values.whole_number("The batch's size", size, 1, 256), entries.context_row(space, context)
+    if isinstance(rule, Absent):
+        raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
+    engine.require_room(len(replay.records), size)
+    numbered = enumerate(decisions.suggest_batch(engine, replay, where, size), replay.next_id)
+    return "ask", {"trials": [entries.setting_entry(space, number, row) for number, row in numbered]}
+
+
+def enqueue(engine: Engine, replay: Replay, params: Any, context: Any) -> Entry:
+    space, setting = replay.specification.space, values.mapping("params", params, '{"kp": 4.0}')
+    setting |= values.mapping("context", context or {}, '{"load": 0.5}')
+    row = space.row(values.by_name("parameter", setting, space.names), space.axes)
+    engine.require_room(len(replay.records), 1)
+    return "ask", {"trials": [entries.setting_entry(space, replay.next_id, row)]}
+
+
+def tell(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
+    record = entries.pending_record(replay, trial)
+    return "tell", {"trials": [entries.told_entry(replay.specification, record, *given, **extras)]}
+
+
+def fail(replay: Replay, trial: Any, retry: Any, notes: Any) -> Entry:
+    record = entries.only_pending_record(replay) if trial is None else entries.pending_record(replay, trial)
+    entry = {"id": record.trial.id, "retry": values.flag("retry", retry)}
+    return "fail", {"trials": [entry | {"notes": kept} if (kept := entries.checked_notes(notes)) else entry]}
+
+
+def add(engine: Engine, replay: Replay, rows: Sequence[tuple[Any, Any, Any]]) -> Entry:
+    """Each of `rows` is a dict of parameters and readings, its own noise, and its notes."""
+    engine.require_room(len(replay.records), len(rows))
+    added = []
+    for at, row in enumerate(rows):
+        with values.located(f"rows[{at}]"):
+            added.append(entries.added_entry(replay.specification, replay.next_id + at, *row))
+    return "add", _with_warnings({"trials": added}, cautions.about_distant_rows(replay, added))
+
+
+def add_table(engine: Engine, replay: Replay, table: Imported, noise_std: Any, notes: Any) -> Entry:
+    noise_std, notes = entries.own_noise(replay.specification, noise_std), entries.checked_notes(notes)
+    rows = [(row.values, noise_std | row.noise_std, notes | row.notes) for row in table.rows]
+    kind, data = add(engine, replay, rows)
+    repeats = cautions.about_repeated_rows(replay, data["trials"])
+    warnings = [*table.warnings, *data.get("warnings", ()), *repeats]
+    return kind, _with_warnings(data | {"left_out": table.left_out}, warnings)
+
+
+def add_seed(replay: Replay, seed: Any) -> Entry:
+    checked = replay.specification.checked_seed(seed, len(replay.seeds))
+    entries.refuse_barred_seed(replay, checked)
+    return "seed", {"seed": checked}
+
+
+def correct(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
+    record = entries.find_record(replay, trial)
+    entry = entries.corrected_entry(replay.specification, record, *given, **extras)
+    old, new = _cells(record.facts), _cells(record.facts | entry)
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    described = [f"{name} from {old.get(name)!r:.80} to {new.get(name)!r:.80}" for name in changed]
+    is_modelled = any(not name.startswith("the note ") for name in changed)
+    warnings = cautions.about_stale_fit(replay, record.trial.id) if is_modelled else []
+    return "correct", _with_warnings({"trials": [entry], "changes": described}, warnings)
+
+
+def _cells(facts: Mapping[str, Any]) -> dict[str, Any]:
+    cells: dict[str, Any] = facts["params"] | facts["context"] | facts.get("readings", {})
+    cells |= {f"the noise_std of {name}": value for name, value in facts.get("noise_std", {}).items()}
+    return cells | {f"the note {name}": value for name, value in facts.get("notes", {}).items()}
+
+
+def discard(replay: Replay, trial: Any) -> Entry:
+    number = entries.find_record(replay, trial).trial.id
+    return "discard", _with_warnings({"trials": [{"id": number}]}, cautions.about_stale_fit(replay, number))
+
+
+def amend(replay: Replay, given: Mapping[str, Any], so_far: Any, warnings: Sequence[str] = ()) -> Entry:
+    earlier = replay.specification
+    amendment = amendments.amend(earlier, given, so_far, has_past=bool(replay.records or replay.added_seeds))
+    stored = amendment.specification.to_json()
+    # Remembering the user's objects changes nothing by itself. They are used only where an event names them.
+    replay.own_code += [
+        (name, part) for name, part in code_parts(given) if not isinstance(part, float | None)
+    ]
+    # Try out what every replay will do, since an event that cannot be replayed would ruin the study.
+    amended = from_stored(stored, replay.own_code, earlier)
+    restated(replay.records, amended, amendment.so_far)
+    engine = Engine(amended)
+    engine.check()
+    engine.require_room(0, len(replay.records))
+    data = {"specification": stored, "so_far": amendment.so_far, "changes": amendment.changes}
+    return "amend", _with_warnings(data, [*warnings, *cautions.about_amendment(replay, amendment)])
+
+
+def undo(replay: Replay, seen: Sequence[int]) -> Entry:
+    """`seen` holds the number of the latest event that stood when the call began, if there was one."""
+    if not seen:
+        raise InputError("There is nothing to undo: the study is as it was created.")
+    if [event.number for event in replay.standing[-1:]] != seen:
+        raise InputError("Another process has just changed the study. Look at it before you undo.")
+    return "undo", {"event": seen[0]}

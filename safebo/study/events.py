@@ -1,0 +1,102 @@
+"""The kinds of event in a study's log. A new kind is one more entry in `KINDS`.
+
+docs/study-storage.md lists the data that each kind holds.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from safebo.problem.values import describe
+from safebo.study.storage import Event
+
+if TYPE_CHECKING:
+    from safebo.study.replay import Replay
+
+
+class Kind(NamedTuple):
+    """What an event means.
+
+    Attributes:
+        apply: Changes a replay. It is called for each event that stands, in order, and again after an undo,
+            so it must depend on nothing but its arguments.
+        describe: Names the event in a phrase that can follow "Took back".
+    """
+
+    apply: Callable[["Replay", Event], None]
+    describe: Callable[[Event], str]
+
+
+def trial_ids(event: Event) -> list[int]:
+    return [entry["id"] for entry in event.data.get("trials", ())]
+
+
+def _ask(replay: "Replay", event: Event) -> None:
+    for entry in event.data["trials"]:
+        replay.update(event, entry | {"asked": entry["params"] | entry["context"]})
+
+
+def _close(replay: "Replay", event: Event) -> None:
+    for entry in event.data["trials"]:
+        replay.update(event, entry)
+    replay.arrive(event, trial_ids(event))
+
+
+def _correct(replay: "Replay", event: Event) -> None:
+    for entry in event.data["trials"]:
+        replay.update(event, entry)
+    replay.rewrite(event, trial_ids(event))
+
+
+def _discard(replay: "Replay", event: Event) -> None:
+    for number in trial_ids(event):
+        replay.discard(number)
+    replay.rewrite(event, trial_ids(event))
+
+
+def _amend(replay: "Replay", event: Event) -> None:
+    replay.amend(event)
+    replay.rewrite(event)
+
+
+def _fit(replay: "Replay", event: Event) -> None:
+    replay.fits, replay.restart = event.data["outputs"], event.number
+
+
+def _which(event: Event) -> str:
+    ids = trial_ids(event)
+    return f"trial {ids[0]}" if len(ids) == 1 else f"trials {ids[0]} to {ids[-1]}"
+
+
+def _describe_trials(event: Event) -> str:
+    first, *others = event.data["trials"]
+    readings = f" ({describe(first['readings'])})" if "readings" in first and not others else ""
+    return f"the {event.kind} of {_which(event)}{readings}"
+
+
+def _listing(event: Event) -> str:
+    return "; ".join(event.data["changes"]) or "no difference"
+
+
+KINDS = {
+    "ask": Kind(_ask, _describe_trials),
+    "tell": Kind(_close, _describe_trials),
+    "add": Kind(_close, _describe_trials),
+    "fail": Kind(_close, _describe_trials),
+    "correct": Kind(_correct, lambda event: f"the correction of {_which(event)} ({_listing(event)})"),
+    "discard": Kind(_discard, _describe_trials),
+    "amend": Kind(_amend, lambda event: f"the amendment ({_listing(event)})"),
+    "fit": Kind(_fit, lambda event: "the fit"),
+    "seed": Kind(
+        lambda replay, event: replay.added_seeds.append(event.data["seed"]),
+        lambda event: f"the seed {describe(event.data['seed'])}",
+    ),
+    "change": Kind(
+        lambda replay, event: replay.arrive(event, None), lambda event: "the marked change of the machine"
+    ),
+    # An undo is never applied. The replay starts again without the event that it names.
+    "undo": Kind(lambda replay, event: None, lambda event: f"the undo of event {event.data['event']}"),
+}
+
+
+def describe_event(event: Event) -> str:
+    return KINDS[event.kind].describe(event)

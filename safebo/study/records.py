@@ -1,0 +1,82 @@
+"""A trial in the two forms that a study needs: the user's, and numbers for the model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from safebo.problem.space import Row
+from safebo.problem.specification import Specification
+from safebo.problem.values import number
+from safebo.study.results import Trial
+
+INFINITE = ("inf", "-inf")
+"""How the log spells a reading that ran off the scale, since JSON has no infinity."""
+
+
+class Record(NamedTuple):
+    """A trial under one specification.
+
+    Attributes:
+        row: Where it was run.
+        asked: Where it was asked for. For a trial that was added, this is `row`.
+        readings: By output; NaN for one that was not read.
+        noise_std: By output; NaN unless the reading came with a noise of its own.
+        facts: What the log says of the trial, which includes the readings of outputs that were since removed.
+    """
+
+    trial: Trial
+    row: Row
+    asked: Row
+    readings: Float[np.ndarray, " outputs"]
+    noise_std: Float[np.ndarray, " outputs"]
+    facts: dict[str, Any]
+
+
+def build_record(specification: Specification, facts: dict[str, Any]) -> Record:
+    """`facts` are a trial's entries in the log, merged, with the `time` and any setting that was `asked`."""
+    space, outputs, names = specification.space, specification.outputs, specification.output_names
+    setting, asked = facts["params"] | facts["context"], facts.get("asked")
+    row = space.row(setting, space.axes, anywhere=True)
+    is_trip = any(value in INFINITE for value in facts.get("readings", {}).values())
+    is_complete = "readings" in facts and not is_trip
+    is_pending = "readings" not in facts and "retry" not in facts
+    read = {name: facts["readings"].get(name) for name in names} if is_complete else {}
+    readings = [math.nan if read.get(name) is None else number(name, read[name]) for name in names]
+    own_noise = {name: std for name, std in facts.get("noise_std", {}).items() if read.get(name) is not None}
+    trial = Trial(
+        facts["id"],
+        {axis.name: setting[axis.name] for axis in space.parameters},
+        {axis.name: setting[axis.name] for axis in space.contexts},
+        "complete" if is_complete else "pending" if is_pending else "failed",
+        read,
+        asked and {axis.name: asked[axis.name] for axis in space.parameters},
+        tuple(
+            output.name
+            for output, value in zip(outputs, readings, strict=True)
+            if output.sides and output.margin(value) < 0
+        ),
+        retry="readings" not in facts and facts.get("retry", False),
+        time=facts["time"],
+        noise_std=own_noise,
+        notes=facts.get("notes", {}),
+    )
+    return Record(
+        trial,
+        row,
+        row if asked in (None, setting) else space.row(asked, space.axes, anywhere=True),
+        np.array(readings),
+        np.array([own_noise.get(name, math.nan) for name in names]),
+        facts,
+    )
+
+
+def places(records: Sequence[Record]) -> list[Row]:
+    """Where trials were run and, if that differs, where they were asked for.
+
+    Both count, so that a rig which misses a setting slightly cannot hide what happened there.
+    """
+    missed = [record.asked for record in records if record.asked.tobytes() != record.row.tobytes()]
+    return [record.row for record in records] + missed

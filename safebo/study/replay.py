@@ -1,0 +1,244 @@
+"""What a log amounts to: the specification, the trials, the seeds and the latest fit. It needs no model."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from safebo.errors import InputError
+from safebo.history import CLEAR_BREACH
+from safebo.problem.amendments import keeps_prior
+from safebo.problem.documents import OwnCode, from_stored
+from safebo.problem.space import Row, Rows
+from safebo.problem.specification import Specification
+from safebo.problem.values import Setting, located
+from safebo.study.events import KINDS, trial_ids
+from safebo.study.records import Record, build_record, places
+from safebo.study.storage import Event
+
+
+class Step(NamedTuple):
+    """One thing for the model to take in: a batch of readings, failures without retry, or a marked change.
+
+    Attributes:
+        event: The number of the event that brought it.
+        edited: The number of the latest event that corrected or discarded one of its trials, or else zero.
+    """
+
+    kind: Literal["readings", "trips", "change"]
+    event: int
+    edited: int = 0
+    records: tuple[Record, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, int, int]:
+        """Under one specification, steps with equal keys are equal, since no event's number is used twice."""
+        return self.kind, self.event, self.edited
+
+
+class Replay:
+    """A study after some events. Each kind of event, in `events.py`, changes it through the methods here.
+
+    Attributes:
+        first: The specification that the study was created with.
+        own_code: The user's own rules, kernels and so on, which the log can name but not hold.
+        events: Every event so far.
+        standing: Those of them that were not undone, without the undos.
+        specification: The present one, after any amendments.
+        records: By id, every trial that was neither undone nor discarded.
+        steps: What the model must take in, in order, as it stands after corrections and discards.
+        fits: By output, the result of the latest `fit`.
+        restart: The number of the latest event after which bounds start afresh, or else zero.
+        broken: The trials that clearly broke a limit, each with that output's number.
+    """
+
+    def __init__(self, first: Specification, own_code: OwnCode = (), events: Sequence[Event] = ()) -> None:
+        self.first, self.own_code, self.next_id = first, list(own_code), 0
+        self.events: list[Event] = []
+        self.standing: list[Event] = []
+        self._is_rewritten = False
+        self._amended: dict[int, Specification] = {}
+        self._clear()
+        self.extend(events)
+
+    def _clear(self) -> None:
+        self.specification, self.restart = self.first, 0
+        self.records: dict[int, Record] = {}
+        self.fits: dict[str, Any] = {}
+        self.added_seeds: list[Setting] = []
+        self.discarded: dict[int, Record | None] = {}
+        self._arrivals: dict[int, list[int] | None] = {}  # By event, the trials it closed; None for a change.
+        self._edited: dict[int, int] = {}
+        self._rebuild_steps()
+
+    def extend(self, events: Sequence[Event]) -> None:
+        applied = len(self.standing)
+        for event in events:
+            if event.kind not in KINDS:
+                raise ValueError(f"event {event.number} is of the unknown kind {event.kind!r}")
+            if event.kind != "undo":
+                self.standing.append(event)
+                self.next_id = max([self.next_id, *(number + 1 for number in trial_ids(event))])
+            elif self.standing.pop().number == event.data["event"]:
+                applied = 0
+            else:
+                raise ValueError(f"event {event.number} does not undo the latest event")
+        if not events:
+            return
+        self.events += events
+        if not applied:
+            self._clear()
+        for event in self.standing[applied:]:
+            KINDS[event.kind].apply(self, event)
+        if self._is_rewritten:
+            self._rebuild_steps()
+        for cached in ("tried", "seeds"):
+            vars(self).pop(cached, None)
+
+    def until(self, event: Event) -> "Replay":
+        """The study as it was straight after `event`."""
+        return Replay(self.first, self.own_code, self.events[: event.number])
+
+    def update(self, event: Event, entry: Mapping[str, Any]) -> None:
+        """Create a trial, or add to what is known of it."""
+        known = self.records[entry["id"]].facts if entry["id"] in self.records else {}
+        self.records[entry["id"]] = build_record(self.specification, {**known, **entry, "time": event.time})
+
+    def arrive(self, event: Event, ids: list[int] | None) -> None:
+        """Queue for the model the trials that an event has closed, or with None a change of the machine."""
+        self._arrivals[event.number] = ids
+        if not self._is_rewritten:
+            self._add_steps(event.number, ids)
+
+    def rewrite(self, event: Event, ids: Iterable[int] = ()) -> None:
+        """Note that an event has changed the past, or these trials in it."""
+        self._edited.update(dict.fromkeys(ids, event.number))
+        self.restart, self._is_rewritten = event.number, True
+
+    def discard(self, number: int) -> None:
+        self.discarded[number] = self.records.pop(number)
+
+    def amend(self, event: Event) -> None:
+        earlier, so_far = self.specification, event.data["so_far"]
+        # After an undo the same object comes back, so that the model need not be rebuilt.
+        if event.number not in self._amended:
+            self._amended[event.number] = from_stored(event.data["specification"], self.own_code, earlier)
+        self.specification = amended = self._amended[event.number]
+        self.records = restated(self.records, amended, so_far)
+        for number, record in self.discarded.items():
+            self.discarded[number] = None
+            with contextlib.suppress(InputError):  # It may have been discarded for a value that does not fit.
+                self.discarded[number] = record and restated({number: record}, amended, so_far)[number]
+        new = {name: so_far[name] for name in amended.parameters if name in so_far}
+        self.added_seeds = [
+            {name: value for name, value in (seed | new).items() if name in amended.space.names}
+            for seed in self.added_seeds
+        ]
+        self.fits = {name: fit for name, fit in self.fits.items() if keeps_prior(earlier, amended, name)}
+
+    @property
+    def versions(self) -> list[Specification]:
+        """The first specification, and the result of each amendment that stands."""
+        return [self.first, *(self._amended[each.number] for each in self.standing if each.kind == "amend")]
+
+    def _rebuild_steps(self) -> None:
+        self.steps: list[Step] = []
+        self.broken: list[tuple[Record, int]] = []
+        self._margins: dict[tuple[bytes, int], list[float]] = {}
+        for event, ids in self._arrivals.items():
+            self._add_steps(event, ids)
+        self._is_rewritten = False
+
+    def _add_steps(self, event: int, ids: list[int] | None) -> None:
+        if ids is None:
+            self.steps.append(Step("change", event))
+            return
+        records = [self.records[number] for number in ids if number in self.records]
+        edited = max(self._edited.get(number, 0) for number in ids)
+        # A trial may have read only outputs that an amendment has since removed.
+        if read := tuple(each for each in records if not np.isnan(each.readings).all()):
+            self.steps.append(Step("readings", event, edited, read))
+        if trips := tuple(each for each in records if each.trial.state == "failed" and not each.trial.retry):
+            self.steps.append(Step("trips", event, edited, trips))
+        for record in read:
+            self._note_breaches(record)
+
+    def _note_breaches(self, record: Record) -> None:
+        """A breach is clear if noise cannot explain one reading, or the mean of several at one setting."""
+        setting = record.asked[: self.specification.space.size].tobytes()
+        for at, output in enumerate(self.specification.outputs):
+            if output.sides and not math.isnan(record.readings[at]):
+                margins = self._margins.setdefault((setting, at), [])
+                margins.append(output.margin(record.readings[at]))
+                noise = CLEAR_BREACH * record.trial.noise_std.get(output.name, output.noise_std or 0.0)
+                alone = noise if output.noise_bound is None else min(noise, output.noise_bound)
+                if margins[-1] < -alone or (
+                    margins[-1] < 0 and sum(margins) < -noise * math.sqrt(len(margins))
+                ):
+                    self.broken.append((record, at))
+
+    def in_state(self, state: str) -> list[Record]:
+        return [record for record in self.records.values() if record.trial.state == state]
+
+    @functools.cached_property
+    def seeds(self) -> list[Row]:
+        """The seeds that the present specification allows. NaN stands for a context that one leaves open."""
+        specification = self.specification
+        added = filter(specification.allows_seed, self.added_seeds)
+        return list(map(specification.seed_row, [*specification.safe_seeds, *added]))
+
+    @property
+    def barred(self) -> list[Record]:
+        """The trials whose settings must never come again."""
+        failed = [record for record in self.in_state("failed") if not record.trial.retry]
+        return [record for record, _ in self.broken] + failed
+
+    @property
+    def pending_rows(self) -> list[Row]:
+        return [record.row for record in self.in_state("pending")]
+
+    @property
+    def whereabouts(self) -> list[Row]:
+        """Where the machine may be now, newest first. `max_step` is measured from each of these.
+
+        It is at the newest trial, unless that failed or was discarded. Such a trial may never have run, so
+        the one before it counts too.
+        """
+        rows = []
+        for number in reversed(range(self.next_id)):
+            if (record := self.records.get(number)) is not None:
+                rows.append(self.specification.space.step_origin(record.row, record.asked))
+                if record.trial.state != "failed":
+                    break
+            elif (record := self.discarded.get(number)) and record.trial.suggested is not None:
+                rows.append(record.asked)
+        return rows
+
+    @functools.cached_property
+    def tried(self) -> Rows:
+        """The `places` of the trials that have readings."""
+        return np.array(places(self.in_state("complete"))).reshape(-1, len(self.specification.space.axes))
+
+    def first_readings(self) -> list[float | None]:
+        def first(at: int) -> float | None:
+            values = (record.readings[at] for step in self.steps for record in step.records)
+            return next((float(value) for value in values if not math.isnan(value)), None)
+
+        return [first(at) for at in range(len(self.specification.outputs))]
+
+
+def restated(
+    records: Mapping[int, Record], specification: Specification, so_far: Setting
+) -> dict[int, Record]:
+    """The trials under an amended specification. `so_far` has the value of each new parameter or context."""
+    found = {}
+    for number, record in records.items():
+        facts = record.facts | {"params": record.facts["params"] | so_far}
+        if "asked" in facts:
+            facts["asked"] = facts["asked"] | so_far
+        with located(f"Trial {number} would not fit"):
+            found[number] = build_record(specification, facts)
+    return found

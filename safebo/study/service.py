@@ -1,0 +1,407 @@
+"""Everything that can be done with a study, as calls that return data and alarms.
+
+`Study`, the commands and the server are thin shells over this class. It neither warns nor prints.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+from safebo._tables import format_table, write_table
+from safebo.errors import InputError
+from safebo.problem import documents, values
+from safebo.problem.specification import Specification
+from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, reports
+from safebo.study.engine import Engine, own_settings
+from safebo.study.errors import StudyWarning, ViolationWarning
+from safebo.study.events import describe_event, trial_ids
+from safebo.study.fitting import fit_outputs
+from safebo.study.replay import Replay
+from safebo.study.replies import Reply, Request, alarm_json, as_json
+from safebo.study.results import Best, Fitted, HistoryEntry, OutputModel, Prediction, StudyStatus, Trial
+from safebo.study.shared_log import SharedLog
+from safebo.study.storage import Entry, Event, FileLog, refuse_replacing_database
+
+Path = str | os.PathLike[str]
+Value = TypeVar("Value")
+
+_PLAIN = Request()
+_KEPT_REPLIES = 256
+
+
+class Service:
+    """One open study. Its methods take what `Study`'s do, or the same as JSON.
+
+    Attributes:
+        opening_alarms: What the user should be told about the specification or the file.
+    """
+
+    def __init__(self, shared: SharedLog) -> None:
+        self._shared = shared
+        self._kept_engine: Engine | None = None
+        self._kept_replies: dict[int, Reply[Any]] = {}
+        self.opening_alarms = [StudyWarning(text) for text in shared.log.warnings]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Service, (self._shared,)
+
+    @classmethod
+    def begin(cls, arguments: Mapping[str, Any], storage: Path | None = None) -> Self:
+        """Create a study from the constructor's arguments, or resume it."""
+        service = cls(opening.begin(arguments, storage))
+        service.opening_alarms += alarms.prior_alarms(service.specification)
+        return service
+
+    @classmethod
+    def from_toml(cls, path: Path, storage: Path | None = None) -> Self:
+        arguments, warnings = documents.read_arguments(path)
+        with values.located(os.fspath(path)):
+            service = cls.begin(arguments, storage)
+        service.opening_alarms += map(StudyWarning, warnings)
+        return service
+
+    @classmethod
+    def load(cls, path: Path, **own_code: Any) -> Self:
+        return cls(opening.load(path, **own_code))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[Replay]:
+        """The study with every event so far. Other threads wait until the block ends."""
+        with self._shared.current() as replay, own_settings():
+            yield replay
+
+    @property
+    def specification(self) -> Specification:
+        """The present one, after any amendments."""
+        with self._shared.current() as replay:
+            return replay.specification
+
+    def revision(self) -> int:
+        """How many events the log holds. It is cheap, and waits for no other thread."""
+        return self._shared.log.revision()
+
+    @property
+    def _engine(self) -> Engine:
+        specification = self._shared.replay.specification
+        if self._kept_engine is None or self._kept_engine.specification is not specification:
+            self._kept_engine = Engine(specification)
+        return self._kept_engine
+
+    def _change(
+        self,
+        request: Request,
+        decide: Callable[[Replay], Entry],
+        answer: Callable[[Replay, Event], Reply[Value]],
+    ) -> Reply[Value]:
+        """Store an event, acknowledge it, and only then let the model see it, which cannot cost a reading."""
+        with self.current() as replay:
+            event = self._shared.append(lambda: decide(replay), request.key, request.digest)
+            if event.number in self._kept_replies:
+                return self._kept_replies[event.number]
+            is_latest = event.number == len(replay.events)
+            then = replay if is_latest else replay.until(event)  # A repeated request gets its first reply.
+            reply = answer(then, event)
+            if request.on_stored is not None:
+                request.on_stored(reply)
+            if reply.alarms is not None:
+                try:
+                    found = _alarms(self._engine if is_latest else Engine(then.specification), then, event)
+                except BaseException as error:
+                    error.add_note(f"The study has stored {describe_event(event)}. Do not repeat the call.")
+                    raise
+                reply = dataclasses.replace(reply, alarms=found)
+            if request.key is not None:
+                self._kept_replies = dict(
+                    [*self._kept_replies.items(), (event.number, reply)][-_KEPT_REPLIES:]
+                )
+            return reply
+
+    def ask(self, count: Any = None, context: Any = None, *, request: Request = _PLAIN) -> Reply[list[Trial]]:
+        """Without a count, the JSON is one trial and not a list."""
+
+        def answer(replay: Replay, event: Event) -> Reply[list[Trial]]:
+            trials = _copies(replay, trial_ids(event))
+            contents = [
+                {"id": trial.id, "params": trial.params}
+                | ({"context": trial.context} if trial.context else {})
+                for trial in trials
+            ]
+            return Reply(trials, contents[0] if count is None else contents)
+
+        size = 1 if count is None else count
+        return self._change(request, lambda replay: changes.ask(self._engine, replay, size, context), answer)
+
+    def enqueue(self, params: Any, context: Any = None, *, request: Request = _PLAIN) -> Reply[Trial]:
+        """Log a pending trial that another tool has already chosen. It does not pass the gate."""
+        return self._change(
+            request,
+            lambda replay: changes.enqueue(self._engine, replay, params, context),
+            lambda replay, event: dataclasses.replace(_one_trial(replay, event), alarms=None),
+        )
+
+    def tell(
+        self,
+        trial: Any,
+        readings: Any,
+        params: Any = None,
+        context: Any = None,
+        noise_std: Any = None,
+        notes: Any = None,
+        *,
+        request: Request = _PLAIN,
+    ) -> Reply[Trial]:
+        def decide(replay: Replay) -> Entry:
+            return changes.tell(replay, trial, readings, params, context, noise_std=noise_std, notes=notes)
+
+        return self._change(request, decide, _one_trial)
+
+    def fail(
+        self, trial: Any = None, retry: Any = False, notes: Any = None, *, request: Request = _PLAIN
+    ) -> Reply[Trial]:
+        """By default, the only pending trial fails."""
+        return self._change(request, lambda replay: changes.fail(replay, trial, retry, notes), _one_trial)
+
+    def add(
+        self, rows: Any, noise_std: Any = None, notes: Any = None, *, request: Request = _PLAIN
+    ) -> Reply[list[Trial]]:
+        """Add dicts. Text is never taken for a path here."""
+        given = [(row, noise_std, notes) for row in entries.as_rows("rows", rows)]
+        if not given:
+            return _nothing_added()
+        return self._change(request, lambda replay: changes.add(self._engine, replay, given), _added)
+
+    def add_table(
+        self,
+        source: Any,
+        sheet: Any = None,
+        noise_std: Any = None,
+        notes: Any = None,
+        *,
+        request: Request = _PLAIN,
+    ) -> Reply[list[Trial]]:
+        """Add the rows of a CSV file, a workbook or a data frame."""
+        table = files.import_trials(self.specification, source, sheet=sheet)
+        if not table.rows:
+            return _nothing_added(table.left_out, table.warnings)
+        return self._change(
+            request, lambda replay: changes.add_table(self._engine, replay, table, noise_std, notes), _added
+        )
+
+    def add_seed(self, seed: Any, *, request: Request = _PLAIN) -> Reply[dict[str, Any]]:
+        return self._change(
+            request,
+            lambda replay: changes.add_seed(replay, seed),
+            lambda replay, event: Reply(dict(event.data["seed"]), {"seed": event.data["seed"]}),
+        )
+
+    def correct(
+        self,
+        trial: Any,
+        readings: Any = None,
+        params: Any = None,
+        context: Any = None,
+        noise_std: Any = None,
+        notes: Any = None,
+        *,
+        request: Request = _PLAIN,
+    ) -> Reply[Trial]:
+        def decide(replay: Replay) -> Entry:
+            return changes.correct(replay, trial, readings, params, context, noise_std=noise_std, notes=notes)
+
+        return self._change(request, decide, _one_trial)
+
+    def discard(self, trial: Any, *, request: Request = _PLAIN) -> Reply[int]:
+        return self._change(
+            request,
+            lambda replay: changes.discard(replay, trial),
+            lambda replay, event: Reply(trial_ids(event)[0], {"discarded": trial_ids(event)[0]}, []),
+        )
+
+    def mark_change(self, *, request: Request = _PLAIN) -> Reply[None]:
+        return self._change(request, lambda _: ("change", {}), lambda *_: Reply(None, {"changed": True}, []))
+
+    def amend(
+        self, arguments: Mapping[str, Any], so_far: Any = None, *, request: Request = _PLAIN
+    ) -> Reply[list[str]]:
+        return self._change(request, lambda replay: changes.amend(replay, arguments, so_far), _amended)
+
+    def amend_from(self, content: Any, so_far: Any = None, *, request: Request = _PLAIN) -> Reply[list[str]]:
+        """Amend from data that is shaped like the TOML file, but may name neither code nor a file."""
+        return self.amend(documents.untrusted_arguments(content), so_far, request=request)
+
+    def amend_from_toml(
+        self, path: Path, so_far: Any = None, *, request: Request = _PLAIN
+    ) -> Reply[list[str]]:
+        arguments, warnings = documents.read_arguments(path)
+
+        def decide(replay: Replay) -> Entry:
+            with values.located(os.fspath(path)):
+                return changes.amend(
+                    replay, arguments, so_far, warnings + cautions.about_omissions(replay, arguments)
+                )
+
+        return self._change(request, decide, _amended)
+
+    def fit(self, noise: Any = False, *, request: Request = _PLAIN) -> Reply[dict[str, Fitted]]:
+        noise = values.flag("noise", noise)
+        if all(output.learned for output in self.specification.outputs):
+            text = "There is nothing to fit: every output's prior is learned as readings arrive. See model."
+            return Reply({}, {"outputs": {}}, [StudyWarning(text)])
+
+        def answer(replay: Replay, event: Event) -> Reply[dict[str, Fitted]]:
+            fitted = {
+                name: Fitted(fit["scale"], fit["noise_std"], fit.get("lengthscale"), fit["at_bounds"])
+                for name, fit in copy.deepcopy(event.data["outputs"]).items()
+            }
+            return Reply(fitted, {"outputs": fitted}, [])
+
+        return self._change(
+            request,
+            lambda replay: ("fit", {"outputs": fit_outputs(replay.specification, replay, noise)}),
+            answer,
+        )
+
+    def undo(self, *, request: Request = _PLAIN) -> Reply[str]:
+        def answer(replay: Replay, event: Event) -> Reply[str]:
+            undone = describe_event(replay.events[event.data["event"] - 1])
+            return Reply(undone, {"undone": undone})
+
+        with self.current() as replay:
+            seen = [event.number for event in replay.standing[-1:]]
+            return self._change(request, functools.partial(changes.undo, seen=seen), answer)
+
+    def trials(self) -> Reply[list[Trial]]:
+        with self._shared.current() as replay:
+            return _plain(_copies(replay, replay.records))
+
+    def pending(self) -> Reply[list[Trial]]:
+        with self._shared.current() as replay:
+            return _plain(_copies(replay, (record.trial.id for record in replay.in_state("pending"))))
+
+    def history(self) -> Reply[list[HistoryEntry]]:
+        with self._shared.current() as replay:
+            undone = {event.data["event"] for event in replay.events if event.kind == "undo"}
+            history = [
+                HistoryEntry(
+                    each.number,
+                    each.time,
+                    each.kind,
+                    describe_event(each),
+                    tuple(trial_ids(each)),
+                    each.number in undone,
+                )
+                for each in replay.events
+            ]
+        return _plain(history)
+
+    def past_alarms(self) -> Reply[list[dict[str, Any]]]:
+        """The alarms that past readings raise under the present model, oldest first."""
+        with self.current() as replay:
+            self._engine.follow(replay)
+            return _plain([
+                alarm_json(alarm)
+                | {"trials": [record.trial.id for record in step.records]}
+                | {"event": step.event, "time": replay.events[step.event - 1].time}
+                for step in replay.steps
+                if step.kind == "readings"
+                for alarm in alarms.reading_alarms(self._engine, replay, step.records)
+            ])  # fmt: skip
+
+    def predict(self, points: Any, context: Any = None) -> Reply[Prediction]:
+        with self.current() as replay:
+            rows = entries.point_rows(replay.specification.space, points, context)
+            return _plain(reports.predict(self._engine, replay, rows))
+
+    def best(self, context: Any = None) -> Reply[Best]:
+        with self.current() as replay:
+            where = entries.context_row(replay.specification.space, context, anywhere=True)
+            return _plain(decisions.best(self._engine, replay, where))
+
+    def model(self) -> Reply[dict[str, OutputModel]]:
+        with self.current() as replay:
+            return _plain(reports.model(self._engine, replay))
+
+    def status(self, context: Any = None, tolerance: Any = None) -> Reply[StudyStatus]:
+        """The JSON also lists the pending trials, and whether each may still be run."""
+        tolerance = None if tolerance is None else values.positive("tolerance", tolerance)
+        with self.current() as replay:
+            status, waiting = reports.status(self._engine, replay, context, tolerance), []
+            if pending := [record.trial for record in replay.in_state("pending")]:
+                rows = entries.point_rows(replay.specification.space, pending, None)
+                waiting = [
+                    {"id": trial.id, "params": trial.params, "context": trial.context, "safe": safe}
+                    for trial, safe in zip(
+                        pending, reports.predict(self._engine, replay, rows).safe, strict=True
+                    )
+                ]
+        return Reply(status, as_json(status) | {"pending_trials": as_json(waiting)})
+
+    def _table(self) -> tuple[list[str], list[list[Any]]]:
+        with self._shared.current() as replay:
+            return files.trial_table(replay.specification, [each.trial for each in replay.records.values()])
+
+    def export_text(self) -> Reply[str]:
+        """The trials as CSV."""
+        return _plain(format_table(*self._table()))
+
+    def export(self, path: Path) -> Reply[int]:
+        self.refuse_overwriting(path)
+        header, rows = self._table()
+        write_table(path, header, rows)
+        return Reply(len(rows), {"file": os.fspath(path), "trials": len(rows)})
+
+    def refuse_overwriting(self, path: Path) -> None:
+        """Raise if writing an export or a figure to `path` would destroy this study or another."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"The path is {path!r:.60}. Give the name of a file.")
+        if isinstance(self._shared.log, FileLog):
+            self._shared.log.refuse_overwriting(path)
+        refuse_replacing_database(path)
+
+
+def _plain(value: Value) -> Reply[Value]:
+    return Reply(value, value)
+
+
+def _copies(replay: Replay, ids: Iterable[int]) -> list[Trial]:
+    return [copy.deepcopy(replay.records[number].trial) for number in ids]
+
+
+def _one_trial(replay: Replay, event: Event) -> Reply[Trial]:
+    (trial,) = _copies(replay, trial_ids(event))
+    return Reply(trial, trial, [])
+
+
+def _added(replay: Replay, event: Event) -> Reply[list[Trial]]:
+    ids = trial_ids(event)
+    return Reply(
+        _copies(replay, ids), {"added": len(ids), "ids": ids, "left_out": event.data.get("left_out", 0)}, []
+    )
+
+
+def _nothing_added(left_out: int = 0, warnings: Iterable[str] = ()) -> Reply[list[Trial]]:
+    return Reply([], {"added": 0, "ids": [], "left_out": left_out}, list(map(StudyWarning, warnings)))
+
+
+def _amended(replay: Replay, event: Event) -> Reply[list[str]]:
+    content = {"changes": event.data["changes"], "specification": event.data["specification"]}
+    return Reply(list(event.data["changes"]), content, [])
+
+
+def _alarms(engine: Engine, replay: Replay, event: Event) -> list[StudyWarning]:
+    """What the user should hear after an event. The model is consulted only where it may matter."""
+    found = [StudyWarning(text) for text in event.data.get("warnings", ())]
+    if trips := cautions.about_trips(event.data.get("trials", ())):
+        fate = "That is stored as a failure, so the setting is barred."
+        found.append(ViolationWarning(f"A limit was broken: {alarms.summary(trips)}. {fate}"))
+    if replay.restart == event.number and not trial_ids(event):
+        found += alarms.prior_alarms(replay.specification, replay.fits)
+    records = [replay.records[number] for number in trial_ids(event) if number in replay.records]
+    read = [record for record in records if record.trial.state == "complete"]
+    is_retry = any(record.trial.retry for record in records)
+    revoked = alarms.pending_alarms(engine, replay) if read or (replay.pending_rows and not is_retry) else []
+    return [*(alarms.reading_alarms(engine, replay, read) if read else []), *found, *revoked]
