@@ -1,72 +1,76 @@
-"""Kill a process that drives a study, again and again: python -m benchmarks.study_crashes
+"""Kill a study's writer at random moments, and flip bits in its file: python -m benchmarks.study_crashes
 
-The process acknowledges each ask and tell on a pipe. After each kill the file must open and hold all that was
-acknowledged, and in the end its trials must be those of a study that was never interrupted.
+A writer follows a fixed script of changes, and acknowledges each on a pipe. After a kill the next writer
+repeats the unacknowledged call with its idempotency key, as a client would. The file must then open, and its
+events must be those of a writer that was never killed. Writers skip the model, which stores nothing.
 """
 
 import argparse
+import collections
 import contextlib
 import multiprocessing
 import os
+import shutil
 import signal
+import sqlite3
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from safebo.cli._shared import configure_jax
 from safebo.errors import StorageError
-from safebo.study import Constraint, Objective, Range, Study, Trial
+from safebo.study import Study
+from safebo.study.replies import Request
+from safebo.study.service import Service
+from safebo.study.storage import FileLog
 
-TRIALS = 100  # A study ends here, and the kills go on in a new one.
+FORMAT_1 = Path(__file__).parents[1] / "tests" / "release" / "stored" / "studies" / "grid.db"
+FIRST_ID, ROWS = 14, 12  # The stored study's next trial, and the rows in each add.
+CYCLE = ("amend", "ask", "tell", "add", "correct", "ask", "fail", "undo", "discard", "amend", "change")
+STEPS = 6 * len(CYCLE)
 
-
-class Outcome(NamedTuple):
-    kills: int
-    inside_a_write: int
-    acknowledged: int
-    lost: int
-    unopenable: int
-    compared: int
-    different: int
+Counts = collections.Counter[str]
 
 
-def make_study(storage: Path | None, seed: int) -> Study:
-    return Study(
-        {"x": Range(-3, 3, steps=101)},
-        Objective("f", noise_std=0.02, scale=2.0),
-        [Constraint("g", at_least=0, noise_std=0.02, scale=2.0)],
-        [{"x": 0.0}],
-        storage=storage,
-        rule="vtl-ts",  # A random rule, so that resuming must restore the randomness too.
-        seed=seed,
-    )
+class _Stored(Exception):
+    """Ends a call straight after its commit, before the model's work."""
 
 
-def read(trial: Trial) -> dict[str, float]:
-    x, noise = trial.params["x"], np.random.default_rng(trial.id).normal(0, 0.02, 2)
-    return {"f": x + float(noise[0]), "g": 1.5 - x**2 / 2 + float(noise[1])}
+def take_step(service: Service, step: int, acknowledge: Callable[[int], object]) -> None:
+    def stop(reply: object) -> None:
+        acknowledge(step)
+        raise _Stored
+
+    cycle, place = divmod(step, len(CYCLE))
+    first, x = FIRST_ID + cycle * (ROWS + 2), step / 100
+    rows = [{"x": x, "f": x + row / 1000, "g": 1 - x**2} for row in range(ROWS)]
+    method, *arguments = {
+        "amend": (service.amend, {"beta": 3 + (step + 1) / 100}),
+        "ask": (service.enqueue, {"x": x}),
+        "tell": (service.tell, first, {"f": x, "g": 0.5}),
+        "add": (service.add, rows),
+        "correct": (service.correct, first, {"g": 0.75}),
+        "fail": (service.fail, first + ROWS + 1),
+        "undo": (service.undo,),
+        "discard": (service.discard, first + 1),
+        "change": (service.mark_change,),
+    }[CYCLE[place]]
+    with contextlib.suppress(_Stored):
+        method(*arguments, request=Request(key=str(step), on_stored=stop))  # type: ignore[operator]
 
 
-def drive(storage: Path, seed: int, pipe: Connection) -> None:
-    """The process that gets killed. It compiles first, so that kills land in the real work."""
-    os.environ.setdefault("XDG_CACHE_HOME", str(storage.parent))
-    configure_jax()
-    rehearsal = make_study(None, seed)
-    for _ in range(2):
-        trial = rehearsal.ask()
-        rehearsal.tell(trial, read(trial))
-    pipe.send("ready")
-    study = make_study(storage, seed)
-    while study.pending or len(study.trials) < TRIALS:
-        trial = study.pending[0] if study.pending else study.ask()
-        pipe.send((trial.id, trial.params, None))
-        study.tell(trial, read(trial))
-        pipe.send((trial.id, trial.params, read(trial)))
+def write(path: Path, first_step: int, pipe: Connection) -> None:
+    """The process that gets killed. It warms up on a copy, so that kills land in the real work."""
+    take_step(Service.load(shutil.copy(FORMAT_1, path.with_name("rehearsal.db"))), 0, int)
+    pipe.send(None)
+    service = Service.load(path)
+    for step in range(first_step, STEPS):
+        take_step(service, step, pipe.send)
     pipe.recv()
 
 
@@ -77,85 +81,130 @@ def _journal_stamp(path: Path) -> int | None:
     return None
 
 
-def _kill_once(path: Path, seed: int, random: np.random.Generator, aim_at_write: bool) -> list[tuple]:
+def _kill_once(path: Path, done: int, delay: float, into_write: float | None) -> tuple[int, bool]:
+    """Kill a writer after `delay` and, if asked, that long into its next write.
+
+    Returns how many steps are now acknowledged, and whether a write was interrupted.
+    """
     stale = (None, _journal_stamp(path))
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["safebo.study"])  # Only the imports are shared.
+    context.set_forkserver_preload(["safebo.study.service"])  # Writers share the imports, which are slow.
     ours, theirs = context.Pipe()
-    process = context.Process(target=drive, args=(path, seed, theirs))
+    process = context.Process(target=write, args=(path, done, theirs))
     process.start()
     theirs.close()
     try:
         ours.recv()
-        if random.uniform() < 0.8:  # Otherwise the kill may come during the creation or the replay.
-            ours.poll(2)
-        time.sleep(random.uniform(0, 0.1))
-        deadline = time.monotonic() + aim_at_write
-        while time.monotonic() < deadline and _journal_stamp(path) in stale:
-            time.sleep(1e-4)
-        time.sleep(random.uniform(0, 5e-4))
+        time.sleep(delay)
+        if into_write is not None:
+            deadline = time.monotonic() + 0.5
+            while time.monotonic() < deadline and _journal_stamp(path) in stale:
+                time.sleep(5e-5)
+            time.sleep(into_write)
     finally:
         process.kill()
         process.join()
     if process.exitcode != -signal.SIGKILL:
-        raise RuntimeError("The driving process ended by itself.")
-    messages = []
+        raise RuntimeError("The writer ended by itself.")
     with ours, contextlib.suppress(EOFError, OSError):
         while True:
-            messages.append(ours.recv())
-    return messages
+            done = ours.recv() + 1
+    return done, _journal_stamp(path) not in stale
 
 
-def _differences(trials: list[Trial], seed: int) -> int:
-    straight, different = make_study(None, seed), 0
-    for trial in trials:
-        expected = straight.ask()
-        different += (expected.id, expected.params) != (trial.id, trial.params)
-        straight.tell(expected, read(expected))
-    return different
+def _events(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    return [(event.kind, event.data) for event in FileLog(path).read(-1)]
 
 
-def run(kills: int, folder: Path) -> Outcome:
-    """Every other kill waits until a write has begun, since few would hit one by chance."""
-    random, counts = np.random.default_rng(0), dict.fromkeys(Outcome._fields, 0)
-    seed, promised = 0, list[tuple]()
+def _version(path: Path) -> int:
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def write_unbroken(path: Path) -> float:
+    """Follow the whole script, and return the seconds that a step takes on this disk."""
+    service, times = Service.load(shutil.copy(FORMAT_1, path)), list[float]()
+    for step in range(STEPS):
+        take_step(service, step, lambda _: times.append(time.monotonic()))
+    return float(np.median(np.diff(times)))
+
+
+def kill_writers(kills: int, folder: Path) -> Counts:
+    """Each study starts in format 1. Every other kill waits for a write, since few hit one by chance."""
+    random, counts = np.random.default_rng(0), Counts()
+    pace = write_unbroken(folder / "unbroken.db")
+    expected, before = _events(folder / "unbroken.db"), len(_events(FORMAT_1))
+    path, done = folder / "none", STEPS
     for kill in range(kills):
-        path = folder / f"study-{seed}.db"
-        stale = (None, _journal_stamp(path))
-        messages = _kill_once(path, seed, random, aim_at_write=kill % 2 == 1)
-        promised += messages
-        counts["kills"] += 1
-        counts["inside_a_write"] += _journal_stamp(path) not in stale
-        counts["acknowledged"] += sum(readings is not None for *_, readings in messages)
+        if done == STEPS or random.uniform() < 0.2:
+            path, done = Path(shutil.copy(FORMAT_1, folder / f"study-{kill}.db")), 0
+        delay, into_write = random.uniform(0, 8 * pace), random.uniform(0, pace) if kill % 2 else None
+        earlier, was_old = done, _version(path) == 1
+        done, interrupted = _kill_once(path, done, 0 if was_old and into_write else delay, into_write)
+        counts.update(kills=1, acknowledged=done - earlier, inside_a_write=interrupted)
         try:
-            trials = Study.load(path).trials if path.exists() or promised else []
+            Study.load(path)
+            found = _events(path)
         except StorageError:
             counts["unopenable"] += 1
-            seed, promised = seed + 1, []
+            done = STEPS
             continue
-        for number, params, readings in promised:
-            kept = number < len(trials) and trials[number].params == params
-            counts["lost"] += not kept or readings not in (None, trials[number].readings)
-        if len(trials) >= TRIALS or kill == kills - 1:
-            counts["compared"] += len(trials)
-            counts["different"] += _differences(trials, seed)
-            seed, promised = seed + 1, []
-    return Outcome(**counts)
+        counts["inside_a_migration"] += interrupted and _version(path) == 1
+        counts["inside_an_amendment"] += interrupted and CYCLE[done % len(CYCLE)] == "amend"
+        counts["stored_unacknowledged"] += len(found) == before + done + 1
+        counts["lost"] += len(found) < before + done
+        counts["doubled_or_altered"] += len(found) > before + done + 1 or found != expected[: len(found)]
+        counts["half_migrated"] += (_version(path) == 1) != (len(found) == before)
+    return counts
+
+
+def flip_bits(flips: int, original: Path, folder: Path) -> Counts:
+    """Open copies that each differ from the original in one random bit."""
+
+    def opened(path: Path) -> tuple[Any, list[str]]:
+        trials, events = Study.load(path).trials, FileLog(path).read(-1)
+        return (trials, [(each.kind, each.data) for each in events]), [each.time for each in events]
+
+    whole, counts, (content, times) = original.read_bytes(), Counts(), opened(original)
+    for bit in np.random.default_rng(0).choice(8 * len(whole), flips, replace=False).tolist():
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        (folder / "flipped.db").write_bytes(damaged)
+        try:
+            found = opened(folder / "flipped.db")
+        except StorageError:
+            counts["refused"] += 1
+        else:
+            counts["different" if found[0] != content else "other_time" if found[1] != times else "same"] += 1
+    return counts
+
+
+KILL_FAULTS = ("lost", "doubled_or_altered", "half_migrated", "unopenable")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--flips", type=int, default=1000)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        outcome = run(options.kills, Path(folder))
-    print(f"{outcome.kills} kills, {outcome.inside_a_write} of them inside a write")
-    print(f"{outcome.acknowledged} readings acknowledged, {outcome.lost} asks or readings lost (target: 0)")
-    print(f"{outcome.unopenable} files that would not open (target: 0)")
-    print(
-        f"{outcome.different} of {outcome.compared} suggestions differ from an unbroken study's (target: 0)"
-    )
-    sys.exit(bool(outcome.lost or outcome.unopenable or outcome.different))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        killed = kill_writers(options.kills, folder)
+        flipped = {
+            version: flip_bits(options.flips, path, folder)
+            for version, path in ((2, folder / "unbroken.db"), (1, FORMAT_1))
+        }
+    moments = ("inside_a_write", "inside_a_migration", "inside_an_amendment", "stored_unacknowledged")
+    for key in ("kills", *moments, "acknowledged", *KILL_FAULTS):
+        print(f"{key.replace('_', ' '):24}{killed[key]:6}", "(target: 0)" * (key in KILL_FAULTS))
+    for version, counts in flipped.items():
+        print(
+            f"{options.flips} flipped bits in format {version}: {counts['refused']} refused, {counts['same']} "
+            f"the same study, {counts['other_time']} with another time, {counts['different']} another study"
+        )
+    # Format 1's checksums leave out the times, so only format 2 can be held to them.
+    missed = flipped[1]["different"] + flipped[2]["different"] + flipped[2]["other_time"]
+    sys.exit(bool(missed or any(killed[key] for key in KILL_FAULTS)))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from safebo._tables import read_table, read_toml
+from safebo._tables import Column, read_table, read_toml
 from safebo.errors import InputError
 from safebo.problem.axis import Axis
 from safebo.problem.objects import Absent, decode, encode_part
@@ -63,11 +63,18 @@ def read_arguments(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[s
     content, warnings = read_toml(path), []
     with located(os.fspath(path)):
         if isinstance(listing := content.get("candidates"), str):
-            table = read_table(Path(path).parent / listing, others=True)
+            table = read_table(Path(path).parent / listing, _seed_columns(content), others=True)
             for name in table.columns:
                 table.refuse_stray_text(name, "give names as [[candidates]] tables", units=False)
             content["candidates"], warnings = table.records(), table.warnings
         return _buildable(arguments_from(content)), warnings
+
+
+def _seed_columns(content: Mapping[str, Any]) -> list[Column]:
+    """The seeds spell the parameters' names, so a header may differ from them in case or by a unit."""
+    seeds = content.get("safe_seeds")
+    names = seeds[0] if isinstance(seeds, list) and seeds and isinstance(seeds[0], dict) else ()
+    return [Column(name, "auto", required=False) for name in names]
 
 
 def read_axes(path: str | os.PathLike[str]) -> list[Axis]:

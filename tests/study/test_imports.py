@@ -1,6 +1,7 @@
 """Workbooks, pandas objects and exports give the same rows as a clean CSV file."""
 
 import csv
+import json
 import sys
 import zipfile
 from xml.sax.saxutils import escape
@@ -11,11 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from safebo import Choice, Constraint, InputError, Objective, Range
+from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo._tables import write_table
+from safebo.cli import main
 from safebo.problem.specification import Specification
-from safebo.study import Trial
+from safebo.study import StudyWarning, Trial
 from safebo.study.files import import_trials, trial_table
+from tests.study.problems import parabola
 
 PRIOR = {"noise_std": 0.02, "scale": 1.0}
 SPECIFICATION = Specification(
@@ -202,3 +205,56 @@ def test_an_export_imports_with_its_notes_and_noise_and_runs_no_formula(tmp_path
     with path.open(newline="", encoding="utf-8-sig") as file:
         for cell in (cell for row in csv.reader(file) for cell in row):
             assert not cell.lstrip().startswith(tuple("=+-@")) or float(cell) <= 0
+
+
+def test_a_study_imports_its_export_with_the_same_completed_trials(tmp_path):
+    study = parabola()
+    notes = {"=who": "=1+1", "+a": "+49 30", "-b": "-5", "@c": "@SUM(A1)", "run": 12, "more": [1, None]}
+    study.add({"x": 0.0, "f": 0.0, "g": 1.0}, notes=notes, noise_std={"g": 0.05})
+    study.add({"x": 0.06, "f": None, "g": 0.99})
+    study.fail(study.ask(), notes={"why": "smoke"})
+    study.ask()
+    study.export(tmp_path / "out.csv")
+    assert parabola().add(tmp_path / "out.csv") == study.trials[:2]
+    assert study.trials[0].notes == notes
+
+
+def test_cut_lines_and_second_headers_certify_nothing_in_silence(tmp_path):
+    study, path = parabola(), tmp_path / "log.csv"
+    for text, message in [
+        ("x,f,g\n0,0,1\n0.3,0.3,0.", "unfinished number"),
+        ("x,g\n0,-0.3\n0,-0.3\nx,f,g\n0.3,0.3,0.9\n", "differs from the header in row 1"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            study.add(path)
+    assert study.trials == []
+    path.write_text("x,f,g\n0,0,1\n0.3,0.3,0.9")
+    with pytest.warns(StudyWarning, match="may have been cut off: '0.3,0.3,0.9'"):
+        assert len(study.add(path)) == 2
+
+
+def test_the_command_reads_a_named_sheet_and_counts_pending_rows(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("safebo.cli._study.configure_jax", lambda: None)
+    rows = [["x [m]", "f", "g"], [0, 0, 1], [0.3, "PENDING", "PENDING"]]
+    path, study = (
+        write_workbook(tmp_path / "log.xlsx", {"A": rows[:1], "B": rows}),
+        parabola(storage=tmp_path / "s.db"),
+    )
+    assert main(["add", str(tmp_path / "s.db"), str(path), "--sheet", "B", "--json"]) == 0
+    reply = json.loads(capsys.readouterr().out)
+    assert (reply["added"], reply["left_out"]) == (1, 1)
+    assert study.trials == parabola().add(pd.DataFrame(rows[1:], columns=rows[0]).assign(remark="a"))
+
+
+def test_a_header_of_candidates_may_differ_from_the_seeds_in_case_and_units(tmp_path):
+    (tmp_path / "settings.csv").write_text("Gear;KP [N/m]\n1;0,5\n2;1,5\n")
+    (tmp_path / "spec.toml").write_text(
+        'candidates = "settings.csv"\nobjective = { name = "f", noise_std = 1, scale = 1 }\n'
+        "safe_seeds = [{ kp = 0.5, gear = 1 }]\n"
+    )
+    candidates = Study.from_toml(tmp_path / "spec.toml")._specification.candidates
+    assert [list(each.items()) for each in candidates] == [
+        [("gear", 1), ("kp", 0.5)],
+        [("gear", 2), ("kp", 1.5)],
+    ]

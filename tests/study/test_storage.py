@@ -263,7 +263,8 @@ def test_two_processes_share_a_study(path):
     assert_same_beliefs(study, Study.load(path))
 
 
-def test_killed_processes_lose_nothing(tmp_path):
-    outcome = study_crashes.run(3, tmp_path)
-    assert (outcome.lost, outcome.unopenable, outcome.different) == (0, 0, 0)
-    assert outcome.compared > 0
+def test_killed_processes_and_flipped_bits_lose_nothing(tmp_path):
+    killed = study_crashes.kill_writers(4, tmp_path)
+    assert (killed["kills"], [killed[fault] for fault in study_crashes.KILL_FAULTS]) == (4, [0, 0, 0, 0])
+    flipped = study_crashes.flip_bits(60, tmp_path / "unbroken.db", tmp_path)
+    assert flipped["refused"] + flipped["same"] == 60 > flipped["same"]
