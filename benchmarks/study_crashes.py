@@ -199,8 +199,9 @@ def main() -> None:
         print(f"{key.replace('_', ' '):24}{killed[key]:6}", "(target: 0)" * (key in KILL_FAULTS))
     for version, counts in flipped.items():
         print(
-            f"{options.flips} flipped bits in format {version}: {counts['refused']} refused, {counts['same']} "
-            f"the same study, {counts['other_time']} with another time, {counts['different']} another study"
+            f"{options.flips} flipped bits in format {version}: {counts['refused']} refused, "
+            f"{counts['same']} the same study, {counts['other_time']} with another time, "
+            f"{counts['different']} another study"
         )
     # Format 1's checksums leave out the times, so only format 2 can be held to them.
     missed = flipped[1]["different"] + flipped[2]["different"] + flipped[2]["other_time"]

@@ -202,6 +202,12 @@ def test_deeply_nested_toml_is_refused(tmp_path, text):
         read_toml(tmp_path / "deep.toml")
 
 
+def test_an_empty_toml_file_is_refused(tmp_path):
+    (tmp_path / "empty.toml").write_text("# at_most = 0.05\n")
+    with pytest.raises(InputError, match="is empty"):
+        read_toml(tmp_path / "empty.toml")
+
+
 def test_dots_in_toml_values_are_not_keys(tmp_path):
     dots = "a." * 100
     text = f'# {dots}\na.b = \'{dots}\'\nc = """\n{dots}"""\nd = "\\"{dots}"\ne = {[0.5] * 100}'

@@ -43,6 +43,9 @@ def read_toml(path: str | os.PathLike[str], *, exact_text: bool = False) -> dict
             f"{path} is not valid TOML: {error}.{f' It reads {line!r:.80}.' if line else ''} Put straight "
             "quotes around text, and a point in decimals."
         ) from None
+    # Otherwise an amendment that was lost in saving would seem to have been applied.
+    if not content:
+        raise InputError(f"{path} is empty. Check that it is the right file, and that it was saved.")
     if _is_deeper(content, MAX_DEPTH):
         raise too_deep
     return content
