@@ -11,7 +11,7 @@ from safebo.errors import InputError
 from safebo.problem.axis import Axis
 from safebo.problem.objects import Absent, decode, encode_part
 from safebo.problem.outputs import Constraint, Objective
-from safebo.problem.parameters import Choice, Inequality, Range
+from safebo.problem.parameters import MAX_LEVELS, Choice, Inequality, Range
 from safebo.problem.specification import ARGUMENTS, Specification, checked_candidates
 from safebo.problem.values import listed, located, mapping, refuse_unknown, respelled
 
@@ -63,7 +63,9 @@ def read_arguments(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[s
     content, warnings = read_toml(path), []
     with located(os.fspath(path)):
         if isinstance(listing := content.get("candidates"), str):
-            table = read_table(Path(path).parent / listing, _seed_columns(content), others=True)
+            table = read_table(
+                Path(path).parent / listing, _seed_columns(content), others=True, max_rows=MAX_LEVELS
+            )
             for name in table.columns:
                 table.refuse_stray_text(name, "give names as [[candidates]] tables", units=False)
             content["candidates"], warnings = table.records(), table.warnings
