@@ -7,6 +7,7 @@ that truth plus Gaussian noise.
 import hashlib
 import inspect
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,11 @@ from numpy.typing import ArrayLike
 
 from safebo._tables import Column, Table, read_table, read_toml
 from safebo.domains import Finite
-from safebo.envs.table_spec import Axis, Output, checked_names, checked_number, checked_tables, read_outputs
+from safebo.envs.table_spec import OutputColumn, ParameterColumn, checked_names, checked_tables, read_outputs
 from safebo.errors import InputError, unknown_name
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
+from safebo.problem.values import positive, shown
 from safebo.tasks import Task, World
 
 __all__ = ["TableTask", "load_table_task", "table_task"]
@@ -38,7 +40,7 @@ class TableTask(Task):
 
     outputs: tuple[str, ...] = eqx.field(static=True, kw_only=True)
     data_digest: str = eqx.field(static=True, kw_only=True)
-    _axes: tuple[Axis, ...] = eqx.field(static=True, kw_only=True)
+    _axes: tuple[ParameterColumn, ...] = eqx.field(static=True, kw_only=True)
 
     def setting(self, point: ArrayLike) -> dict[str, float | str]:
         """A point of the domain, such as a run's last recommendation, in the table's own terms."""
@@ -89,9 +91,11 @@ def table_task(
     outputs = read_outputs(objective, constraints, parameters)
     columns = [Column(name, "auto") for name in parameters] + [Column(output.name) for output in outputs]
     table = read_table(csv, columns)
+    for text in table.warnings:
+        warnings.warn(text, stacklevel=2)
     if not table.rows:
         raise InputError(f"{table.source} has a header but no rows. Add the measurements.")
-    axes = tuple(Axis.of(table, name, name in categorical, name in log) for name in parameters)
+    axes = tuple(ParameterColumn.of(table, name, name in categorical, name in log) for name in parameters)
     codes, truth, spreads = _merge_repeats(table, axes, outputs)
     points = np.column_stack([axis.coordinates[column] for axis, column in zip(axes, codes.T, strict=True)])
     seeds = _find_seeds(safe_seeds, axes, codes, truth, outputs)
@@ -106,7 +110,7 @@ def table_task(
         Model(priors, limits),
         World(truth, points[seeds]),  # type: ignore[arg-type]
         rounds=rounds,
-        beta=checked_number("beta", beta, positive=True),
+        beta=positive("beta", beta),
         seed_readings=seed_readings,
         lipschitz=_steepest_slopes(points, truth),
         outputs=tuple(output.name for output in outputs),
@@ -138,7 +142,7 @@ def load_table_task(path: str | os.PathLike[str], **overrides: Any) -> TableTask
 
 
 def _merge_repeats(
-    table: Table, axes: Sequence[Axis], outputs: Sequence[Output]
+    table: Table, axes: Sequence[ParameterColumn], outputs: Sequence[OutputColumn]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct settings as level numbers, their mean outputs, and the pooled deviation among repeats."""
     rows = np.column_stack([np.searchsorted(axis.levels, table.columns[axis.name]) for axis in axes])  # type: ignore[arg-type]
@@ -155,7 +159,11 @@ def _merge_repeats(
 
 
 def _find_seeds(
-    seeds: Any, axes: Sequence[Axis], codes: np.ndarray, truth: np.ndarray, outputs: Sequence[Output]
+    seeds: Any,
+    axes: Sequence[ParameterColumn],
+    codes: np.ndarray,
+    truth: np.ndarray,
+    outputs: Sequence[OutputColumn],
 ) -> list[int]:
     names, found = [axis.name for axis in axes], []
     for number, seed in enumerate(checked_tables("safe_seeds", seeds, names), start=1):
@@ -164,10 +172,10 @@ def _find_seeds(
         (rows,) = (codes == [axis.find(seed[axis.name]) for axis in axes]).all(axis=1).nonzero()
         if not len(rows):
             raise InputError(f"Safe seed {number} is not a row of the table. Copy the setting of a safe row.")
-        for output, value in zip(outputs, truth[rows[0]], strict=True):
-            if not output.allows(value):
+        for column, value in zip(outputs, truth[rows[0]], strict=True):
+            if column.output.sides and column.output.margin(value) < 0:
                 raise InputError(
-                    f"Safe seed {number} is not safe: the table has {output.name} = {value:g} there. "
+                    f"Safe seed {number} is not safe: the table has {column.name} = {shown(value)} there. "
                     "Choose a safer seed, or change the limit."
                 )
         found.append(int(rows[0]))

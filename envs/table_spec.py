@@ -1,65 +1,49 @@
-"""What a user states about a table's columns: checked, and turned into coordinates, priors and limits."""
+"""What a user states about a table's columns, turned into coordinates, priors and limits."""
 
 import dataclasses
 import math
-import numbers
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from safebo._tables import Table
 from safebo.errors import InputError, unknown_name
-from safebo.kernels import RBF, Categorical, Kernel, Matern12, Matern32, Matern52, Restrict, Scaled
+from safebo.kernels import Categorical, Kernel, Restrict, Scaled
 from safebo.model import Limit, Prior
+from safebo.problem.outputs import KERNELS, Constraint, Objective, Output, merge_outputs
+from safebo.problem.values import listed, mapping, number, refuse_unknown
 
-_KERNELS: dict[str, Callable[[np.ndarray], Kernel]] = {
-    "matern52": Matern52,
-    "matern32": Matern32,
-    "matern12": Matern12,
-    "rbf": RBF,
-}
-_PRIOR_KEYS = ("name", "noise_std", "scale", "lengthscale", "mean", "kernel", "correlation")
+_PRIOR_KEYS = ("name", "noise_std", "scale", "lengthscale", "mean", "kernel")
 _DEFAULT_LENGTHSCALE = 0.2  # of each range
-
-
-def checked_number(what: str, value: Any, positive: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) < 1e150:  # type: ignore[operator]
-        raise InputError(f"{what} must be a finite number, without quotes, but is {value!r:.60}.")
-    if positive and float(value) <= 0:
-        raise InputError(f"{what} must be above zero, but is {value}.")
-    return float(value)
+_DEFAULT_CORRELATION = 0.5
 
 
 def checked_names(what: str, names: Any, known: Sequence[str] | None = None) -> list[str]:
     is_list = isinstance(names, list | tuple) and all(isinstance(name, str) and name for name in names)
     if not is_list or (known is None and not names):
         raise InputError(f'{what} must list column names, as in ["speed", "tool"], but is {names!r:.60}.')
-    for name in names:
-        if names.count(name) > 1:
-            raise InputError(f"{what} lists {name!r} twice. Remove one.")
-        if known is not None and name not in known:
-            raise unknown_name(f"parameter in {what}:", name, known)
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{what} lists {twice[0]!r} twice. Remove one.")
+    refuse_unknown(f"parameter in {what}:", names, names if known is None else known)
     return list(names)
 
 
-def checked_tables(what: str, tables: Any, keys: Sequence[str]) -> list[Mapping[str, Any]]:
-    tables = [tables] if isinstance(tables, Mapping) else tables
-    if not isinstance(tables, list | tuple) or not all(isinstance(table, Mapping) for table in tables):
-        raise InputError(
-            f"{what} takes tables (in Python, dicts) of {', '.join(keys)}, but is {tables!r:.60}."
-        )
+def checked_tables(what: str, stated: Any, keys: Sequence[str]) -> list[Mapping[str, Any]]:
+    """One dict or a list of them, as a list."""
+    tables = [stated] if isinstance(stated, Mapping) else listed(what, stated, "tables (in Python, dicts)")
     for table in tables:
-        for key in table:
-            if key not in keys:
-                raise unknown_name(f"key in {what}:", key, keys)
-    return list(tables)
+        mapping(what, table, f"{{ {keys[0]} = ... }}")
+        refuse_unknown(f"key in {what}:", table, keys)
+    return tables
 
 
 @dataclasses.dataclass(frozen=True)
-class Axis:
-    """One parameter, with its distinct values in order. Numbers map to [0, 1], and categories to 0, 1, ..."""
+class ParameterColumn:
+    """A parameter's distinct values, in order. Numbers map to [0, 1], and categories to 0, 1, ..."""
+
+    released_name: ClassVar[str] = "Axis"  # Stored digests of tasks cover the class's name and fields.
 
     name: str
     levels: tuple[Any, ...]
@@ -101,7 +85,7 @@ class Axis:
             if text not in self.levels:
                 raise unknown_name(f"{self.name} in a safe seed:", value, self.levels[:30])
             return self.levels.index(text)
-        value = checked_number(f"A safe seed's {self.name}", value)
+        value = number(f"A safe seed's {self.name}", value)
         nearest = int(np.abs(np.array(self.levels) - value).argmin())
         if not math.isclose(self.levels[nearest], value, rel_tol=1e-9):
             raise InputError(
@@ -124,94 +108,87 @@ def _refuse_near_twins(table: Table, name: str) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Output:
-    """One measured column. The model holds `sign` times its value, since it always maximizes."""
+class OutputColumn:
+    """An output, with its column's heading and the correlation between settings in different categories."""
 
     name: str
-    stated: Mapping[str, Any]
-
-    def _number(self, key: str, positive: bool = False) -> float | None:
-        value = self.stated.get(key)
-        return None if value is None else checked_number(f"{key} of {self.name!r}", value, positive)
+    output: Output
+    correlation: float
 
     @property
     def sign(self) -> int:
-        minimize = self.stated.get("minimize", False)
-        if not isinstance(minimize, bool):
-            raise InputError(f"minimize must be true or false, without quotes, but is {minimize!r:.60}.")
-        return -1 if minimize else 1
+        """The model holds the column times this, since it always maximizes."""
+        return self.output.direction or 1
 
-    def allows(self, value: float) -> bool:
-        low, high = self._number("at_least"), self._number("at_most")
-        return (low is None or low <= value) and (high is None or value <= high)
+    def limit(self, position: int) -> Limit | None:
+        sides = {
+            "at_least" if side == self.sign else "at_most": self.sign * at for side, at in self.output.sides
+        }
+        return Limit(position, **sides) if sides else None
 
-    def _bounds(self) -> list[float | None]:
-        low, high = self._number("at_least"), self._number("at_most")
-        if low is not None and high is not None and low >= high:
-            raise InputError(f"at_least of {self.name!r} must be below its at_most. Swap them.")
-        return [None if bound is None else self.sign * bound for bound in (low, high)[:: self.sign]]
-
-    def limit(self, number: int) -> Limit | None:
-        return None if self._bounds() == [None, None] else Limit(number, *self._bounds())
-
-    def prior(self, axes: Sequence[Axis], spread: float, first: float) -> Prior:
+    def prior(self, parameters: Sequence[ParameterColumn], spread: float, first: float) -> Prior:
         """`spread` is the deviation among repeats, and `first` the model's value at the safe seeds."""
-        scale, noise_std = self._number("scale", True), self._number("noise_std", True) or spread
-        if scale is None:
+        output = self.output
+        noise_std = spread if output.noise_std is None else output.noise_std
+        if output.scale is None:
             raise InputError(f"{self.name!r} needs a scale: how far it may stray from its prior mean.")
         if not noise_std:
-            raise InputError(f"{self.name!r} needs a noise_std, since no repeated setting shows its noise.")
-        mean, bounds = self._number("mean"), [bound for bound in self._bounds() if bound is not None]
-        mean = np.mean(bounds or [first]) if mean is None else self.sign * mean  # type: ignore[assignment]
-        return Prior(Scaled(self._kernel(axes), scale**2), float(noise_std), float(mean))  # type: ignore[arg-type]
+            raise InputError(
+                f"{self.name!r} needs a noise_std above zero, or repeated settings that show it."
+            )
+        limits = [self.sign * limit for _, limit in output.sides]
+        mean = np.mean(limits or [first]) if output.mean is None else self.sign * output.mean
+        return Prior(Scaled(self._kernel(parameters), output.scale**2), float(noise_std), float(mean))
 
-    def _kernel(self, axes: Sequence[Axis]) -> Kernel:
-        kind, correlation = self.stated.get("kernel", "matern52"), self._number("correlation")
-        if not isinstance(kind, str) or kind not in _KERNELS:
-            raise unknown_name("kernel", kind, _KERNELS)
-        numeric = tuple(dim for dim, axis in enumerate(axes) if not axis.categorical)
-        labels = tuple(dim for dim, axis in enumerate(axes) if axis.categorical)
-        lengthscales = self._lengthscales([axes[dim] for dim in numeric])
-        factors = [Restrict(_KERNELS[kind](lengthscales), numeric)] if numeric else []
-        factors += (
-            [Restrict(Categorical(0.5 if correlation is None else correlation), labels)] if labels else []
+    def _kernel(self, parameters: Sequence[ParameterColumn]) -> Kernel:
+        kind, stated = self.output.kernel, self.output.lengthscale
+        if not isinstance(kind, str):
+            raise unknown_name("kernel", kind, KERNELS)
+        numeric = {dim: each for dim, each in enumerate(parameters) if not each.categorical}
+        labels = tuple(dim for dim in range(len(parameters)) if dim not in numeric)
+        given: Any = (
+            stated if isinstance(stated, Mapping) else {each.name: stated for each in numeric.values()}
         )
+        refuse_unknown(
+            f"key in the lengthscale of {self.name!r}:", given, [each.name for each in numeric.values()]
+        )
+        lengths = [
+            given[each.name] / each.span if given.get(each.name) else _DEFAULT_LENGTHSCALE
+            for each in numeric.values()
+        ]
+        factors = [Restrict(KERNELS[kind](np.array(lengths)), tuple(numeric))] if numeric else []
+        factors += [Restrict(Categorical(self.correlation), labels)] if labels else []
         return factors[0] if len(factors) == 1 else factors[0] * factors[1]
 
-    def _lengthscales(self, axes: Sequence[Axis]) -> np.ndarray:
-        stated, names = self.stated.get("lengthscale", {}), [axis.name for axis in axes]
-        if not isinstance(stated, Mapping):
-            stated = dict.fromkeys(names, stated)
-        checked_tables(f"the lengthscale of {self.name!r}", stated, names)
-        return np.array(
-            [
-                checked_number(f"A lengthscale of {self.name!r}", stated[axis.name], True) / axis.span
-                if axis.name in stated
-                else _DEFAULT_LENGTHSCALE
-                for axis in axes
-            ]
-        )
 
-
-def read_outputs(objective: Any, constraints: Any, parameters: Sequence[str]) -> list[Output]:
-    """The objective first. Entries of one name are one output."""
-    entries = checked_tables("objective", objective, (*_PRIOR_KEYS, "minimize"))
+def read_outputs(objective: Any, constraints: Any, parameters: Sequence[str]) -> list[OutputColumn]:
+    """The objective first. Entries of one name are one output, so two constraints may each give one limit."""
+    entries = checked_tables("objective", objective, (*_PRIOR_KEYS, "correlation", "minimize"))
     if len(entries) != 1:
         raise InputError(
             f"There must be one objective, but there are {len(entries)}. Make the others constraints."
         )
-    for constraint in checked_tables("constraints", constraints, (*_PRIOR_KEYS, "at_least", "at_most")):
-        if constraint.get("at_least") is None and constraint.get("at_most") is None:
-            raise InputError(f"The constraint on {constraint.get('name')!r} needs at_least, at_most or both.")
-        entries.append(constraint)
+    limited = checked_tables("constraints", constraints, (*_PRIOR_KEYS, "correlation", "at_least", "at_most"))
     merged: dict[str, dict[str, Any]] = {}
-    for entry in entries:
-        name = entry.get("name")
-        if not isinstance(name, str) or not name:
+    for entry in entries + limited:
+        if not isinstance(name := entry.get("name"), str) or not name:
             raise InputError("The objective and each constraint need a name: that of their column.")
         if name in parameters:
             raise InputError(f"{name!r} is both a parameter and an output. Remove it from one.")
         for key, value in entry.items():
             if merged.setdefault(name, {}).setdefault(key, value) is not value and merged[name][key] != value:
                 raise InputError(f"{name!r} has two values for {key}. State it once.")
-    return [Output(name, stated) for name, stated in merged.items()]
+    columns: list[OutputColumn] = []
+    for name, stated in merged.items():
+        # A heading may hold a line break, which an output's name may not.
+        prior: dict[str, Any] = {key: stated[key] for key in _PRIOR_KEYS if key in stated}
+        prior["name"] = " ".join(name.split())
+        limits: dict[str, Any] = {side: stated.get(side) for side in ("at_least", "at_most")}
+        (output,) = merge_outputs(
+            None if columns else Objective(**prior, minimize=stated.get("minimize", False)),
+            [Constraint(**prior, **limits)] if any(each["name"] == name for each in limited) else [],
+            parameters,
+        )
+        correlation = _DEFAULT_CORRELATION if stated.get("correlation") is None else stated["correlation"]
+        columns.append(OutputColumn(name, output, number(f"The correlation of {name}", correlation)))
+    return columns

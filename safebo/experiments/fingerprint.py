@@ -102,7 +102,8 @@ def _children(value: Any) -> list[Any]:
     if isinstance(value, types.ModuleType):
         return [value.__name__]
     if isinstance(value, type):
-        return [value.__qualname__, *_users_methods(value), _Details(_class_attributes(value))]
+        name = vars(value).get("released_name", value.__qualname__)  # A class of ours may have been renamed.
+        return [name, *_users_methods(value), _Details(_class_attributes(value))]
     if dataclasses.is_dataclass(value):
         return [type(value), *_field_values(value)]
     value = inspect.unwrap(value) if callable(value) else value

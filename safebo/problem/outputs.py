@@ -32,9 +32,6 @@ KERNELS: dict[str, Callable[..., kernels.Kernel]] = {
 }
 PerParameter = float | Mapping[str, float]
 
-# Below this share of the scale, float64 cannot tell repeated readings apart.
-_LEAST_NOISE = 1e-7
-
 
 def _per_parameter(field: str, value: Any) -> Any:
     if isinstance(value, Mapping):
@@ -60,11 +57,6 @@ class _Modelled:
             None if self.noise_std is None else not_negative(f"The noise_std of {name}", self.noise_std)
         )
         scale = None if self.scale is None else positive(f"The scale of {name}", self.scale)
-        if noise_std and scale and noise_std < _LEAST_NOISE * scale:
-            raise InputError(
-                f"The noise_std of {name} is too small beside its scale to compute with. Give 0 for exact "
-                f"readings, or at least {_LEAST_NOISE * scale:g}."
-            )
         vars(self).update(
             noise_std=noise_std,
             scale=scale,

@@ -36,6 +36,8 @@ ARGUMENTS = (
     "inequalities",
 )
 DEFAULT_RISK = 0.00135  # The chance that a Gaussian lies more than three deviations above its mean.
+# Below this share of the scale, float64 cannot tell repeated readings apart.
+_LEAST_NOISE = 1e-7
 _Part = TypeVar("_Part")
 _NEEDS = {"confidence": (), "lipschitz": ("lipschitz",), "bounded-noise": ("lipschitz", "noise_bound")}
 
@@ -121,6 +123,7 @@ class Specification:
         self.output_names = [output.name for output in self.outputs]
         self.names = [*axes, *self.output_names]
         self._check_names()
+        self._check_noises()
         self.space: Space = Space(
             self.parameters,
             self.contexts,
@@ -158,6 +161,14 @@ class Specification:
         for name, axis in self.contexts.items():
             if isinstance(axis, Range) and axis.max_step is not None:
                 raise InputError(f"contexts.{name} has a max_step, but the world sets a context. Remove it.")
+
+    def _check_noises(self) -> None:
+        for output in self.outputs:
+            if output.noise_std and output.scale and output.noise_std < _LEAST_NOISE * output.scale:
+                raise InputError(
+                    f"The noise_std of {output.name} is too small beside its scale to compute with. Give 0 "
+                    f"for exact readings, or at least {_LEAST_NOISE * output.scale:g}."
+                )
 
     def _checked_beta(self, stated: Any) -> Any:
         learned = [output.name for output in self.outputs if output.learned]

@@ -27,7 +27,7 @@ ONLY_G = {"constraints": [Constraint("g", at_least=0, noise_std=1, scale=1)]}
         (lambda: Choice([1, 1.0]), "twice"),
         (lambda: Objective("f", scale=-1), "scale of f is -1"),
         (lambda: Objective("f", noise_std=-1, scale=1), "noise_std of f is -1"),
-        (lambda: Objective("f", noise_std=1e-12, scale=1), "at least 1e-07"),
+        (lambda: parabola(objective={"noise_std": 1e-12, "scale": 1}), "at least 1e-07"),
         (lambda: Objective("f", noise_std=1, scale=1, minimize="no"), "minimize of f"),
         (lambda: Objective("f", noise_std=1, scale=1, kernel="matern"), "Did you mean"),
         (lambda: Objective("f", noise_std=1, scale=1, kernel=RBF(), lengthscale=1), "kernel alone"),
