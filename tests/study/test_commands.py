@@ -1,6 +1,9 @@
 """The commands, and the files that they read and write."""
 
 import csv
+import errno
+import inspect
+import io
 import json
 import subprocess
 import sys
@@ -10,6 +13,7 @@ import pytest
 from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.cli import main
 from safebo.plotting.study import plot_study
+from safebo.problem.specification import ARGUMENTS
 from tests.study.problems import assert_same_beliefs, parabola, read, run
 
 SPECIFICATION = """rule = "vtl"
@@ -255,3 +259,92 @@ def test_a_figure_shows_progress_margins_and_slices(safebo, tmp_path):
 def test_help_does_not_import_jax():
     script = "import sys, safebo.cli as cli; cli._parser().format_help(); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_commands_change_a_study_as_its_methods_do(safebo, tmp_path):
+    (tmp_path / "data.csv").write_text(CLEAN)
+    (tmp_path / "tighter.toml").write_text(
+        f"max_violations = 3\n{SPECIFICATION}".replace("least = 0", "least = 0.5")
+    )
+    twin = parabola()
+    safebo("add s.db data.csv --note shift=night --noise-std g=0.03")
+    twin.add(ROWS, notes={"shift": "night"}, noise_std={"g": 0.03})
+    assert safebo("amend s.db tighter.toml --json")["changes"] == [
+        "constraints[0].at_least from 0.0 to 0.5",
+        "max_violations from unstated to 3",
+    ]
+    twin.amend(
+        constraints=parabola(constraint={"at_least": 0.5})._specification.constraints, max_violations=3
+    )
+    assert safebo("correct s.db 1 f=0.3 x=0.31") == "Corrected trial 1: f=0.3 g=0.91 at x=0.31\n"
+    twin.correct(1, {"f": 0.3}, {"x": 0.31})
+    assert safebo("discard s.db 2 --json") == {"discarded": 2, "warnings": []}
+    twin.discard(2)
+    assert Study.load("s.db").trials == twin.trials
+    seen = twin.predict([{"x": 0}, {"x": 0.3}, {"x": -0.25}])
+    assert safebo("predict s.db --file data.csv --json")["lower"]["g"] == seen.lower["g"].tolist()
+    assert safebo("predict s.db x=2").startswith("x=2.0 (not known to be safe)")
+    assert safebo("model s.db --json")["g"]["lengthscale"]["x"] == {"value": 1.5, "lower": 1.5, "upper": 1.5}
+    assert "lengthscale of x" in safebo("model s.db")
+    assert "3 readings" in safebo("fit s.db", fails=True)
+    safebo("change s.db")
+    assert [each["kind"] for each in safebo("history s.db --json")] == [
+        "add",
+        "amend",
+        "correct",
+        "discard",
+        "change",
+    ]
+    assert safebo("init s.db tighter.toml --json")["specification"]["max_violations"] == 3
+    (left_out,) = safebo("amend s.db spec.toml --json")["warnings"]
+    assert "write max_violations = inf" in left_out["message"]
+
+
+def test_every_argument_has_a_key_and_a_new_parameter_its_value(safebo, tmp_path):
+    (tmp_path / "more.toml").write_text(
+        "learn = false\nrisk = 0.01\nmax_violations = inf\n"
+        "[parameters]\nx = { low = -3, high = 3, steps = 101 }\n"
+        "n = { low = 0, high = 9, integer = true, periodic = true }\nmode = { values = ['eco', 'fast'] }\n"
+        "[[inequalities]]\ncoefficients = { x = 1, n = -1 }\nat_most = 0\n"
+    )
+    assert "--so-far n=" in safebo("amend s.db more.toml", fails=True)
+    stored = safebo("amend s.db more.toml --so-far n=2 mode=ECO --json")["specification"]
+    assert stored["safe_seeds"] == [{"x": 0, "n": 2, "mode": "eco"}]
+    assert (stored["risk"], stored["inequalities"]) == (
+        0.01,
+        [{"coefficients": {"x": 1, "n": -1}, "at_most": 0}],
+    )
+    assert {*inspect.signature(Study).parameters} == {*ARGUMENTS, "storage"}
+
+
+@pytest.mark.parametrize(("flag", "expected"), [("", "Added 3 trials"), ("--json", '"ids": [0, 1, 2]')])
+def test_an_add_is_acknowledged_before_its_alarms_are_computed(
+    safebo, tmp_path, capsys, monkeypatch, flag, expected
+):
+    def interrupt(*_):
+        printed.append(capsys.readouterr().out)
+        raise KeyboardInterrupt
+
+    printed = []
+    (tmp_path / "data.csv").write_text(CLEAN)
+    monkeypatch.setattr("safebo.study.alarms.pending_alarms", interrupt)
+    assert main(f"add s.db data.csv {flag}".split()) == 130
+    rest, error = capsys.readouterr()
+    assert expected in printed[0]
+    assert "The change is stored" in error
+    assert not flag or json.loads(printed[0] + rest)["added"] == 3
+
+
+def test_a_stored_change_does_not_look_failed_when_standard_output_is_full(
+    safebo, tmp_path, capsys, monkeypatch
+):
+    class Full(io.StringIO):
+        def flush(self):
+            if self.tell():
+                self.seek(0)
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "data.csv").write_text(CLEAN)
+    monkeypatch.setattr(sys, "stdout", Full())
+    assert main(["add", "s.db", "data.csv"]) == 0
+    assert "stored, but standard output failed (No space left on device): Added 3" in capsys.readouterr().err
