@@ -1,6 +1,6 @@
 """`widest-safeopt` beside the `safeopt` package, on random functions whose two outputs have different priors.
 
-pip install safeopt==0.16 GPy matplotlib     # in an environment of its own: GPy may hold NumPy back
+pip install GPy matplotlib && pip install --no-deps safeopt==0.16     # in an environment of its own
 python -m benchmarks.safeopt_agreement --python THAT_ENVIRONMENT/bin/python
 
 Both meet the same functions, seeds and noise. safebo intersects its bounds over time and the package does

@@ -55,8 +55,8 @@ def latex(table: list[list[Cell]], caption: str) -> str:
     return "\n".join(
         [
             r"\begin{table}",
-            r"  \centering",
-            rf"  \caption{{{escaped(caption)}}}",
+            r"  \centering\small\setlength{\tabcolsep}{4pt}",
+            rf"  \caption{{{escaped(caption)}}}\smallskip",
             rf"  \begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}",
             r"    \toprule",
             header,

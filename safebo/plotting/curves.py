@@ -86,6 +86,9 @@ def _finish_for_print(figure: Figure, entries: dict[str, Line2D], width_cm: floa
     width, labels = width_cm / 2.54, [label.replace("\n", " ") for label in entries]
     for panel in figure.axes:
         panel.tick_params(which="both", labelsize=_PRINT_POINTS)
+        if panel.get_yscale() == "linear":
+            # Ticks that follow the panel's size can widen after the layout is fixed, and cut the label off.
+            panel.yaxis.set_major_locator(MaxNLocator(nbins=5, steps=[1, 2, 5, 10]))
         for axis in (panel.xaxis, panel.yaxis):
             axis.label.set_fontsize(_PRINT_POINTS)
             axis.get_offset_text().set_fontsize(_PRINT_POINTS)

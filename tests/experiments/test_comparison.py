@@ -103,6 +103,7 @@ def test_a_figure_for_print_has_its_width_and_holds_its_legend():
     figure.draw_without_rendering()
     legend, panel = figure.legends[0].get_window_extent(), figure.axes[0].get_tightbbox()
     assert figure.get_size_inches()[0] * 2.54 == pytest.approx(8.5)
+    assert panel.x0 >= 0
     assert 0 <= legend.x0 < legend.x1 <= figure.bbox.x1
     assert 0 <= legend.y0 < legend.y1 <= panel.y0
 
