@@ -10,9 +10,11 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from safebo._checks import check_not_negative, check_positive, check_probability
+from safebo.errors import InputError
 
 __all__ = [
     "AnytimeKLWidth",
@@ -27,6 +29,7 @@ __all__ = [
     "gaussian_interval",
     "intersect",
     "kl_interval",
+    "pool_interval",
 ]
 
 _NEWTON_STEPS = 5  # From `_log_reach`'s start, enough to reach float64's rounding error.
@@ -112,6 +115,41 @@ def kl_interval(mean: ArrayLike, count: ArrayLike, beta: ArrayLike) -> Interval:
     lower = mean * jnp.exp(-down * (1 + slack)) * (1 - slack)
     upper = jnp.minimum((mean - (1 - mean) * jnp.expm1(-up)) * (1 + slack), 1)
     return Interval(jnp.where(seen, lower, 0), jnp.where(seen, upper, 1))
+
+
+def pool_interval(positives: ArrayLike, count: ArrayLike, size: ArrayLike, delta: float) -> Interval:
+    """Bounds on the share of positives in a pool of `size` rows, after `count` draws without replacement.
+
+    They hold for every count at once with probability 1 - δ (Waudby-Smith and Ramdas 2020), and meet once
+    the pool is spent. A total K is kept while the ratio of its prior to its posterior is below 1/δ. Under a
+    uniform prior that ratio is 1/((n + 1)·P(k | K)), with P the hypergeometric probability of k positives
+    in n draws. This computes in NumPy, so it cannot be traced.
+    """
+    from scipy.special import gammaln
+
+    check_probability("delta", delta)
+    found, count, size = np.broadcast_arrays(*(np.asarray(each, float) for each in (positives, count, size)))
+    if not ((found >= 0) & (found <= count) & (count <= size) & (size > 0)).all():
+        raise InputError("Give 0 <= positives <= count <= size, with a size above zero.")
+
+    def log_choose(n: np.ndarray, k: np.ndarray) -> np.ndarray:
+        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+    # The last term exceeds the rounding error of the logarithms, so the bounds err outwards.
+    least = log_choose(size, count) + np.log(delta / (count + 1)) - 1e-14 * gammaln(size + 2)
+    fewest, most = found, size - (count - found)
+    likeliest = np.clip(np.floor(found * (size + 1) / np.maximum(count, 1)), fewest, most)
+
+    def last_kept(beyond: np.ndarray) -> np.ndarray:
+        """P is log-concave in K, so the kept totals are consecutive and bisection finds their end."""
+        kept = likeliest
+        while (is_open := np.abs(beyond - kept) > 1).any():
+            middle = np.where(is_open, (kept + beyond) // 2, kept)
+            keeps = log_choose(middle, found) + log_choose(size - middle, count - found) > least
+            kept, beyond = np.where(keeps, middle, kept), np.where(keeps, beyond, middle)
+        return kept
+
+    return Interval(last_kept(fewest - 1) / size, last_kept(most + 1) / size)  # type: ignore[arg-type]
 
 
 class Evidence(eqx.Module):

@@ -7,6 +7,7 @@ from safebo.bandit.cells import Cells
 from safebo.bandit.certified import Certified
 from safebo.bandit.hardness import Complexity, complexity
 from safebo.bandit.methods import METHODS
+from safebo.bandit.pool_ranker import PoolRanker
 from safebo.bandit.ranker import Ranker
 from safebo.bandit.roc import Curve, auc, regret, roc_curve, scores_of
 from safebo.bandit.simulation import Runs, simulate
@@ -25,6 +26,7 @@ __all__ = [
     "Method",
     "Naive",
     "Passive",
+    "PoolRanker",
     "Ranker",
     "Request",
     "Runs",

@@ -1,4 +1,4 @@
-"""A Ranker on disk: one JSON object, described in docs/ranking.md."""
+"""A Ranker or a PoolRanker on disk: one JSON object, described in docs/ranking.md."""
 
 import dataclasses
 import json
@@ -13,12 +13,14 @@ from safebo._files import write_atomically
 from safebo.bandit.cells import Cells, cells_from_json, cells_to_json
 from safebo.bandit.inputs import as_batch, as_labels, as_order, as_rates, per_cell
 from safebo.bandit.methods import named_method
+from safebo.bandit.pool import Pool
 from safebo.bandit.state import State
 from safebo.bandit.step import init
 from safebo.confidence import Interval
 from safebo.errors import InputError, StorageError
 
-FORMAT, VERSION = "safebo.ranker", 1
+FORMATS = {"Ranker": "safebo.ranker", "PoolRanker": "safebo.pool-ranker"}
+VERSION = 1
 
 
 class Stored(NamedTuple):
@@ -26,12 +28,13 @@ class Stored(NamedTuple):
     budget: int
     state: State
     cells: Cells | None
+    pool: Pool | None = None
 
 
 def write(path: str | os.PathLike[str], stored: Stored) -> None:
-    method, budget, state, cells = stored
+    method, budget, state, cells, pool = stored
     content = {
-        "format": FORMAT,
+        "format": FORMATS["Ranker" if pool is None else "PoolRanker"],
         "version": VERSION,
         "method": method,
         "epsilon": float(state.epsilon),
@@ -49,6 +52,8 @@ def write(path: str | os.PathLike[str], stored: Stored) -> None:
         "active": state.active.tolist(),
         "cells": None if cells is None else cells_to_json(cells),
     }
+    if pool is not None:
+        content["pool"] = pool.to_json()
     lines = (f" {json.dumps(name)}: {json.dumps(value, allow_nan=False)}" for name, value in content.items())
     write_atomically(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
@@ -78,18 +83,21 @@ def _decode(content: dict[str, Any]) -> Stored:
         "active": per_cell("active", content["active"], size).astype(bool),
     }
     budget = as_labels("budget", content["budget"])
-    return Stored(content["method"], budget, dataclasses.replace(blank, **arrays), cells)
+    pool = Pool.from_json(content["pool"], size) if content["format"] == FORMATS["PoolRanker"] else None
+    if pool is not None and not np.array_equal(pool.tallies(), [counts, positives]):
+        raise InputError("Its tallies differ from its rows' labels.")
+    return Stored(content["method"], budget, dataclasses.replace(blank, **arrays), cells, pool)
 
 
-def read(path: str | os.PathLike[str]) -> Stored:
+def read(path: str | os.PathLike[str], kind: str) -> Stored:
     try:
         content = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except ValueError:
         content = None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise StorageError(f"{path} is not a whole saved Ranker. Give a file that Ranker.save wrote.")
+    if not isinstance(content, dict) or content.get("format") != FORMATS[kind]:
+        raise StorageError(f"{path} is not a whole saved {kind}. Give a file that {kind}.save wrote.")
     version = content.get("version")
     if isinstance(version, int) and version > VERSION:
         raise StorageError(
