@@ -117,6 +117,17 @@ def code_parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield f"kernel for {output.name}", output.kernel
 
 
+def own_parts(specification: Specification) -> list[tuple[str, Any]]:
+    """The `code_parts` that a log can name but not hold."""
+    return [
+        (name, part)
+        for name, part in code_parts(vars(specification))
+        if not isinstance(part, Absent)
+        and isinstance(record := encode_part(part), dict)
+        and "custom" in record
+    ]
+
+
 def from_stored(
     stored: Mapping[str, Any], own_code: OwnCode, earlier: Specification | None = None
 ) -> Specification:

@@ -9,7 +9,7 @@ from typing import Any
 
 from safebo.errors import InputError
 from safebo.problem import amendments, values
-from safebo.problem.documents import code_parts, from_stored
+from safebo.problem.documents import from_stored, own_parts
 from safebo.problem.objects import Absent
 from safebo.problem.priors import absent
 from safebo.study import cautions, decisions, entries
@@ -103,16 +103,15 @@ def amend(replay: Replay, given: Mapping[str, Any], so_far: Any, warnings: Seque
     earlier = replay.specification
     amendment = amendments.amend(earlier, given, so_far, has_past=bool(replay.records or replay.added_seeds))
     stored = amendment.specification.to_json()
-    # Remembering the user's objects changes nothing by itself. They are used only where an event names them.
-    replay.own_code += [
-        (name, part) for name, part in code_parts(given) if not isinstance(part, float | None)
-    ]
+    own_code = [*replay.own_code, *own_parts(amendment.specification)]
     # Try out what every replay will do, since an event that cannot be replayed would ruin the study.
-    amended = from_stored(stored, replay.own_code, earlier)
+    amended = from_stored(stored, own_code, earlier)
     restated(replay.records, amended, amendment.so_far)
     engine = Engine(amended)
     engine.check()
     engine.require_room(0, len(replay.records))
+    # This changes nothing by itself, since the user's objects are used only where an event names them.
+    replay.own_code = own_code
     data = {"specification": stored, "so_far": amendment.so_far, "changes": amendment.changes}
     return "amend", _with_warnings(data, [*warnings, *cautions.about_amendment(replay, amendment)])
 

@@ -87,7 +87,7 @@ KINDS = {
     "amend": Kind(_amend, lambda event: f"the amendment ({_listing(event)})"),
     "fit": Kind(_fit, lambda event: "the fit"),
     "seed": Kind(
-        lambda replay, event: replay.added_seeds.append(event.data["seed"]),
+        lambda replay, event: replay.add_seed(event.data["seed"]),
         lambda event: f"the seed {describe(event.data['seed'])}",
     ),
     "change": Kind(

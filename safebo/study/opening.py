@@ -6,7 +6,7 @@ from typing import Any
 
 from safebo.errors import InputError, StorageError
 from safebo.problem.amendments import without_unusable_seeds
-from safebo.problem.documents import Difference, OwnCode, code_parts, differences, from_stored
+from safebo.problem.documents import Difference, OwnCode, code_parts, differences, from_stored, own_parts
 from safebo.problem.objects import encode_part
 from safebo.problem.specification import Specification
 from safebo.problem.values import by_name, mapping
@@ -27,7 +27,7 @@ def begin(arguments: Mapping[str, Any], storage: Path | None) -> SharedLog:
         return shared
     with own_settings():
         Engine(specification).check()
-    own_code = list(code_parts(vars(specification)))
+    own_code = own_parts(specification)
     if storage is None:
         return SharedLog(specification, own_code, MemoryLog())
     log = FileLog(storage, specification.to_json())
@@ -41,7 +41,7 @@ def _resume_without_dropped_seeds(arguments: Mapping[str, Any], storage: Path | 
     """An amendment drops the seeds that it rules out, and the arguments that made it may still list them."""
     try:
         specification = without_unusable_seeds(arguments)
-        shared = _open(FileLog(storage or ""), list(code_parts(vars(specification))))
+        shared = _open(FileLog(storage or ""), own_parts(specification))
     except (InputError, StorageError):
         return None
     with shared.current() as replay:

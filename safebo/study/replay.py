@@ -49,6 +49,7 @@ class Replay:
         standing: Those of them that were not undone, without the undos.
         specification: The present one, after any amendments.
         records: By id, every trial that was neither undone nor discarded.
+        seeds: Those that the present specification allows. NaN stands for a context that one leaves open.
         steps: What the model must take in, in order, as it stands after corrections and discards.
         fits: By output, the result of the latest `fit`.
         restart: The number of the latest event after which bounds start afresh, or else zero.
@@ -68,7 +69,7 @@ class Replay:
         self.specification, self.restart = self.first, 0
         self.records: dict[int, Record] = {}
         self.fits: dict[str, Any] = {}
-        self.added_seeds: list[Setting] = []
+        self._set_seeds([])
         self.discarded: dict[int, Record | None] = {}
         self._arrivals: dict[int, list[int] | None] = {}  # By event, the trials it closed; None for a change.
         self._edited: dict[int, int] = {}
@@ -95,8 +96,7 @@ class Replay:
             KINDS[event.kind].apply(self, event)
         if self._is_rewritten:
             self._rebuild_steps()
-        for cached in ("tried", "seeds"):
-            vars(self).pop(cached, None)
+        vars(self).pop("tried", None)
 
     def until(self, event: Event) -> "Replay":
         """The study as it was straight after `event`."""
@@ -118,6 +118,17 @@ class Replay:
         self._edited.update(dict.fromkeys(ids, event.number))
         self.restart, self._is_rewritten = event.number, True
 
+    def add_seed(self, seed: Setting) -> None:
+        self.added_seeds.append(seed)
+        if self.specification.allows_seed(seed):
+            self.seeds.append(self.specification.seed_row(seed))
+
+    def _set_seeds(self, added: Iterable[Setting]) -> None:
+        self.seeds: list[Row] = list(map(self.specification.seed_row, self.specification.safe_seeds))
+        self.added_seeds: list[Setting] = []
+        for seed in added:
+            self.add_seed(seed)
+
     def discard(self, number: int) -> None:
         self.discarded[number] = self.records.pop(number)
 
@@ -133,10 +144,10 @@ class Replay:
             with contextlib.suppress(InputError):  # It may have been discarded for a value that does not fit.
                 self.discarded[number] = record and restated({number: record}, amended, so_far)[number]
         new = {name: so_far[name] for name in amended.parameters if name in so_far}
-        self.added_seeds = [
+        self._set_seeds(
             {name: value for name, value in (seed | new).items() if name in amended.space.names}
             for seed in self.added_seeds
-        ]
+        )
         self.fits = {name: fit for name, fit in self.fits.items() if keeps_prior(earlier, amended, name)}
 
     @property
@@ -182,13 +193,6 @@ class Replay:
 
     def in_state(self, state: str) -> list[Record]:
         return [record for record in self.records.values() if record.trial.state == state]
-
-    @functools.cached_property
-    def seeds(self) -> list[Row]:
-        """The seeds that the present specification allows. NaN stands for a context that one leaves open."""
-        specification = self.specification
-        added = filter(specification.allows_seed, self.added_seeds)
-        return list(map(specification.seed_row, [*specification.safe_seeds, *added]))
 
     @property
     def barred(self) -> list[Record]:

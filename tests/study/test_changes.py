@@ -242,6 +242,14 @@ def test_own_code_survives_amendments_and_can_be_passed_again(tmp_path):
         each.undo()
 
 
+def test_a_rule_that_was_undone_does_not_return_for_having_the_same_name():
+    study = started(rule=lambda belief, key: -belief.points[:, 0])
+    study.amend(rule=lambda belief, key: belief.points[:, 0])
+    study.undo()
+    study.amend(beta=3.5)
+    assert study.ask().params["x"] < 0
+
+
 def test_a_fit_lasts_until_its_prior_is_amended(monkeypatch):
     fit = {"scale": 2.5, "noise_std": NOISE, "at_bounds": False, "lengthscale": {"x": 2.0}}
     monkeypatch.setattr("safebo.study.service.fit_outputs", lambda *_: {"g": fit})

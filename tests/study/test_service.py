@@ -115,7 +115,8 @@ def test_the_history_lists_every_event_and_marks_the_undone(tmp_path):
 
 def test_a_kind_of_event_is_one_registration(monkeypatch):
     def vouch_for_both_signs(replay, event):
-        replay.added_seeds += [{"x": sign * event.data["x"]} for sign in (1, -1)]
+        for sign in (1, -1):
+            replay.add_seed({"x": sign * event.data["x"]})
 
     monkeypatch.setitem(KINDS, "pair", Kind(vouch_for_both_signs, lambda event: "the pair"))
     study = parabola(safe_seeds=[])
