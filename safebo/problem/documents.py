@@ -162,6 +162,8 @@ class Difference(NamedTuple):
     def texts(self) -> tuple[str, str]:
         """Both values for a message, with escapes if they differ only in characters that look alike."""
         old, new = ("unstated" if value is None else f"{value!r:.80}" for value in (self.old, self.new))
+        if old == new and isinstance(self.old, list):  # They differ only past where the text was cut.
+            return f"{len(self.old)} entries", f"{len(self.new)} others"
         looks_alike = old != new and respelled(old, [new]) == new
         return (f"{self.old!a:.80}", f"{self.new!a:.80}") if looks_alike else (old, new)
 

@@ -50,6 +50,11 @@ def about_amendment(replay: Replay, amendment: Amendment) -> list[str]:
         for output in earlier.outputs
         if output.sides and output.name not in limited
     ]
+    if earlier.objective and earlier.objective.name not in amended.output_names:
+        cautions.append(
+            f"{earlier.objective.name} is no longer an output, so its readings no longer count. An output "
+            "cannot be renamed: if that was meant, undo."
+        )
     for seed in [*earlier.safe_seeds, *filter(earlier.allows_seed, replay.added_seeds)]:
         restated = {name: value for name, value in (amendment.so_far | seed).items() if name in amended.names}
         if set(amended.parameters) <= set(restated) and not amended.allows_seed(restated):

@@ -108,7 +108,15 @@ def amend(replay: Replay, given: Mapping[str, Any], so_far: Any, warnings: Seque
     amended = from_stored(stored, own_code, earlier)
     restated(replay.records, amended, amendment.so_far)
     engine = Engine(amended)
-    engine.check()
+    try:
+        engine.check()
+    except (TypeError, ValueError, AttributeError) as error:
+        # An error in the user's own code keeps its traceback. Otherwise a part was put to the wrong use.
+        if isinstance(error, InputError) or own_parts(amended):
+            raise
+        raise InputError(
+            f"The rule, beta, certificate or a kernel cannot be used ({error}). Check them."
+        ) from error
     engine.require_room(0, len(replay.records))
     # This changes nothing by itself, since the user's objects are used only where an event names them.
     replay.own_code = own_code

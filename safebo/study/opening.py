@@ -9,7 +9,7 @@ from safebo.problem.amendments import without_unusable_seeds
 from safebo.problem.documents import Difference, OwnCode, code_parts, differences, from_stored, own_parts
 from safebo.problem.objects import encode_part
 from safebo.problem.specification import Specification
-from safebo.problem.values import by_name, mapping
+from safebo.problem.values import mapping, refuse_unknown
 from safebo.study.engine import Engine, own_settings
 from safebo.study.shared_log import MALFORMED, SharedLog
 from safebo.study.storage import FileLog, MemoryLog
@@ -57,7 +57,9 @@ def load(path: Path, kernels: Mapping[str, Any] | None = None, **parts: Any) -> 
     own_code += [(f"kernel for {name}", kernel) for name, kernel in kernels.items()]
     shared = _open(log, own_code)
     with shared.current() as replay:
-        by_name("output", kernels, list({name: 0 for each in replay.versions for name in each.output_names}))
+        refuse_unknown(
+            "output", kernels, sorted({name for each in replay.versions for name in each.output_names})
+        )
         versions = [dict(code_parts(vars(each))) for each in replay.versions]
     for name, part in own_code:
         where = f"{name.removeprefix('kernel for ')}.kernel" if name.startswith("kernel for ") else name

@@ -135,6 +135,11 @@ def test_dropping_a_limit_is_pointed_out_and_loses_no_reading():
     assert study.trials[1].readings == {"f": 0.19, "g": 1 - 0.18**2}
 
 
+def test_renaming_the_objective_is_pointed_out():
+    with pytest.warns(StudyWarning, match="f is no longer an output"):
+        started().amend(objective=Objective("F", **PRIOR))
+
+
 def test_a_new_parameter_needs_the_value_that_it_had(tmp_path):
     study, parameters = started(storage=tmp_path / "s.db"), {"x": Range(-3, 3, steps=101), "y": Range(0, 4)}
     study.add_seed({"x": -0.6})

@@ -77,6 +77,7 @@ def test_a_request_that_another_process_has_just_stored_is_not_stored_again(tmp_
         ({"rule": "os:getcwd"}, "names code"),
         ({"candidates": "settings.csv"}, "names a file"),
         ({"rule": {"custom": "mine"}}, "cannot build"),
+        ({"rule": {"class": "AnytimeKLWidth"}}, "cannot be used"),
     ],
 )
 def test_a_request_can_name_neither_code_nor_a_file(content, message):
