@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	$(BIN)/safebo run bumps-1d --rules vtl,itl,heuristic-safeopt --seeds 10 --out results/demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -rfEs -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ def test_the_wheel_holds_every_module_and_runs_outside_the_checkout(tmp_path):
         wheel.extractall(site)
     modules = {path.relative_to(ROOT).as_posix() for path in (ROOT / "safebo").rglob("*.py")}
     modules |= {f"safebo/envs/{path.name}" for path in (ROOT / "envs").glob("*.py")}
+    modules |= {f"safebo/web/static/{path.name}" for path in (ROOT / "safebo/web/static").iterdir()}
     assert {name for name in names if ".dist-info/" not in name} == modules | {"safebo/py.typed"}
 
     options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}

@@ -37,6 +37,8 @@ _COMMANDS = (
     "model",
     "history",
     "export",
+    "serve",
+    "report",
     "rank",
     "select",
 )

@@ -19,6 +19,7 @@ from safebo.study.files import is_table
 from safebo.study.replies import Reply
 from safebo.study.results import Best, Fitted, HistoryEntry, OutputModel, Prediction, StudyStatus, Trial
 from safebo.study.service import Service
+from safebo.study.summary import summary_html
 
 _Value = TypeVar("_Value")
 Path = str | os.PathLike[str]
@@ -301,6 +302,9 @@ class Study:
     def __repr__(self) -> str:
         specification = self._specification
         return f"<Study of {specification.output_names} over {specification.space.names}>"
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
 
 
 def _warn(alarms: Sequence[StudyWarning], depth: int = 3) -> None:

@@ -1,0 +1,68 @@
+// What the model has learned, the specification, and the history of changes.
+"use strict";
+
+const ROUTINE = new Set(["ask", "tell", "fail"]);
+const VERBS = { ask: "Suggested", tell: "Read", fail: "No reading from", add: "Added", discard: "Discarded" };
+
+const eventText = ({ kind, text }) => capitalized(text.replace(`the ${kind} of`, (phrase) => VERBS[kind] ?? phrase));
+
+function rangeText({ low, high }) {
+  return low === high ? "" : ` (${number(low, 2)} to ${number(high, 2)})`;
+}
+
+/** An output changes markedly about `influence` times across a parameter's range. The bars are logarithmic. */
+function influenceBars(influences) {
+  const share = (influence) => Math.log(influence / 0.2) / Math.log(50 / 0.2);
+  const word = (influence) => (influence < 1 ? "weak" : influence < 4 ? "moderate" : "strong");
+  const bar = ({ name, value, low, high, lengthscale }) => [
+    element("span", name),
+    element(
+      "div.gauge",
+      { title: `Lengthscale ${number(lengthscale, 2)}` },
+      span("div.fill", 0, Math.max(share(value), 0.02)),
+      low !== high && span("div.doubt", share(low), share(high)),
+    ),
+    element("span.hint", word(value)),
+  ];
+  return element("div.bars", [...influences].sort((a, b) => b.value - a.value).map(bar));
+}
+
+function driftText({ drift_in_ten_trials: drift, learned }) {
+  if (!learned) return "None is assumed.";
+  if (drift === null) return "None stands out from the noise.";
+  return `It wanders by about ${number(drift, 2)} in ten trials, so older readings count for less.`;
+}
+
+function showLearned(view) {
+  if (!view.status.complete) return fill(byId("learned"), element("p.hint", "Nothing yet: it learns from the readings."));
+  const article = (model) =>
+    element(
+      "article",
+      element("h3", model.name, " ", element("small", model.learned ? "learned from the readings" : "as you stated it, not learned")),
+      model.influences.length > 0 && [
+        element("p.hint", "How quickly it changes with each parameter.", model.learned && " The thin line is the doubt."),
+        influenceBars(model.influences),
+      ],
+      element("p", element("strong", "Noise. "), `Repeated readings scatter by about ${number(model.noise.value, 2)}${rangeText(model.noise)}.`),
+      element("p", element("strong", "Drift. "), driftText(model)),
+    );
+  fill(byId("learned"), view.model.map(article));
+}
+
+function showSpecification(view) {
+  const row = ([kind, name, text]) => element("tr", element("th", kind), element("td", element("strong", name), name && " ", text));
+  fill(byId("specification"), element("table", element("tbody", view.specification.map(row))));
+}
+
+function showHistory(view) {
+  const changes = view.history.filter((entry) => byId("routine").checked || entry.undone || !ROUTINE.has(entry.kind));
+  const alarms = view.alarms.map(({ event, time, message }) => ({ number: event + 0.5, time, text: message, isAlarm: true }));
+  const row = (entry) =>
+    element(
+      entry.undone ? "tr.undone" : "tr",
+      element("td.short.hint", clock(entry.time)),
+      element("td", entry.isAlarm && [element("span.tag.bad", "alarm"), " "], eventText(entry), entry.undone && " (undone)"),
+    );
+  const rows = [...changes, ...alarms].sort((a, b) => b.number - a.number).map(row);
+  fill(byId("history"), rows.length ? element("table", element("tbody", rows)) : element("p.empty", "Nothing has been changed."));
+}

@@ -1,0 +1,219 @@
+"""What the page and the report show, as plain data. Every judgement in it is the study's own."""
+
+import itertools
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from safebo.errors import InputError
+from safebo.problem.axis import Axis
+from safebo.problem.outputs import Output
+from safebo.problem.values import Setting
+from safebo.study import Study, Trial, slices
+from safebo.study.results import OutputModel
+from safebo.web.specification import specification_rows
+
+# A report holds a map for every pair of parameters, so with many of them each map is coarser.
+_POINTS_IN_ALL_MAPS, _FEWEST_TICKS, _MOST_TICKS, _LINE_TICKS = 24_000, 16, 56, 160
+_CELLS_AROUND, _MOST_LABELLED_STEPS = 3, 12
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _compact(values: np.ndarray) -> list[float | None]:
+    """With no more digits than a colour or a curve can show."""
+    spread = np.ptp(values[np.isfinite(values)]) if np.isfinite(values).any() else 0.0
+    digits = 5 - math.floor(math.log10(spread)) if spread else 300
+    return [_finite(round(value, digits)) for value in values.tolist()]
+
+
+def _axis_view(axis: Axis, is_context: bool) -> dict[str, Any]:
+    return {
+        "name": axis.name,
+        "context": is_context,
+        "low": axis.low,
+        "high": axis.high,
+        "log": axis.log,
+        "names": axis.values if axis.is_named else None,
+        "discrete": axis.integer or bool(axis.values),
+        "varies": slices.varies(axis),
+    }
+
+
+def _output_view(output: Output, trials: list[Trial]) -> dict[str, Any]:
+    limits = dict(output.sides)
+    read = [trial.readings.get(output.name) for trial in trials if trial.state == "complete"]
+    values = [value for value in read if value is not None]
+    return {
+        "name": output.name,
+        "direction": output.direction,
+        "at_least": limits.get(1),
+        "at_most": limits.get(-1),
+        "limit": output.limit_text,
+        # It decides how many digits are shown, so that 1000.1 and 1000.2 look different.
+        "spread": float(np.ptp([*values, *limits.values()])) if values else 0.0,
+    }
+
+
+def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) -> dict[str, Any]:
+    """Hyperparameters in an engineer's terms: influences for lengthscales, and drift as a distance."""
+
+    def influence(axis: Axis) -> dict[str, Any]:
+        length, extent = model.lengthscale[axis.name], axis.stop - axis.start
+        ratios = {"value": extent / length.value, "low": extent / length.upper, "high": extent / length.lower}
+        return {"name": axis.name, "lengthscale": length.value} | ratios
+
+    def wander(rate: float, apart: int) -> float:
+        """The standard deviation of the change in the output at one setting, over so many trials."""
+        return model.scale.value * math.sqrt(-2 * math.expm1(-rate * apart))
+
+    noise = model.noise_std
+    # Drift is reported only if even the least that is plausible would have stood out from the noise.
+    drifts = wander(model.drift.lower, trials) > noise.value
+    return {
+        "name": name,
+        "learned": model.learned,
+        "influences": [influence(axis) for axis in axes if axis.name in model.lengthscale],
+        "noise": {"value": noise.value, "low": noise.lower, "high": noise.upper},
+        "drift_in_ten_trials": wander(model.drift.value, 10) if drifts else None,
+    }
+
+
+class Views:
+    """Each view is worked out once for a revision of the study, however many people watch."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self.service = study, study._service
+        self._path: str = getattr(self.service._shared.log, "name", "study")
+        self._revision = -1
+        self._kept: dict[Any, Any] = {}
+
+    def _cached(self, key: Any, compute: Any) -> Any:
+        with self.service.current() as replay:
+            if len(replay.events) != self._revision:
+                self._revision, self._kept = len(replay.events), {}
+            if key not in self._kept:
+                self._kept[key] = compute()
+            return self._kept[key]
+
+    def overview(self) -> dict[str, Any]:
+        return dict(self._cached("overview", self._overview))
+
+    def slice(self, first: int, second: int) -> dict[str, Any]:
+        """Across the axes at two positions, or along one if they are the same."""
+        return dict(self._cached((first, second), lambda: self._slice(first, second)))
+
+    def every_slice(self) -> dict[str, dict[str, Any]]:
+        pairs = itertools.combinations_with_replacement(self._varied(), 2) if self._complete() else ()
+        return {f"{first},{second}": self.slice(first, second) for first, second in pairs}
+
+    def _trials(self) -> list[Trial]:
+        return list(self._cached("trials", lambda: self._study.trials))
+
+    def _complete(self) -> list[Trial]:
+        return [trial for trial in self._trials() if trial.state == "complete"]
+
+    def _varied(self) -> list[int]:
+        return [at for at, axis in enumerate(self.service.specification.space.axes) if slices.varies(axis)]
+
+    def _overview(self) -> dict[str, Any]:
+        service, specification, trials = self.service, self.service.specification, self._trials()
+        space, status, history = specification.space, service.status().json(), service.history().json()
+        return {
+            "revision": self._revision,
+            "name": os.path.basename(self._path),
+            "identity": f"{self._path} {history[0]['time'] if history else ''}",
+            "axes": [_axis_view(axis, at >= space.size) for at, axis in enumerate(space.axes)],
+            "outputs": [_output_view(output, trials) for output in specification.outputs],
+            "status": status,
+            "budget": None,
+            "pending": self._pending([trial for trial in trials if trial.state == "pending"]),
+            "trials": service.trials().json(),
+            "alarms": service.past_alarms().json(),
+            "model": self._models(status["complete"]),
+            "specification": specification_rows(specification),
+            "history": history,
+        }
+
+    def _pending(self, pending: list[Trial]) -> list[dict[str, Any]]:
+        if not pending:
+            return []
+        specification, seen, complete = (
+            self.service.specification,
+            self._study.predict(pending),
+            self._complete(),
+        )
+        # Before an output is read, its prediction is only the prior, which would alarm to no purpose.
+        limited = [
+            output
+            for output in specification.outputs
+            if output.sides and any(trial.readings.get(output.name) is not None for trial in complete)
+        ]
+        space = specification.space
+        rows = np.array([space.row(trial.params, space.parameters, anywhere=True) for trial in pending])
+        with self.service.current() as replay:
+            is_seed = space.among(rows, replay.seeds)
+
+        def predicted(output: Output, at: int) -> dict[str, float | None]:
+            figures = {name: getattr(seen, name)[output.name][at] for name in ("mean", "lower", "upper")}
+            figures["margin"] = output.margin(figures["mean"])
+            figures["chance"] = 0.5 * math.erfc(figures["margin"] / seen.std[output.name][at] / 2**0.5)
+            return {name: _finite(value) for name, value in figures.items()}
+
+        return [
+            {
+                "id": trial.id,
+                "params": trial.params,
+                "context": trial.context,
+                "safe": bool(seen.safe[at]),
+                "seed": bool(is_seed[at]),
+                "predicted": {output.name: predicted(output, at) for output in limited},
+            }
+            for at, trial in enumerate(pending)
+        ]
+
+    def _models(self, trials: int) -> list[dict[str, Any]]:
+        axes = list(filter(slices.varies, self.service.specification.space.axes))
+        return [_model_view(name, model, axes, trials) for name, model in self.service.model().value.items()]
+
+    def _slice(self, first: int, second: int) -> dict[str, Any]:
+        specification, complete, varied = self.service.specification, self._complete(), self._varied()
+        if not complete or not {first, second} <= set(varied):
+            raise InputError(f"There is no slice over axes {first} and {second}. Reload the page.")
+        centre: Setting = self._cached("centre", lambda: slices.centre_of(self._study, complete, {}))
+        settings = [trial.params | trial.context for trial in self._trials()]
+        count = math.isqrt(_POINTS_IN_ALL_MAPS // max(math.comb(len(varied), 2), 1))
+        count = _LINE_TICKS if first == second else min(max(count, _FEWEST_TICKS), _MOST_TICKS)
+        axes = [specification.space.axes[at] for at in dict.fromkeys((first, second))]
+        grid = [(axis, slices.ticks_along(axis, count, settings, centre)) for axis in axes]
+        seen, regions = slices.slice_through(self._study, centre, grid)
+        cells = (regions == slices.REGIONS.index("safe")).reshape(-1, len(grid[0][1]))
+        safe = cells.any(axis=0), cells.any(axis=1)
+        tables = ("mean", "lower", "upper") if first == second else ("mean",)
+        return {
+            "centre": centre,
+            "axes": [_ticks_view(axis, ticks, settings, safe[at]) for at, (axis, ticks) in enumerate(grid)],
+            "regions": regions.tolist(),
+            "outputs": {
+                output.name: {table: _compact(getattr(seen, table)[output.name]) for table in tables}
+                for output in specification.outputs
+            },
+        }
+
+
+def _ticks_view(axis: Axis, ticks: np.ndarray, settings: list[Setting], safe: np.ndarray) -> dict[str, Any]:
+    """The zoomed view holds the trials and the ticks with a `safe` cell, and shows where they end."""
+    edges = slices.edges_around(axis, ticks)
+    places = [*(slices.place(axis, each[axis.name]) for each in settings), *ticks[safe]]
+    first, last = np.searchsorted(edges, [min(places), max(places)])
+    zoomed = edges[np.clip([first - 1 - _CELLS_AROUND, last + _CELLS_AROUND], 0, len(ticks))]
+    return {
+        "ticks": ticks.tolist(),
+        "edges": edges.tolist(),
+        "zoomed": (edges[[0, -1]] if axis.is_named else zoomed).tolist(),
+        "stepped": axis.levels is not None and len(axis.levels) == len(ticks) <= _MOST_LABELLED_STEPS,
+    }
