@@ -32,9 +32,11 @@ class History(eqx.Module):
     def used(self) -> Bool[Array, " capacity"]:
         return jnp.arange(self.capacity) < self.count
 
-    def append(self, point: Float[Array, " dims"], readings: Float[Array, " outputs"]) -> "History":
-        """Add a row, unless nothing was read."""
-        is_read = ~jnp.isnan(readings).all()
+    def append(
+        self, point: Float[Array, " dims"], readings: Float[Array, " outputs"], tripped: Array | bool = False
+    ) -> "History":
+        """Add a row, unless nothing was read. A trip has a row although it has no readings."""
+        is_read = ~jnp.isnan(readings).all() | tripped
         slot: Any = jnp.where(is_read, self.count, self.capacity)
         return History(
             self.points.at[slot].set(point, mode="drop"),
@@ -44,11 +46,7 @@ class History(eqx.Module):
 
 
 def clearly_unsafe(
-    model: Model, points: Float[Array, "rows dims"], readings: Float[Array, "rows outputs"]
-) -> Bool[Array, " rows"]:
-    """Which readings break a limit by more than their noise can explain."""
-    noise = model.noise_std_at(points)
-    breaks = jnp.zeros(len(points), bool)
-    for side in model.sides:
-        breaks |= side.margin(readings[:, side.output]) < -CLEAR_BREACH * noise[side.output]
-    return breaks
+    model: Model, readings: Float[Array, " outputs"], largest_errors: Float[Array, " outputs"]
+) -> Bool[Array, " outputs"]:
+    """Which outputs of a reading break a limit by more than their noise can explain."""
+    return model.margin_by_output(readings) < -largest_errors

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from safebo._checks import check_count, check_finite, check_positive, check_probability, is_traced
+from safebo._pytrees import replace
 from safebo.errors import InputError
 
 __all__ = [
@@ -70,7 +71,11 @@ class Kernel(eqx.Module):
     def diagonal(self, points: Points) -> Float[Array, " points"]:
         """k(x, x) at each point."""
         points = _as_points(points)
-        return jax.vmap(self.evaluate)(points, points).astype(points.dtype)
+        return jax.vmap(self._variance)(points).astype(points.dtype)
+
+    def _variance(self, x: Point) -> Float[Array, ""]:
+        """k(x, x). Kernels that know it save compiling their whole formula."""
+        return self.evaluate(x, x)
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         """Independent zero-mean columns φ with E[φ(x)φ(y)] = k(x, y), or None if there are none.
@@ -79,6 +84,10 @@ class Kernel(eqx.Module):
         """
         return None
 
+    def stretched(self, factors: Point) -> "Kernel":
+        """The kernel with each dimension's lengthscale multiplied by a factor, for learning the prior."""
+        return _Stretched(self, factors)
+
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other)
 
@@ -86,6 +95,17 @@ class Kernel(eqx.Module):
         return Product(self, other) if isinstance(other, Kernel) else Scaled(self, other)
 
     __rmul__ = __mul__
+
+
+class _Stretched(Kernel):
+    kernel: Kernel
+    factors: Point
+
+    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
+        return self.kernel.evaluate(x / self.factors, y / self.factors)
+
+    def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
+        return self.kernel.random_features(key, points / self.factors[None], count)
 
 
 def _as_leaf(value: ArrayLike | Sequence[float]) -> ArrayLike:
@@ -117,6 +137,13 @@ class _Stationary(Kernel):
                 "dimensions. Give one lengthscale, or one per dimension."
             )
         return jnp.broadcast_to(1 / jnp.asarray(self.lengthscale, dtype), (dims,))
+
+    def _variance(self, x: Point) -> Float[Array, ""]:
+        self._inverse_lengthscales(len(x), x.dtype)  # It raises an error if the dimensions disagree.
+        return jnp.ones((), x.dtype)
+
+    def stretched(self, factors: Point) -> Kernel:
+        return replace(self, lengthscale=factors / self._inverse_lengthscales(len(factors), factors.dtype))
 
     def _offsets(self, x: Point, y: Point) -> list[Array]:
         # One term per dimension fuses into a vectorized loop; a reduction over so short an axis does not.
@@ -237,6 +264,9 @@ class Categorical(Kernel):
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
         return jnp.prod(jnp.where(jnp.round(x) == jnp.round(y), 1.0, self.correlation))
 
+    def stretched(self, factors: Point) -> Kernel:
+        return self
+
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features:
         points = _as_points(points)
         dims, dtype = points.shape[1], points.dtype
@@ -263,6 +293,12 @@ class Scaled(Kernel):
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
         return self.kernel.evaluate(x, y) * self.variance
 
+    def _variance(self, x: Point) -> Float[Array, ""]:
+        return self.kernel._variance(x) * self.variance
+
+    def stretched(self, factors: Point) -> Kernel:
+        return replace(self, kernel=self.kernel.stretched(factors))
+
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         features = self.kernel.random_features(key, points, count)
         return None if features is None else jnp.sqrt(jnp.asarray(self.variance, features.dtype)) * features
@@ -281,6 +317,12 @@ class _Pair(Kernel):
 
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
         return self._combine(self.left.evaluate(x, y), self.right.evaluate(x, y))
+
+    def _variance(self, x: Point) -> Float[Array, ""]:
+        return self._combine(self.left._variance(x), self.right._variance(x))
+
+    def stretched(self, factors: Point) -> Kernel:
+        return replace(self, left=self.left.stretched(factors), right=self.right.stretched(factors))
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         left_key, right_key = jax.random.split(key)
@@ -324,6 +366,12 @@ class Restrict(Kernel):
 
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
         return self.kernel.evaluate(self._select(x), self._select(y))
+
+    def _variance(self, x: Point) -> Float[Array, ""]:
+        return self.kernel._variance(self._select(x))
+
+    def stretched(self, factors: Point) -> Kernel:
+        return replace(self, kernel=self.kernel.stretched(self._select(factors)))
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         return self.kernel.random_features(key, self._select(_as_points(points)), count)

@@ -29,23 +29,24 @@ def _at_each(name: str, value: ArrayLike | PointFunction, points: Float[Array, "
 class Prior(eqx.Module):
     """One output: f ~ GP(mean, kernel), read with noise of standard deviation `noise_std`.
 
-    `noise_std` and `mean` are numbers, or functions of one point.
+    `noise_std` and `mean` are numbers, or functions of one point. A mean of None stands for the output's
+    first reading, which needs an optimizer with `Safeguards`.
     """
 
     kernel: Kernel
     noise_std: ArrayLike | PointFunction = eqx.field(converter=as_pytree)
-    mean: ArrayLike | PointFunction = eqx.field(default=0.0, converter=as_pytree)
+    mean: ArrayLike | PointFunction | None = eqx.field(default=0.0, converter=as_pytree)
 
     def __check_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
             raise InputError(f"kernel must be a Kernel such as RBF(1.0), but is {self.kernel!r:.60}.")
         if not callable(self.noise_std):
             check_positive("noise_std", self.noise_std)
-        if not callable(self.mean):
+        if self.mean is not None and not callable(self.mean):
             check_finite("mean", self.mean)
 
     def mean_at(self, points: Float[Array, "points dims"]) -> Float[Array, " points"]:
-        return _at_each("mean", self.mean, points)
+        return _at_each("mean", 0.0 if self.mean is None else self.mean, points)
 
     def noise_std_at(self, points: Float[Array, "points dims"]) -> Float[Array, " points"]:
         return _at_each("noise_std", self.noise_std, points)
@@ -152,6 +153,13 @@ class Model(eqx.Module):
         if not self.limits:
             return values[:0]
         return jnp.stack([side.margin(values[side.output]) for side in self.sides])
+
+    def margin_by_output(self, values: Float[Array, "outputs *shape"]) -> Float[Array, "outputs *shape"]:
+        """How far each output lies inside its nearer limit; infinite for an output without limits."""
+        margins = [jnp.full_like(each, jnp.inf) for each in values]
+        for side in self.sides:
+            margins[side.output] = jnp.minimum(margins[side.output], side.margin(values[side.output]))
+        return jnp.stack(margins)
 
     def noise_std_at(self, points: Float[Array, "points dims"]) -> Float[Array, "outputs points"]:
         return jnp.stack([prior.noise_std_at(points) for prior in self.priors])

@@ -20,11 +20,23 @@ from safebo.lipschitz import Cover, Lipschitz, as_lipschitz, grow, margin_bounds
 
 __all__ = ["BoundedNoise", "Certificate", "ConfidenceBounds", "KnownRegion", "LipschitzBounds", "NoGate"]
 
+# Where readings have left less than this share of the prior variance, the mean says something.
+_INFORMED_SHARE = 0.75
+
 
 class Certificate(eqx.Module):
-    """A reason to call points safe. In the belief that it is given, `safe` holds the seeds alone."""
+    """A reason to call points safe. In the belief that it is given, `safe` holds the seeds alone.
+
+    Implement `certify`, which the optimizer calls after each round and for each new set of points:
+
+        class WideMargin(Certificate):
+            def certify(self, memory, belief, history):
+                return None, belief.where_all(each.lower >= 0.1 for each in belief.constraints)
+    """
 
     gated: ClassVar[bool] = True
+    # False for a certificate that trusts readings whatever the model makes of them, surprising ones included.
+    uses_gp: ClassVar[bool] = True
 
     def init(self, belief: Belief, anchors: Mask) -> Any:
         """What to carry between rounds. A set that grows step by step may start from `anchors`."""
@@ -34,22 +46,32 @@ class Certificate(eqx.Module):
     def certify(self, memory: Any, belief: Belief, history: History) -> tuple[Any, Mask]:
         """The new memory, and the certified points."""
 
+    def safeguarded(self, on_fixed_grid: bool) -> "Certificate":
+        """The form that an optimizer with safeguards uses."""
+        return self
 
-def _bounds_hold(belief: Belief) -> Mask:
-    return belief.where_all(constraint.lower >= 0 for constraint in belief.constraints)
+    def proven(self, belief: Belief, certified: Mask) -> Mask:
+        """Those of the certified points that rest on readings, and not merely on the user's word."""
+        return certified
 
 
 class ConfidenceBounds(Certificate):
-    """S = {l_g >= 0 for every constraint}. Safe as long as the GP's confidence bounds hold."""
+    """S = {l_g >= 0 for every constraint}. Safe as long as the GP's confidence bounds hold.
+
+    Learned constraints must instead have a summed chance of at most the risk, within reach of a reading.
+    """
 
     def certify(self, memory: None, belief: Belief, history: History) -> tuple[None, Mask]:
-        return None, _bounds_hold(belief)
+        return None, belief.model_certifies
 
 
-class NoGate(ConfidenceBounds):
+class NoGate(Certificate):
     """Any point may be queried, safe or not: for unsafe baselines. Recommendations still come from S."""
 
     gated: ClassVar[bool] = False
+
+    def certify(self, memory: None, belief: Belief, history: History) -> tuple[None, Mask]:
+        return None, belief.model_certifies
 
 
 class LipschitzBounds(Certificate):
@@ -61,11 +83,70 @@ class LipschitzBounds(Certificate):
     lipschitz: Lipschitz = eqx.field(converter=as_lipschitz)
 
     def init(self, belief: Belief, anchors: Mask) -> Cover:
-        return start_cover(belief.safe | (anchors & _bounds_hold(belief)), margin_bounds(belief)[0])
+        return start_cover(belief.safe | (anchors & belief.model_certifies), margin_bounds(belief)[0])
 
     def certify(self, memory: Cover, belief: Belief, history: History) -> tuple[Cover, Mask]:
         cover = grow(memory, belief, self.lipschitz, margin_bounds(belief)[0], belief.valid)
         return cover, cover.members
+
+    def safeguarded(self, on_fixed_grid: bool) -> Certificate:
+        return LipschitzFromReadings(self.lipschitz, on_fixed_grid)
+
+
+def _within_balls(
+    lipschitz: Lipschitz,
+    belief: Belief,
+    history: History,
+    radii: Array,
+    covered: Array,
+    first: Array | int = 0,
+) -> Bool[Array, "sides points"]:
+    """Add the points with L·d(x, z) <= radius, around each reading from `first` on. NaN covers nothing."""
+
+    def add_ball(row: Int[Array, ""], covered: Array) -> Array:
+        return covered | (lipschitz.drops(belief, history.points[row][None])[:, 0] <= radii[:, row, None])
+
+    return jax.lax.fori_loop(first, history.count, add_ball, covered)
+
+
+class LipschitzFromReadings(Certificate):
+    """`LipschitzBounds` on a real machine: the set starts only from places where the constraint was read.
+
+    Attributes:
+        spreads: Whether it also grows from its own members. That needs a fixed grid, since elsewhere the set
+            would depend on which other points happened to be looked at.
+    """
+
+    lipschitz: Lipschitz
+    spreads: bool = eqx.field(static=True)
+
+    def safeguarded(self, on_fixed_grid: bool) -> Certificate:
+        return LipschitzFromReadings(self.lipschitz, on_fixed_grid)
+
+    def _around_readings(self, belief: Belief) -> Mask:
+        history, sides = belief.history, belief.model.sides
+        assert history is not None
+        bounds = belief.bounds_at(history.points)
+        margins = [
+            side.margin((bounds.lower if side.sign > 0 else bounds.upper)[side.output]) for side in sides
+        ]
+        radii = jnp.where(jnp.isnan(belief.model.margins(history.readings.T)), jnp.nan, jnp.stack(margins))
+        nowhere = jnp.zeros((len(sides), len(belief.points)), bool)
+        return _within_balls(self.lipschitz, belief, history, radii, nowhere).all(axis=0)
+
+    def init(self, belief: Belief, anchors: Mask) -> Cover | None:
+        if not self.spreads:
+            return None
+        return LipschitzBounds(self.lipschitz).init(belief, self._around_readings(belief))
+
+    def certify(self, memory: Cover | None, belief: Belief, history: History) -> tuple[Cover | None, Mask]:
+        if memory is None:
+            return None, self._around_readings(belief)
+        return LipschitzBounds(self.lipschitz).certify(memory, belief, history)
+
+    def proven(self, belief: Belief, certified: Mask) -> Mask:
+        # A spreading set holds the seeds from the start.
+        return certified & (~belief.safe | belief.model_certifies) if self.spreads else certified
 
 
 class _Balls(eqx.Module):
@@ -82,6 +163,8 @@ class BoundedNoise(Certificate):
         lipschitz: L. A plain number is taken for the Euclidean distance.
         noise_bound: E, for all outputs or one for each.
     """
+
+    uses_gp: ClassVar[bool] = False
 
     lipschitz: Lipschitz = eqx.field(
         converter=lambda value: value if isinstance(value, Lipschitz) else Lipschitz(value, norm=2)
@@ -103,12 +186,8 @@ class BoundedNoise(Certificate):
         errors = jnp.stack(
             [noise_bound[side.output] if noise_bound.ndim else noise_bound for side in model.sides]
         )
-
-        def add_ball(row: Int[Array, ""], covered: Array) -> Array:
-            reach = model.margins(history.readings[row]) - errors  # NaN, which covers nothing, if not read
-            return covered | (self.lipschitz.drops(belief, history.points[row][None])[:, 0] <= reach[:, None])
-
-        covered = jax.lax.fori_loop(memory.readings_used, history.count, add_ball, memory.covered)
+        radii = model.margins(history.readings.T) - errors[:, None]
+        covered = _within_balls(self.lipschitz, belief, history, radii, memory.covered, memory.readings_used)
         return _Balls(covered, history.count), covered.all(axis=0)
 
 
@@ -119,3 +198,22 @@ class KnownRegion(Certificate):
 
     def certify(self, memory: None, belief: Belief, history: History) -> tuple[None, Mask]:
         return None, region_mask(self.contains, belief.points)
+
+    def safeguarded(self, on_fixed_grid: bool) -> Certificate:
+        return _UncontradictedRegion(self)
+
+
+class _UncontradictedRegion(Certificate):
+    """A known region on a real machine, where the user's word does not outweigh the measured constraints."""
+
+    region: KnownRegion
+
+    def certify(self, memory: None, belief: Belief, history: History) -> tuple[None, Mask]:
+        _, certified = self.region.certify(None, belief, history)
+        for each in belief.constraints:
+            is_informed = each.variance < _INFORMED_SHARE * each.prior_variance
+            certified &= ~((is_informed & (each.mean < 0)) | ((each.upper < 0) & (each.posterior.count > 0)))
+        return None, certified
+
+    def proven(self, belief: Belief, certified: Mask) -> Mask:
+        return certified & belief.model_certifies

@@ -15,7 +15,7 @@ from safebo.domains import Box, Domain
 from safebo.errors import InputError
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
-from safebo.optimizer.lines import LineSearch
+from safebo.optimizer.search import LineSearch
 from safebo.safety import Certificate
 from safebo.simulator import Simulator, SimulatorFamily
 from safebo.targets import Targets

@@ -65,7 +65,7 @@ def open_service(path: str, rule: str | None = None) -> "Service":
     folder = configure_jax()
     import jax
 
-    from safebo.study import programs
+    from safebo.optimizer import programs
     from safebo.study.service import Service
 
     if Process.is_ours and rule is None and folder is not None and jax.default_backend() == "cpu":

@@ -13,15 +13,21 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over
 from safebo._pytrees import replace
-from safebo.domains import Points
-from safebo.gp.posterior import Posterior, Readings, Update, prior_fields
+from safebo.domains import Point, Points
+from safebo.gp.posterior import Posterior, Readings, Update, least_noise_variance, prior_fields
 from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
+from safebo.gp.surrogate import Surrogate
 from safebo.kernels import Kernel
 from safebo.model import Prior
 
 
-class ExactPosterior(Posterior):
-    """A posterior in the space of its readings, of which it has room for a fixed number."""
+class ExactPosterior(Posterior, Surrogate):
+    """A posterior in the space of its readings, of which it has room for a fixed number.
+
+    Attributes:
+        offset: Added to each prior mean: the first reading if that mean is None, and otherwise zero.
+        fading: The factor on the covariance between each reading and the present, if the output drifts.
+    """
 
     priors: tuple[Prior, ...]
     points: Points
@@ -29,6 +35,9 @@ class ExactPosterior(Posterior):
     read_points: Float[Array, "capacity dims"]  # X
     cholesky: Float[Array, "capacity capacity"]  # L, padded with the identity
     innovations: Float[Array, "outputs capacity"]  # L⁻¹(y - prior mean)
+    read_noise: Float[Array, " capacity"]
+    offset: Float[Array, " outputs"]
+    fading: Float[Array, " capacity"] | None = None
 
     @classmethod
     def from_prior(cls, priors: tuple[Prior, ...], points: Points, capacity: int) -> Self:
@@ -41,6 +50,8 @@ class ExactPosterior(Posterior):
             read_points=jnp.broadcast_to(points[0], (capacity, dims)),
             cholesky=jnp.eye(capacity, dtype=dtype),
             innovations=jnp.zeros((len(priors), capacity), dtype),
+            read_noise=jnp.zeros(capacity, dtype),
+            offset=jnp.zeros(len(priors), dtype),
         )
 
     @property
@@ -56,12 +67,15 @@ class ExactPosterior(Posterior):
         used = jnp.arange(self.capacity) < self.count
         return solve_triangular(self.cholesky, jnp.where(used[None], values, 0).T, lower=True).T
 
+    def _faded(self, covariance: Float[Array, "rows capacity"]) -> Float[Array, "rows capacity"]:
+        return covariance if self.fading is None else covariance * self.fading[None]
+
     def _project(self, points: Points) -> Float[Array, "points capacity"]:
         """V for these points."""
         if len(points) < 4 * self.capacity:
-            return self._whiten(self.kernel(points, self.read_points))
+            return self._whiten(self._faded(self.kernel(points, self.read_points)))
         # For many points a product with L⁻ᵀ beats the solve, and it can skip the slots that are still empty.
-        inverse = self._whiten(jnp.eye(self.capacity, dtype=points.dtype))
+        inverse = self._whiten(self._faded(jnp.eye(self.capacity, dtype=points.dtype)))
 
         def add(total: Array, slots: Indices, is_used: Array) -> Array:
             return total + self.kernel(points, self.read_points[slots]) @ jnp.where(
@@ -77,7 +91,9 @@ class ExactPosterior(Posterior):
         """The same posterior, on other points."""
         prior = prior_fields(self.priors, points)
         projection = self._project(points)
-        prior["mean"] += jnp.stack([projection @ innovations for innovations in self.innovations])
+        prior["mean"] += self.offset[:, None] + jnp.stack(
+            [projection @ innovations for innovations in self.innovations]
+        )
         prior["variance"] = jnp.maximum(prior["variance"] - jnp.einsum("pc,pc->p", projection, projection), 0)
         prior.update(count=self.count, log_det=self.log_det)
         return replace(self, **prior, points=points, projection=projection)
@@ -107,7 +123,11 @@ class ExactPosterior(Posterior):
         prior_key, noise_key = jax.random.split(key)
         draws = sample_prior(prior_key, self.kernel, jnp.concatenate([self.points, self.read_points]), count)
         noise = jax.random.normal(noise_key, (self.capacity, count), draws.dtype)
-        readings = draws[size:] + self.priors[0].noise_std_at(self.read_points)[:, None] * noise
+        noise_std = self.read_noise
+        if self.fading is not None:
+            # What has drifted since a reading acts much as more noise on it would.
+            noise_std = jnp.sqrt(noise_std**2 + (1 - self.fading**2) * self.prior_variance)
+        readings = self._faded(draws[size:].T).T + noise_std[:, None] * noise
         return draws[:size] - self.projection @ self._whiten(readings.T).T
 
     @jax.jit
@@ -121,6 +141,23 @@ class ExactPosterior(Posterior):
         return self._observe(
             there, jnp.int32(0), jnp.int32(-1), there.mean[:, 0] if readings is None else readings
         )
+
+    def predict(self, points: Points) -> tuple[Self, None]:
+        return self.moved(points), None
+
+    def learn(self, point: Point, readings: Readings, noise_std: Float[Array, ""]) -> Self:
+        posterior = self
+        if self.priors[0].mean is None:
+            first = jnp.where((self.count == 0) & jnp.isfinite(readings), readings, 0)
+            posterior = replace(self, offset=self.offset + first, mean=self.mean + first[:, None])
+        there = posterior.moved(point[None])
+        own = jnp.maximum(noise_std**2, least_noise_variance(there.prior_variance))
+        there = replace(there, noise_variance=jnp.where(jnp.isnan(noise_std), there.noise_variance, own))
+        return posterior._observe(there, jnp.int32(0), jnp.int32(-1), readings)
+
+    def forget(self) -> Self:
+        # Skipping a number tells rules that what they carried over no longer holds.
+        return replace(self.from_prior(self.priors, self.points, self.capacity), updates=self.updates + 2)
 
     def _observe(self, source: Self, row: Int[Array, ""], index: Int[Array, ""], readings: Readings) -> Self:
         is_read = jnp.isfinite(readings).all() & (self.count < self.capacity)
@@ -144,4 +181,6 @@ class ExactPosterior(Posterior):
             read_points=self.read_points.at[slot].set(point, mode="drop"),
             cholesky=self.cholesky.at[slot].set(cholesky_row, mode="drop"),
             innovations=self.innovations.at[:, slot].set(innovation, mode="drop"),
+            read_noise=self.read_noise.at[slot].set(jnp.sqrt(source.noise_variance[row]), mode="drop"),
+            fading=None if self.fading is None else self.fading.at[slot].set(1, mode="drop"),
         )

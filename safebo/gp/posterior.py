@@ -19,6 +19,11 @@ def relative_jitter(dtype: Any) -> float:
     return 1e-10 if dtype == jnp.float64 else 1e-3
 
 
+def least_noise_variance(variance: Array) -> Array:
+    """Below this, rounding would shrink σ to nothing. Overstating the noise keeps every guarantee."""
+    return (1e-14 if variance.dtype == jnp.float64 else 1e-4) * variance
+
+
 class Update(eqx.Module):
     """The latest reading, which changed the covariance from k to k - column·columnᵀ.
 
@@ -107,12 +112,10 @@ class Posterior(eqx.Module):
 def prior_fields(priors: tuple[Prior, ...], points: Float[Array, "points dims"]) -> dict[str, Any]:
     """The fields of a `Posterior` that has seen nothing."""
     variance, zero = priors[0].kernel.diagonal(points), jnp.zeros((), points.dtype)
-    # Below this, rounding would shrink σ to nothing. Overstating the noise keeps every guarantee.
-    least_noise = 1e-14 if points.dtype == jnp.float64 else 1e-4
     return {
         "mean": jnp.stack([prior.mean_at(points) for prior in priors]),
         "variance": variance,
-        "noise_variance": jnp.maximum(priors[0].noise_std_at(points) ** 2, least_noise * variance),
+        "noise_variance": jnp.maximum(priors[0].noise_std_at(points) ** 2, least_noise_variance(variance)),
         "prior_variance": jnp.where(variance.max() > 0, variance.max(), 1),
         "count": jnp.int32(0),
         "log_det": zero,

@@ -1,27 +1,33 @@
 """Safe optimization as three pure functions: `init`, `ask` and `tell`."""
 
+from collections.abc import Sequence
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from safebo._blocks import Mask
 from safebo._checks import check_count
-from safebo._pytrees import full_precision, replace
+from safebo._pytrees import full_precision, replace, select
 from safebo.belief import Belief
-from safebo.confidence import ConstantWidth, Interval, Width
-from safebo.domains import Box, Domain, Finite, Points, extent_of, find_rows, same_point
+from safebo.confidence import ConstantWidth, Width
+from safebo.domains import Box, Domain, Finite, Points, find_rows
 from safebo.errors import InputError
-from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import Factor
-from safebo.gp.posterior import Posterior
-from safebo.history import History
+from safebo.gp.surrogate import SurrogateBuilder
 from safebo.model import Model
-from safebo.optimizer import boxes, learning, overrides, setup
+from safebo.optimizer import candidates, certification, gate, rounds, setup
+from safebo.optimizer.axes import Axes
+from safebo.optimizer.exclusions import Budget, Exclusion, Repeats
 from safebo.optimizer.gate import best_among
-from safebo.optimizer.lines import LineSearch
-from safebo.optimizer.state import Proposal, Report, State, Status
+from safebo.optimizer.pending import fault_after, imagine_all
+from safebo.optimizer.safeguards import Outcome, Safeguards
+from safebo.optimizer.search import LineSearch, RaySearch, Search, line_memory
+from safebo.optimizer.search.line import mean_gradient
+from safebo.optimizer.situation import Situation
+from safebo.optimizer.state import Proposal, Report, State
+from safebo.optimizer.trips import BeyondTrips
 from safebo.rules.base import Rule, RuleFunction, as_rule
 from safebo.safety import Certificate, ConfidenceBounds
 
@@ -32,15 +38,20 @@ class Optimizer(eqx.Module):
     It computes in the precision of the domain's arrays, as far as jax's `enable_x64` allows.
 
     Args:
-        domain: A `Finite` set, or a `Box`, which is searched along lines.
+        domain: A `Finite` set, or a `Box`, which is searched along lines or rays.
         model: Priors and limits.
         rule: A rule, or a function `(belief, key) -> scores`.
         beta: The width of the confidence bounds: a number, or a `Width`.
         certificate: Why a point counts as safe; by default, `ConfidenceBounds()`.
         capacity: The most readings that it will take, pending ones included.
-        search: How lines are drawn on a box.
+        search: How a box is searched: by default `LineSearch()`, or with safeguards `RaySearch()`.
         representation: "auto" factors a smooth prior on a finite domain to low rank, which is faster.
             "exact" never does, and so takes readings outside the domain's points too.
+        safeguards: The protocol for a real machine, which a `Study` follows. None is the papers' protocol,
+            unless a `RaySearch` or one of the next three arguments is given, which all need safeguards.
+        surrogates: For each output, None for the GP of its prior, or `Learned()` to learn its prior.
+        exclusions: More reasons to pass over settings.
+        axes: The dimensions' steps, names, periods and contexts. By default they are plain numbers.
     """
 
     domain: Domain
@@ -48,9 +59,13 @@ class Optimizer(eqx.Module):
     rule: Rule
     width: Width
     certificate: Certificate
-    search: LineSearch
+    search: Search
     capacity: int = eqx.field(static=True)
     representation: str = eqx.field(static=True)
+    safeguards: Safeguards | None
+    surrogates: tuple[SurrogateBuilder | None, ...]
+    exclusions: tuple[Exclusion, ...]
+    axes: Axes | None
     _factors: tuple[Factor | None, ...]
 
     def __init__(
@@ -62,17 +77,45 @@ class Optimizer(eqx.Module):
         beta: ArrayLike | Width = 3.0,
         certificate: Certificate | None = None,
         capacity: int = 256,
-        search: LineSearch | None = None,
+        search: Search | None = None,
         representation: str = "auto",
+        safeguards: Safeguards | None = None,
+        surrogates: Sequence[SurrogateBuilder | None] = (),
+        exclusions: Sequence[Exclusion] = (),
+        axes: Axes | None = None,
     ) -> None:
         check_count("capacity", capacity)
-        self.domain, self.model, self.rule, self.capacity = domain, model, as_rule(rule), capacity
+        self.domain, self.rule, self.capacity, self.axes = domain, as_rule(rule), capacity, axes
         self.width = beta if isinstance(beta, Width) else ConstantWidth(beta)
-        self.certificate = ConfidenceBounds() if certificate is None else certificate
-        self.search = LineSearch() if search is None else search
+        certificate = ConfidenceBounds() if certificate is None else certificate
+        setup.check_problem(domain, model, self.width, certificate)
+        self.surrogates = setup.checked_surrogates(surrogates, model, self.width)
+        is_papers = not (self.surrogates or exclusions or axes) and isinstance(search, LineSearch | None)
+        self.safeguards = Safeguards() if safeguards is None and not is_papers else safeguards
+        if self.safeguards is not None:
+            model = Model(model.priors, model.limits, model.objective, partial_readings=True)
+            certificate, representation = certificate.safeguarded(self.tracks_grid), "exact"
+            self.axes = Axes.of(domain) if axes is None else axes
+        elif any(prior.mean is None for prior in model.priors):
+            raise InputError("A prior mean of None needs safeguards. Give Safeguards(), or state the mean.")
+        self.model, self.certificate, self.exclusions = model, certificate, tuple(exclusions)
+        self.search = search or (LineSearch() if self.safeguards is None else RaySearch())
         self.representation = representation
-        setup.check_problem(domain, model, self.width, self.certificate)
         self._factors = setup.factor_priors(domain, model, self.rule, capacity, representation)
+
+    @property
+    def all_exclusions(self) -> list[Exclusion]:
+        """Those that were given, and those that the safeguards bring."""
+        assert self.safeguards is not None
+        budget = self.safeguards.max_violations
+        own = [BeyondTrips()] * self.safeguards.avoid_trips + ([] if budget is None else [Budget(budget)])
+        return [Repeats(), *own, *self.exclusions]
+
+    @property
+    def tracks_grid(self) -> bool:
+        """Whether the belief stays on one set of points, so that its bounds can be intersected over time."""
+        has_contexts = self.axes is not None and self.axes.contexts
+        return isinstance(self.domain, Finite) and not (self.surrogates or has_contexts)
 
     @full_precision
     def init(
@@ -80,92 +123,151 @@ class Optimizer(eqx.Module):
         seeds: ArrayLike | None = None,
         points: ArrayLike | None = None,
         readings: ArrayLike | None = None,
+        *,
+        key: PRNGKeyArray | None = None,
     ) -> State:
         """The first state.
 
         Args:
             seeds: Points that the user vouches for, one per row. Each counts as safe until a reading there
-                clearly breaks a limit.
+                clearly breaks a limit. A seed whose context is NaN is vouched for in every context.
             points: Where first readings were taken, one per row. They are taken together.
             readings: Those readings, one row per point and one column per output.
+            key: Randomness for the surrogates that need any.
         """
-
-        grid = jnp.asarray(self.domain.low[None] if isinstance(self.domain, Box) else self.domain.points)
-        seeds = setup.checked_seeds(self.domain, seeds, grid.dtype)
-        state = _blank_state(
-            self.model,
-            grid,
-            extent_of(self.domain).astype(grid.dtype),
-            setup.prior_posteriors(self.model, grid, self._factors, self.capacity),
-            seeds,
-            self.capacity,
-        )
+        state = setup.first_state(self, seeds, key)
         if points is not None or readings is not None:
-            state, status = self._condition(state, points, readings)
+            state, status = rounds.observe_all(self, state, *self._outcomes(state, points, readings))
             setup.raise_if_failed(status)
             state = replace(state, fault=status)
+        if self.safeguards is not None and not self.tracks_grid:
+            return state
         if isinstance(self.domain, Box):
-            known, valid = boxes.known_points(state, self.domain)
+            assert isinstance(self.search, LineSearch)
+            known, valid = line_memory.known_points(state, self.domain)
             padding = jnp.broadcast_to(known[0], (self.search.total_size, self.domain.dims))
-            state = learning.relocate(
-                state, jnp.concatenate([known, padding]), jnp.pad(valid, (0, len(padding)))
-            )
-        state = learning.restart(state, self.width, self.certificate, self._anchors(state))
+            points, valid = jnp.concatenate([known, padding]), jnp.pad(valid, (0, len(padding)))
+            state = certification.view(self, state, points, valid)
+        else:
+            state = certification.restart(self, state)
         return self._note_recommendation(replace(state, rule_memory=self.rule.init(state.belief)))
 
     @full_precision
     def ask(
-        self, state: State, key: PRNGKeyArray, *, allowed: Mask | None = None, pending: Points | None = None
+        self,
+        state: State,
+        key: PRNGKeyArray,
+        *,
+        allowed: Mask | None = None,
+        pending: Points | None = None,
+        context: ArrayLike | None = None,
+        recent: Points | None = None,
     ) -> tuple[State, Proposal]:
         """The next point to read. Check the proposal's status before acting on it.
 
         Args:
             state: The present state.
-            key: Randomness for the rule and, on a box, for the line.
+            key: Randomness for the rule and, on a box, for the search.
             allowed: On a finite domain, narrows the choice further. It can never widen it.
             pending: Points whose readings are still to come; rows of NaN are skipped. They lower the
                 covariance that the rule sees, and never enlarge the safe set.
+            context: The value of each context, if the axes have any.
+            recent: Where the machine may stand, for step limits. By default, at the newest trial.
         """
+        if isinstance(self.domain, Box) and allowed is not None:
+            raise InputError("`allowed` needs a finite domain, since a box has new points each round.")
+        if self.safeguards is not None and not self.tracks_grid:
+            found = self.candidates(state, key, pending=pending, context=context, recent=recent)
+            moved = self.move(state, *found)
+            return state, self.choose(moved, key, allowed=allowed, pending=pending, recent=recent)[1]
         if isinstance(self.domain, Box):
-            if allowed is not None:
-                raise InputError("`allowed` needs a finite domain, since a box has new points each round.")
             state, key = self._draw_line(state, key)
-        return self.choose(state, key, allowed=allowed, pending=pending)
+        return self.choose(state, key, allowed=allowed, pending=pending, recent=recent)
+
+    @full_precision
+    def candidates(
+        self,
+        state: State,
+        key: PRNGKeyArray,
+        *,
+        pending: Points | None = None,
+        context: ArrayLike | None = None,
+        recent: Points | None = None,
+    ) -> tuple[Points, Mask]:
+        """With safeguards, the points that `ask` would choose among, and a mask that hides duplicates."""
+        situation = self._situation(state, pending, recent, context)
+        return candidates.for_suggestion(self, state, situation, jax.random.fold_in(key, 1))
 
     @full_precision
     def choose(
-        self, state: State, key: PRNGKeyArray, *, allowed: Mask | None = None, pending: Points | None = None
+        self,
+        state: State,
+        key: PRNGKeyArray,
+        *,
+        allowed: Mask | None = None,
+        pending: Points | None = None,
+        recent: Points | None = None,
     ) -> tuple[State, Proposal]:
-        """`ask` among the belief's present points, drawing no line."""
-        belief, fault = state.belief, state.fault
+        """`ask` among the belief's present points, with no search."""
+        belief, fault, memory = replace(state.belief, history=state.history), state.fault, state.rule_memory
         if allowed is not None:
             if jnp.shape(allowed) != belief.allowed.shape:
                 raise InputError(f"allowed must have one entry per point, shape {belief.allowed.shape}.")
             belief = replace(belief, allowed=belief.allowed & allowed)
+        if self.safeguards is not None:
+            situation = self._situation(state, pending, recent, None)
+            belief, is_dictated, dictated = gate.precedence(
+                self, replace(belief, valid=belief.valid & ~state.barred), situation
+            )
+            if belief.mixtures:
+                belief = replace(belief, bounds=belief.present_bounds(quantiles=False))
+            # A suggestion must depend on the trials alone, and not on how often it was asked for.
+            memory = memory if self.rule.memory_only_saves_work else self.rule.init(belief)
+        is_imagined: Array | bool = False
         if pending is not None:
             pending = setup.checked_rows("pending", pending, belief.points.shape[1], belief.points.dtype)
-            fault = _fault_after(belief, (~jnp.isnan(pending).any(axis=1)).sum(), fault)
-            belief = _imagine_all(belief, pending)
-        memory, scores = self.rule.step(state.rule_memory, belief, key)
-        # What a rule learned from imagined readings must not outlive them.
-        state = state if pending is not None else replace(state, rule_memory=memory)
+            count = (~jnp.isnan(pending).any(axis=1)).sum()
+            belief, fault, is_imagined = (
+                imagine_all(belief, pending),
+                fault_after(belief, count, fault),
+                count > 0,
+            )
+        memory, scores = self.rule.step(memory, belief, key)
+        if self.safeguards is None or self.rule.memory_only_saves_work:
+            # What a rule learned from imagined readings must not outlive them.
+            memory = (
+                memory if pending is None else select(jnp.asarray(is_imagined), state.rule_memory, memory)
+            )
+            state = replace(state, rule_memory=memory)
+        if self.safeguards is not None and jnp.shape(scores) == dictated.shape:
+            scores = jnp.where(is_dictated, dictated, scores)
         return state, best_among(belief, scores, belief.allowed, fault)
 
     @full_precision
-    def ask_batch(self, state: State, key: PRNGKeyArray, size: int) -> tuple[State, Proposal]:
+    def ask_batch(
+        self, state: State, key: PRNGKeyArray, size: int, *, context: ArrayLike | None = None
+    ) -> tuple[State, Proposal]:
         """`size` points to read together: choose, condition the covariance on that, and choose again."""
         check_count("size", size)
+        if self.safeguards is not None:
+
+            def ask_next(pending: Points, number: Int[Array, ""]) -> tuple[Points, Proposal]:
+                _, chosen = self.ask(state, jax.random.fold_in(key, number), pending=pending, context=context)
+                return pending.at[number].set(chosen.point), chosen
+
+            nothing = jnp.full((size, self.domain.dims), jnp.nan, state.seeds.dtype)
+            return state, jax.lax.scan(ask_next, nothing, jnp.arange(size))[1]
         state, first = self.ask(state, key)
 
         def choose_next(
             carry: tuple[Belief, object, Proposal], key: PRNGKeyArray
         ) -> tuple[tuple[Belief, object, Proposal], Proposal]:
             belief, memory, chosen = carry
-            fault = _fault_after(belief, 1, state.fault)
+            fault = fault_after(belief, 1, state.fault)
             belief = replace(
                 belief, posteriors=tuple(each.imagine(chosen.index) for each in belief.posteriors)
             )
-            memory, scores = self.rule.step(memory, belief, key)
+            memory, scores = self.rule.step(memory, replace(belief, history=state.history), key)
             chosen = best_among(belief, scores, belief.allowed, fault)
             return (belief, memory, chosen), chosen
 
@@ -174,22 +276,55 @@ class Optimizer(eqx.Module):
         return state, jax.tree.map(lambda head, tail: jnp.concatenate([head[None], tail]), first, rest)
 
     @full_precision
-    def tell(self, state: State, where: Proposal | ArrayLike, readings: ArrayLike) -> tuple[State, Report]:
+    def tell(
+        self,
+        state: State,
+        where: Proposal | ArrayLike,
+        readings: ArrayLike,
+        *,
+        tripped: ArrayLike = False,
+        noise_std: ArrayLike | None = None,
+    ) -> tuple[State, Report]:
         """Take a reading, or a batch of them, and tighten the bounds once.
 
         Args:
             state: The present state.
             where: A proposal, or a point, or one point per row.
             readings: One number per output, or one row of them per point. NaN means "not read".
+            tripped: With safeguards, whether each trial failed because of its setting.
+            noise_std: With safeguards, each reading's own noise, or NaN for the prior's.
         """
-        state, status = self._condition(state, where, readings)
-        state = replace(state, belief=replace(state.belief, round=state.belief.round + 1))
-        state, crossed = learning.tighten(state, self.width, self.certificate, self._anchors(state))
-        return self._note_recommendation(state), Report(status, crossed)
+        if self.safeguards is None and (tripped is not False or noise_std is not None):
+            raise InputError("tripped and noise_std need safeguards. Build the Optimizer with Safeguards().")
+        outcomes, indices = self._outcomes(state, where, readings, tripped, noise_std)
+        state, status = rounds.observe_all(self, state, outcomes, indices)
+        state, report = rounds.finish(self, rounds.counted(state, outcomes), status)
+        return self._note_recommendation(state), report
 
-    def recommend(self, state: State) -> Proposal:
+    @full_precision
+    def mark_change(self, state: State) -> State:
+        """With safeguards: the machine is not what it was, so the readings so far certify nothing."""
+        return rounds.finish(self, rounds.mark_change(state), state.fault)[0]
+
+    @full_precision
+    def recommend(self, state: State, *, context: ArrayLike | None = None) -> Proposal:
         """The safe point with the highest lower bound on the objective."""
-        return best_among(state.belief, state.belief.objective.lower, state.belief.safe, state.fault)
+        eligible = state.belief.safe
+        if self.safeguards is not None:
+            situation = self._situation(state, None, None, context)
+            if not self.tracks_grid:
+                state = certification.view(
+                    self, state, *candidates.for_recommendation(self, state, situation)
+                )
+            eligible = gate.recommendable(self, state, situation)
+        return best_among(state.belief, state.belief.objective.lower, eligible, state.fault)
+
+    @full_precision
+    def survey(self, state: State, key: PRNGKeyArray, *, context: ArrayLike | None = None) -> Belief:
+        """The belief on the present candidates: all of a finite domain, or what a search of a box finds."""
+        if self.safeguards is None or self.tracks_grid:
+            return state.belief
+        return certification.view(self, state, *self.candidates(state, key, context=context)).belief
 
     @full_precision
     def move(self, state: State, points: ArrayLike, valid: Mask | None = None) -> State:
@@ -203,7 +338,17 @@ class Optimizer(eqx.Module):
         # One NaN or infinity would spread to every score, even from a row of padding.
         is_finite = jnp.isfinite(points).all(axis=1)
         points = jnp.where(is_finite[:, None], points, 0)
-        state = self._view(state, points, is_finite if valid is None else is_finite & valid)
+        # A set that spreads from point to point may do so only on the grid itself.
+        optimizer = (
+            self
+            if self.safeguards is None
+            else replace(self, certificate=self.certificate.safeguarded(False))
+        )
+        state = certification.view(
+            optimizer, state, points, is_finite if valid is None else is_finite & valid
+        )
+        if self.safeguards is not None:
+            return replace(state, rule_memory=self.rule.init(state.belief))
         return replace(state, rule_memory=self.rule.move(state.rule_memory, state.belief))
 
     @property
@@ -211,58 +356,64 @@ class Optimizer(eqx.Module):
         """Whether exact posteriors are promised, and not merely what "auto" happened to choose."""
         return isinstance(self.domain, Box) or self.representation == "exact"
 
-    def _view(self, state: State, points: Points, valid: Mask | None) -> State:
-        state = learning.relocate(state, points, jnp.ones(len(points), bool) if valid is None else valid)
-        return learning.restart(state, self.width, self.certificate, self._anchors(state))
-
-    def _anchors(self, state: State) -> Mask:
-        """Where a set that grows step by step may start. On a box, that is from past queries."""
-        if isinstance(self.domain, Finite):
-            return state.belief.valid
-        was_read = overrides.roughly_at(state.belief.points, state.history.points, state.extent)
-        return (was_read & state.history.used[None]).any(axis=1)
-
-    def _condition(
-        self, state: State, where: Proposal | ArrayLike | None, readings: ArrayLike | None
-    ) -> tuple[State, Array]:
-        points, values = setup.checked_readings(
-            self.model,
-            self.domain,
-            where.point if isinstance(where, Proposal) else where,
-            readings,
-            state.seeds.dtype,
+    def _situation(
+        self, state: State, pending: Points | None, recent: Points | None, context: ArrayLike | None
+    ) -> Situation:
+        if self.safeguards is None:
+            raise InputError("This needs safeguards. Build the Optimizer with Safeguards().")
+        pending, recent, context = (
+            None if each is None else jnp.asarray(each, state.seeds.dtype)
+            for each in (pending, recent, context)
         )
-        indices = None if self._reads_anywhere else _rows_of(state, where, points)
-        if points.ndim == 1:
-            return learning.condition(state, points, indices, values)
-        state, statuses = jax.lax.scan(
-            lambda state, row: learning.condition(state, *row), state, (points, indices, values)
+        return Situation.of(state, pending, recent, context)
+
+    def _outcomes(
+        self,
+        state: State,
+        where: Proposal | ArrayLike | None,
+        readings: ArrayLike | None,
+        tripped: ArrayLike = False,
+        noise_std: ArrayLike | None = None,
+    ) -> tuple[Outcome, Array | None]:
+        """The checked trials, and their rows in the belief where the posteriors need those."""
+        given = where.point if isinstance(where, Proposal) else where
+        points, values = setup.checked_readings(self.model, self.domain, given, readings, state.seeds.dtype)
+        outcomes = Outcome(
+            points,
+            points if isinstance(where, Proposal) else jnp.full_like(points, jnp.nan),
+            values,
+            jnp.broadcast_to(
+                jnp.asarray(jnp.nan if noise_std is None else noise_std, values.dtype), values.shape
+            ),
+            jnp.broadcast_to(jnp.asarray(tripped, bool), points.shape[:-1]),
         )
-        return state, statuses.max(initial=Status.OK.value)
+        return outcomes, None if self._reads_anywhere else _rows_of(state, where, points)
 
     def _draw_line(self, state: State, key: PRNGKeyArray) -> tuple[State, PRNGKeyArray]:
         assert isinstance(self.domain, Box)
+        assert isinstance(self.search, LineSearch)
         line_key, rule_key = jax.random.split(key)
-        anchor = boxes.anchor(state, self.search, self.domain)
-        slope = boxes.mean_gradient(state.belief, anchor) if self.search.direction == "gradient" else None
+        anchor = line_memory.anchor(state, self.search, self.domain)
+        slope = mean_gradient(state.belief, anchor) if self.search.direction == "gradient" else None
         direction = self.search.draw_direction(line_key, self.domain, anchor, slope, state.belief.round)
 
         def is_safe(points: Points) -> Mask:
-            return self._view(state, jnp.concatenate([anchor[None], points]), None).belief.safe[1:]
+            points = jnp.concatenate([anchor[None], points])
+            return certification.view(self, state, points, jnp.ones(len(points), bool)).belief.safe[1:]
 
         line = self.search.points(self.domain, anchor, direction, is_safe)
-        known, valid = boxes.known_points(state, self.domain)
+        known, valid = line_memory.known_points(state, self.domain)
         return self.move(
             state, jnp.concatenate([known, line]), jnp.pad(valid, (0, len(line)), constant_values=True)
         ), rule_key
 
     def _note_recommendation(self, state: State) -> State:
-        if isinstance(self.domain, Finite):
+        if isinstance(self.domain, Finite) or self.safeguards is not None:
             return state
         belief = state.belief
         # Without an objective, lines start from the safe point about which least is known.
         merit = belief.uncertainty if self.model.objective is None else belief.objective.lower
-        return boxes.remember(state, best_among(belief, merit, belief.safe, state.fault).point)
+        return line_memory.remember(state, best_among(belief, merit, belief.safe, state.fault).point)
 
 
 def _rows_of(state: State, where: Proposal | ArrayLike | None, points: Array) -> Array:
@@ -273,64 +424,3 @@ def _rows_of(state: State, where: Proposal | ArrayLike | None, points: Array) ->
     tolerance = jnp.broadcast_to(16 * jnp.finfo(jnp.float32).eps * state.extent, points.shape)
     agrees = (jnp.abs(state.belief.points[where.index] - points) <= tolerance).all(axis=-1)
     return jnp.where(agrees, where.index, -1)
-
-
-def _fault_after(belief: Belief, imagined: Array | int, fault: Array) -> Array:
-    """FULL if a posterior has no room to imagine so many readings, since a rule would then repeat itself."""
-    for posterior in belief.posteriors:
-        if isinstance(posterior, ExactPosterior):
-            fault = jnp.where(posterior.count + imagined > posterior.capacity, Status.FULL.value, fault)
-    return fault
-
-
-def _blank_state(
-    model: Model,
-    points: Points,
-    extent: Array,
-    posteriors: tuple[Posterior, ...],
-    seeds: Points,
-    capacity: int,
-) -> State:
-    outputs, nowhere = len(model.priors), jnp.zeros(len(points), bool)
-    unbounded = jnp.full((outputs, len(points)), np.inf, points.dtype)
-    beta, bounds = jnp.zeros(outputs, points.dtype), Interval(-unbounded, unbounded)
-    return State(
-        Belief(
-            jax.tree.map(jnp.asarray, model),
-            points,
-            posteriors,
-            bounds,
-            beta,
-            nowhere,
-            nowhere,
-            ~nowhere,
-            jnp.int32(0),
-        ),
-        History.empty(points[0], outputs, capacity),
-        seeds,
-        seeded=same_point(points, seeds).any(axis=1),
-        barred=nowhere,
-        breaches=overrides.Breaches.none(points[0], capacity),
-        extent=extent,
-        recommended=jnp.full((boxes.RECOMMENDATIONS_KEPT, points.shape[1]), jnp.nan, points.dtype),
-        fault=jnp.int32(Status.OK),
-        rule_memory=None,
-        certificate_memory=None,
-    )
-
-
-def _imagine_all(belief: Belief, pending: Points) -> Belief:
-    def imagine(posterior: Posterior, point: Float[Array, " dims"]) -> Posterior:
-        if isinstance(posterior, ExactPosterior):
-            return posterior.observe_at(point)
-        return posterior.imagine(find_rows(belief.points, point[None])[0])
-
-    def step(posteriors: tuple[Posterior, ...], point: Array) -> tuple[tuple[Posterior, ...], None]:
-        imagined = jax.lax.cond(
-            jnp.isnan(point).any(),
-            lambda: posteriors,
-            lambda: tuple(imagine(each, point) for each in posteriors),
-        )
-        return imagined, None
-
-    return replace(belief, posteriors=jax.lax.scan(step, belief.posteriors, pending)[0])

@@ -1,25 +1,36 @@
-"""Checking an optimizer's inputs, and choosing how its priors are represented."""
+"""Checking an optimizer's inputs, choosing how its priors are represented, and building its first state."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from safebo._checks import check_finite, check_positive, is_traced
 from safebo._memory import require_memory
-from safebo.confidence import ConstantWidth, ScheduledWidth, TheoryWidth, Width
-from safebo.domains import Box, Domain, Finite, Points, find_rows
+from safebo._pytrees import replace
+from safebo.belief import Belief
+from safebo.confidence import ConstantWidth, Interval, ScheduledWidth, TheoryWidth, Width
+from safebo.domains import Box, Domain, Finite, Points, extent_of, find_rows, same_point
 from safebo.errors import InputError, unknown_name
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import MAX_RANK, Factor, factor_prior
 from safebo.gp.low_rank import LowRankPosterior
 from safebo.gp.posterior import Posterior
+from safebo.gp.surrogate import SurrogateBuilder
+from safebo.history import History
 from safebo.model import Model
-from safebo.optimizer.state import Status
+from safebo.optimizer.bars import Breaches
+from safebo.optimizer.safeguards import Verdicts
+from safebo.optimizer.search.line_memory import RECOMMENDATIONS_KEPT
+from safebo.optimizer.state import State, Status
 from safebo.rules.base import Rule
 from safebo.safety import Certificate
+
+if TYPE_CHECKING:
+    from safebo.optimizer.core import Optimizer
 
 _REPRESENTATIONS = ("auto", "exact")
 _SETTLED_ROUND = 10
@@ -52,6 +63,25 @@ def _check_width(width: Width, outputs: int) -> None:
         check_positive(f"The schedule's beta at round {_SETTLED_ROUND}", beta)
 
 
+def checked_surrogates(
+    builders: Sequence[SurrogateBuilder | None], model: Model, width: Width
+) -> tuple[SurrogateBuilder | None, ...]:
+    """One for each output, or none at all if every output keeps the GP of its prior."""
+    if all(each is None for each in builders):
+        return ()
+    if len(builders) != len(model.priors) or not all(
+        isinstance(each, SurrogateBuilder | None) for each in builders
+    ):
+        raise InputError(
+            f"surrogates must list None or Learned() for each of the {len(model.priors)} outputs."
+        )
+    if isinstance(width, TheoryWidth):
+        raise InputError(
+            "A TheoryWidth needs a fixed prior. Use a number for beta, or do not learn the prior."
+        )
+    return tuple(builders)
+
+
 def factor_priors(
     domain: Domain, model: Model, rule: Rule, capacity: int, representation: str
 ) -> tuple[Factor | None, ...]:
@@ -77,7 +107,75 @@ def factor_priors(
     return tuple(factors)
 
 
-def prior_posteriors(
+def first_state(optimizer: "Optimizer", seeds: Any, key: PRNGKeyArray | None) -> State:
+    """The state before any reading, with nothing certified yet."""
+    domain, model, capacity, safeguards = (
+        optimizer.domain,
+        optimizer.model,
+        optimizer.capacity,
+        optimizer.safeguards,
+    )
+    points = jnp.asarray(domain.low[None] if isinstance(domain, Box) else domain.points)
+    # With safeguards, NaN stands for a context that a seed leaves open, or for padding.
+    if (
+        safeguards is None
+        or seeds is None
+        or not (is_traced(seeds) or np.isnan(np.asarray(seeds, float)).any())
+    ):
+        seeds = checked_seeds(domain, seeds, points.dtype)
+    seeds = checked_rows("seeds", seeds, domain.dims, points.dtype)
+    points = points if optimizer.tracks_grid else points[:1]
+    outputs, nowhere = len(model.priors), jnp.zeros(len(points), bool)
+    unbounded = jnp.full((outputs, len(points)), np.inf, points.dtype)
+    beta, bounds = jnp.zeros(outputs, points.dtype), Interval(-unbounded, unbounded)
+    posteriors = _prior_posteriors(model, points, optimizer._factors, capacity)
+    risk = jnp.asarray(0.0 if safeguards is None else safeguards.risk, points.dtype)
+    state = State(
+        Belief(
+            jax.tree.map(jnp.asarray, model),
+            points,
+            posteriors,
+            bounds,
+            beta,
+            nowhere,
+            nowhere,
+            ~nowhere,
+            jnp.int32(0),
+            risk=risk,
+        ),
+        History.empty(points[0], outputs, capacity),
+        seeds,
+        seeded=same_point(points, seeds).any(axis=1),
+        barred=nowhere,
+        breaches=Breaches.none(points[0], capacity if safeguards is None else 2 * capacity),
+        extent=extent_of(domain).astype(points.dtype),
+        recommended=jnp.full((RECOMMENDATIONS_KEPT, points.shape[1]), jnp.nan, points.dtype),
+        fault=jnp.int32(Status.OK),
+        rule_memory=None,
+        certificate_memory=None,
+    )
+    if safeguards is None:
+        return state
+    seeds = seeds if len(seeds) else jnp.full((1, domain.dims), jnp.nan, points.dtype)
+    state = replace(
+        state,
+        seeds=seeds,
+        axes=jax.tree.map(lambda leaf: jnp.asarray(leaf, points.dtype), optimizer.axes),
+        verdicts=Verdicts.empty(points[0], outputs, capacity, len(seeds)),
+    )
+    if optimizer.tracks_grid:
+        return state
+    key = jax.random.key(0, impl="threefry2x32") if key is None else key
+    surrogates: list[Any] = list(posteriors)
+    for output, builder in enumerate(optimizer.surrogates):
+        if builder is not None:
+            sides = tuple(side for side in model.sides if side.output == output)
+            own_key = jax.random.fold_in(key, output)
+            surrogates[output] = builder.build(model.priors[output], sides, points[0], capacity, own_key)
+    return replace(state, belief=replace(state.belief, posteriors=()), _surrogates=tuple(surrogates))
+
+
+def _prior_posteriors(
     model: Model, points: Points, factors: tuple[Factor | None, ...], capacity: int
 ) -> tuple[Posterior, ...]:
     groups = [tuple(model.priors[output] for output in group) for group in model.groups]

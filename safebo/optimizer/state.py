@@ -7,9 +7,13 @@ import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
 from safebo._blocks import Mask
+from safebo._pytrees import replace
 from safebo.belief import Belief
+from safebo.gp.surrogate import Surrogate
 from safebo.history import History
-from safebo.optimizer.overrides import Breaches
+from safebo.optimizer.axes import Axes
+from safebo.optimizer.bars import Breaches
+from safebo.optimizer.safeguards import Verdicts
 
 
 class Status(enum.IntEnum):
@@ -53,14 +57,22 @@ class Proposal(eqx.Module):
 
 
 class Report(eqx.Module):
-    """How a `tell` went. `crossed` says that bounds crossed and were restarted, so the model is wrong."""
+    """How a `tell` went. `crossed` says that bounds crossed and were restarted, so the model is wrong.
+
+    With safeguards, `surprised` says that a reading contradicted the model, and `changed` that a check
+    did too.
+    """
 
     status: Int[Array, ""]
     crossed: Bool[Array, ""]
+    surprised: Bool[Array, ""] | bool = False
+    changed: Bool[Array, ""] | bool = False
 
 
 class State(eqx.Module):
     """Everything that the optimizer knows. Only `belief` and `history` are meant to be read.
+
+    With safeguards, `belief` is kept up to date only on a fixed grid. `Optimizer.survey` gives it anywhere.
 
     Attributes:
         seeds: The points that the user vouched for.
@@ -70,6 +82,8 @@ class State(eqx.Module):
         recommended: On a box, the latest distinct recommendations, newest first.
         fault: A status other than OK if evidence was lost where no error could be raised. Nothing is
             proposed from then on.
+        verdicts: With safeguards, what they made of each trial.
+        proven: With safeguards, the belief's points that are certified without the user's word.
     """
 
     belief: Belief
@@ -83,3 +97,17 @@ class State(eqx.Module):
     fault: Int[Array, ""]
     rule_memory: Any
     certificate_memory: Any
+    axes: Axes | None = None
+    verdicts: Verdicts | None = None
+    proven: Mask | None = None
+    _surrogates: tuple[Surrogate, ...] | None = None
+
+    @property
+    def surrogates(self) -> tuple[Any, ...]:
+        """One for each group of outputs. Where the belief is kept up to date, they are its posteriors."""
+        return self.belief.posteriors if self._surrogates is None else self._surrogates
+
+    def with_surrogates(self, surrogates: tuple[Any, ...]) -> "State":
+        if self._surrogates is None:
+            return replace(self, belief=replace(self.belief, posteriors=surrogates))
+        return replace(self, _surrogates=surrogates)

@@ -10,10 +10,9 @@ from safebo.errors import InputError, unknown_name
 from safebo.problem.parameters import MAX_LEVELS, Choice, Range
 from safebo.problem.values import Value, is_number, loosely, number, plain, respelled, shown
 
-# The next five are multiples of an axis's span.
+# The next four are multiples of an axis's span.
 ROUNDING = 1e-9
 _MOST_FLOAT32_ERROR = 1e-5
-_NEIGHBOURHOOD = 0.01  # Barring one exact value would not bar the value next to it.
 _OVERSHOOT = 0.1  # A rig may miss an end of the range. A value further out is a typo.
 _UNIT_SLIP = 10.0  # An old experiment may come from a wider range. One this far out is in another unit.
 _UNIT_SLIP_DECADES = 3.0
@@ -102,12 +101,6 @@ class Axis:
 
     def _coordinate(self, value: float) -> float:
         return math.log10(value) if self.log else value
-
-    @property
-    def neighbourhood(self) -> float:
-        """How far around a barred setting the bar extends, in coordinates: never to the next level."""
-        levels = np.zeros(1) if self.levels is None else np.log10(self.levels) if self.log else self.levels
-        return max(ROUNDING * self.span, np.min(np.diff(levels) / 4, initial=_NEIGHBOURHOOD * self.span))
 
     def wrapped(self, values: Any) -> Any:
         """Values moved by whole periods into [low, high). Those already there keep every digit."""

@@ -132,8 +132,6 @@ class Output(_Modelled):
         learned: Whether the prior is learned from the readings. If not, `noise_std` and `scale` are stated.
     """
 
-    noise_std: Any = dataclasses.field(default=None, kw_only=True)
-    scale: Any = dataclasses.field(default=None, kw_only=True)
     learned: bool = False
     direction: int = 0
     sides: tuple[tuple[int, float], ...] = ()

@@ -55,7 +55,6 @@ class Space:
         self.max_steps = np.array([axis.max_step or np.inf for axis in self.parameters])
         self.inequalities = self._as_matrix(inequalities)
         self._is_log = np.array([axis.log for axis in self.axes])
-        self._neighbourhoods = np.array([axis.neighbourhood for axis in self.axes])
         self.grid: Rows | None = None
         levels = [axis.levels for axis in self.parameters if axis.levels is not None]
         if candidates is not None:
@@ -108,12 +107,12 @@ class Space:
         is_log = self._is_log[: rows.shape[-1]]
         return np.log10(rows, out=rows.copy(), where=is_log) if is_log.any() else rows
 
-    def settable(self, coordinates: Rows) -> Rows:
-        """The nearest rows that the parameters can be set to."""
-        columns = []
-        for axis, column in zip(self.parameters, np.moveaxis(coordinates, -1, 0), strict=True):
-            columns.append(axis.nearest(10 ** np.clip(column, axis.start, axis.stop) if axis.log else column))
-        return np.stack(columns, axis=-1)
+    def from_coordinates(self, points: Rows) -> Rows:
+        """The reverse of `coordinates`. A logarithmic parameter gets the nearest value that can be set."""
+        rows = np.power(10.0, points, out=points.copy(), where=self._is_log)
+        for at in np.flatnonzero(self._is_log[: self.size]):
+            rows[:, at] = self.axes[at].nearest(rows[:, at])
+        return rows
 
     def with_context(self, rows: Rows, context: Row) -> Rows:
         return np.concatenate([rows, np.broadcast_to(context, (len(rows), len(context)))], axis=1)
@@ -126,29 +125,25 @@ class Space:
             axis=1
         )
 
-    def among(self, rows: Rows, others: Sequence[Row] | Rows, *, or_near: bool = False) -> RowMask:
-        """Which rows equal one of `others` up to rounding or, with `or_near`, lie within a bar around one."""
+    def among(self, rows: Rows, others: Sequence[Row] | Rows) -> RowMask:
+        """Which rows equal one of `others` up to rounding."""
         found, width = np.zeros(len(rows), bool), rows.shape[1]
         if not len(others):
             return found
-        tolerances = self._neighbourhoods if or_near else ROUNDING * self.spans
+        tolerances = ROUNDING * self.spans
         columns = self.coordinates(rows).T
         theirs = self.coordinates(np.array(others)[:, :width])
         for block in np.array_split(theirs, 1 + len(theirs) * len(rows) // 2**22):
             close = np.ones((len(block), len(rows)), bool)
             for at, column in enumerate(columns):
-                close &= _distances(block[:, at, None], column, self.periods[at]) <= tolerances[at]
+                close &= self.apart(at, block[:, at, None], column) <= tolerances[at]
             found |= close.any(axis=0)
         return found
 
-    def within_step(self, rows: Rows, origins: Sequence[Row]) -> RowMask:
-        """Which rows are at most `max_step` from every one of `origins`."""
-        within = np.ones(len(rows), bool)
-        for origin in origins if np.isfinite(self.max_steps).any() else ():
-            for at, step in enumerate(self.max_steps):
-                rounding = 1e-14 * (abs(origin[at]) + step + self.periods[at])
-                within &= _distances(rows[:, at], origin[at], self.periods[at]) <= step + rounding
-        return within
+    def apart(self, at: int, first: Any, second: Any) -> np.ndarray:
+        """The distances between coordinates on one axis, the short way round if it is periodic."""
+        offsets, period = np.abs(first - second), self.periods[at]
+        return np.abs(offsets - period * np.round(offsets / period)) if period else offsets
 
     def step_origin(self, row: Row, asked: Row) -> Row:
         """Where `max_step` is measured from, after a rig was asked for one row and reported another.
@@ -168,8 +163,3 @@ class Space:
             if is_out_of_reach and axis.nearest(row[at]) == asked[at]:
                 origin[at] = asked[at]
         return origin
-
-
-def _distances(first: Any, second: Any, period: float) -> np.ndarray:
-    offsets = np.abs(first - second)
-    return np.abs(offsets - period * np.round(offsets / period)) if period else offsets

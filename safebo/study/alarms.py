@@ -1,23 +1,33 @@
 """The warnings that readings and priors call for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from safebo.confidence import ConstantWidth
-from safebo.errors import SafeBOError
+from safebo.optimizer import SURPRISE
 from safebo.problem.priors import choose_units
 from safebo.problem.specification import Specification
 from safebo.problem.values import shown
 from safebo.safety import ConfidenceBounds, LipschitzBounds
-from safebo.study.engine import SURPRISE, Engine
-from safebo.study.errors import RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
+from safebo.study.decisions import spent_budget, violations_left
+from safebo.study.engine import Engine
+from safebo.study.errors import ChangeWarning, RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
 from safebo.study.records import Record
 from safebo.study.replay import Replay
-from safebo.study.reports import predict
 
 _LISTED = 3
+_CHANGED = (
+    "The machine has changed: after a surprising reading, a setting that was read before has read "
+    "differently too. Earlier readings no longer certify anything, and the study starts again from its "
+    "seeds. Check the machine, and that the seeds are still safe. If a reading is a slip, correct it."
+)
+_CROSSED = (
+    "The confidence bounds crossed: the model now rules out all the values that it was sure of before. Its "
+    "earlier bounds were dropped. If this happens often, raise beta, noise_std or scale, or shorten the "
+    "lengthscale."
+)
 
 
 def summary(lines: list[str]) -> str:
@@ -25,44 +35,80 @@ def summary(lines: list[str]) -> str:
     return "; ".join(lines[:_LISTED]) + more
 
 
-def reading_alarms(engine: Engine, replay: Replay, records: Sequence[Record]) -> list[StudyWarning]:
-    """At most one of each kind for a batch."""
-    specification, surprises = replay.specification, engine.surprises
-    broken = {record.trial.id for record, _ in replay.broken}
-    violations, surprised = [], []
+def _reading(specification: Specification, record: Record, at: int) -> str:
+    output, setting = specification.outputs[at], specification.space.describe(record.row)
+    value = shown(record.readings[at], *(limit for _, limit in output.sides))
+    return f"trial {record.trial.id} ({setting}) read {output.name} = {value}"
+
+
+def violation_alarms(
+    specification: Specification, records: Sequence[Record], barred: Container[int] | None
+) -> list[StudyWarning]:
+    """`barred` has the ids of the trials that bar their settings, or is None if no model can say."""
+    lines = []
     for record in records:
-        trial, setting = record.trial, specification.space.describe(record.row)
-        for at, output in enumerate(specification.outputs):
-            value = shown(record.readings[at], *(limit for _, limit in output.sides))
-            read = f"trial {trial.id} ({setting}) read {output.name} = {value}"
-            if output.name in trial.violations:
-                fate = "so that setting is barred" if trial.id in broken else "which noise may explain"
-                violations.append(f"{read} (limit: {output.limit_text}), {fate}")
-            if trial.id in surprises and abs(deviation := surprises[trial.id][at]) > SURPRISE:
-                side = "above" if deviation > 0 else "below"
-                surprised.append(f"{read}, {abs(deviation):.3g} standard deviations {side} its prediction")
-    stored = "The reading is stored, and certificates were recomputed."
-    advice = (
-        "If it is a slip, correct it. If not, noise_std or scale is too small, or the lengthscale too long."
-    )
-    alarms: list[StudyWarning] = []
-    if violations:
-        alarms.append(ViolationWarning(f"A limit was broken: {summary(violations)}. {stored}"))
-    if surprised:
-        alarms.append(
-            SurpriseWarning(f"A reading contradicts the model: {summary(surprised)}. {stored} {advice}")
+        fate = (
+            ""
+            if barred is None
+            else ", so that setting is barred"
+            if record.trial.id in barred
+            else ", which noise may explain"
         )
+        for at, output in enumerate(specification.outputs):
+            if output.name in record.trial.violations:
+                lines.append(f"{_reading(specification, record, at)} (limit: {output.limit_text}){fate}")
+    advice = "The reading is stored, and certificates were recomputed. If it is a slip, correct it."
+    return [ViolationWarning(f"A limit was broken: {summary(lines)}. {advice}")] if lines else []
+
+
+def reading_alarms(engine: Engine, replay: Replay, records: Sequence[Record]) -> list[StudyWarning]:
+    """At most one of each kind for a batch. The engine must have followed the replay."""
+    verdicts, specification = engine.verdicts, engine.specification
+    rows = [engine.row_of[record.trial.id] for record in records if record.trial.id in engine.row_of]
+    alarms = violation_alarms(
+        specification, records, {engine.records[row].trial.id for row in rows if verdicts.barred[row]}
+    )
+    surprises = [
+        f"{_reading(specification, engine.records[row], at)}, {abs(deviation):.3g} standard deviations "
+        f"{'above' if deviation > 0 else 'below'} its prediction"
+        for row in rows
+        for at, deviation in enumerate(verdicts.deviations[row] * np.sign(engine.units.unit))
+        if abs(deviation) > SURPRISE
+    ]
+    has_changed = verdicts.changed[rows].any()
+    if surprises:
+        fate = "The reading is stored, and the model has taken it."
+        if has_changed or verdicts.in_doubt[rows].any():
+            fate = "The reading is stored, but certifies nothing unless another confirms it."
+            fate += " The next trial checks the machine at a setting that was read before." * bool(
+                verdicts.unchecked[rows].any()
+            )
+        advice = (
+            "If it is a slip, correct it. If it happens often, see status: the prior may be too confident."
+        )
+        alarms.append(
+            SurpriseWarning(f"A reading contradicts the model: {summary(surprises)}. {fate} {advice}")
+        )
+    if has_changed:
+        alarms.append(ChangeWarning(_CHANGED))
+    if verdicts.crossed[rows].any():
+        alarms.append(StudyWarning(_CROSSED))
     return alarms
 
 
+def budget_alarms(engine: Engine, records: Sequence[Record]) -> list[StudyWarning]:
+    """Say so if these trials have spent what was left of `max_violations`."""
+    if violations_left(engine) or not any(
+        each.trial.violations or each.trial.state == "failed" for each in records
+    ):
+        return []
+    return [StudyWarning(spent_budget(engine))]
+
+
 def pending_alarms(engine: Engine, replay: Replay) -> list[StudyWarning]:
-    """Bring the model up to date. A change may take away the certificate of a trial that was handed out."""
+    """A change may take away the certificate of a trial that was handed out."""
     pending = replay.in_state("pending")
-    try:
-        engine.follow(replay)
-        safe = predict(engine, replay, np.array(replay.pending_rows)).safe if pending else np.ones(0, bool)
-    except SafeBOError as error:
-        return [StudyWarning(f"The change is stored, but the model could not check it. {error}")]
+    safe = engine.view(np.array(replay.pending_rows)).safe if pending else []
     lost = [record.trial.id for record, is_safe in zip(pending, safe, strict=True) if not is_safe]
     advice = "Do not run them: close each with fail and retry, and ask again."
     return [RevokedWarning(f"The pending trials {lost} are no longer certified. {advice}")] if lost else []

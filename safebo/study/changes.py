@@ -4,6 +4,7 @@ Each function checks the call against the replay and returns the event's kind an
 since it is called again if another process writes first.
 """
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -71,9 +72,19 @@ def add_table(engine: Engine, replay: Replay, table: Imported, noise_std: Any, n
     return kind, _with_warnings(data | {"left_out": table.left_out}, warnings)
 
 
-def add_seed(replay: Replay, seed: Any) -> Entry:
+def add_seed(engine: Engine, replay: Replay, seed: Any) -> Entry:
     checked = replay.specification.checked_seed(seed, len(replay.seeds))
-    entries.refuse_barred_seed(replay, checked)
+    space, record = replay.specification.space, None
+    # Without the user's own kernel there is no model to ask. A barred seed would not be suggested anyway.
+    with contextlib.suppress(InputError):
+        engine.follow(replay)
+        record = decisions.barring_trial(
+            engine,
+            space.row({each.name: each.decode(each.low) for each in space.contexts} | checked, space.axes),
+        )
+    if record is not None:
+        fate = "clearly broke a limit" if record.trial.readings else "failed"
+        raise InputError(f"That setting {fate} in trial {record.trial.id}, and is barred. Choose another.")
     return "seed", {"seed": checked}
 
 

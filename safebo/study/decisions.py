@@ -1,91 +1,178 @@
-"""The next setting and the best setting: pure functions of the log."""
+"""The optimizer's next and best settings in the user's words, or the reason why there is none."""
 
 import numpy as np
 
 from safebo.errors import InputError
+from safebo.optimizer import Proposal, Status, View
+from safebo.problem.outputs import margins
 from safebo.problem.space import Row, Rows
-from safebo.problem.values import describe
-from safebo.study import search
+from safebo.problem.values import describe, shown
 from safebo.study.engine import Engine
 from safebo.study.errors import NoSafeSettingError
-from safebo.study.gate import Gate
+from safebo.study.records import Record
 from safebo.study.replay import Replay
 from safebo.study.results import Best
 
+_REMEDY = "Add a seed that you know to be safe, or readings that certify a setting."
+
+
+def _row(engine: Engine, proposal: Proposal, context: Row) -> Row:
+    rows = (
+        engine.rows(np.array(proposal.point)[None])
+        if engine.grid is None
+        else engine.grid[[int(proposal.index)]]
+    )
+    return np.concatenate([rows[0, : engine.space.size], context])
+
 
 def suggest_batch(engine: Engine, replay: Replay, context: Row, size: int) -> list[Row]:
-    """Rows of parameters and contexts, each certified without the others' readings."""
-    gate, rows = Gate(engine, replay, context, room=size), list[Row]()
+    """The next settings, each with its context."""
+    engine.follow(replay, size)
+    batch: list[Row] = []
     for _ in range(size):
-        rows.append(gate.with_context(suggest(gate, rows)[None])[0])
-    return rows
+        pending, recent = (
+            engine.space.coordinates(np.array(rows).reshape(-1, len(engine.space.axes)))
+            for rows in (replay.pending_rows + batch, batch[-1:] or replay.whereabouts)
+        )
+        # Counting trials, and not ids, makes an ask that was undone come out the same again.
+        number = len(replay.records) + len(batch)
+        proposal = engine.runner.ask(number, engine.context_point(context), pending, recent)
+        if proposal.status == Status.NO_SAFE_POINT:
+            raise refusal(engine, context, len(pending))
+        if proposal.status != Status.OK:
+            raise InputError(Status(int(proposal.status)).message)
+        batch.append(_row(engine, proposal, context))
+    return batch
 
 
 def best(engine: Engine, replay: Replay, context: Row) -> Best:
-    return recommend(Gate(engine, replay, context))
-
-
-def suggest(gate: Gate, batch: list[Row]) -> Row:
-    """The next row of parameters, given the whole rows already chosen for the same batch."""
-    replay, space = gate.replay, gate.space
-    pending = replay.pending_rows + batch
-    unmeasured = gate.unmeasured_seeds(pending)
-    if len(unmeasured):
-        return unmeasured[0]
-    # Counting trials, and not ids, makes an ask that was undone come out the same again.
-    number = len(replay.records) + len(batch)
-    rows, valid = search.candidates(gate, number)
-    is_open = gate.is_open(rows)
-    in_reach = is_open & space.within_step(rows, batch[-1:] or replay.whereabouts)
-    # A pending setting is repeated, or a seed is jumped back to, only if nothing else qualifies.
-    for allowed in (in_reach & ~space.among(gate.with_context(rows), pending), in_reach, None):
-        allowed = is_open & space.among(rows, gate.seeds) if allowed is None else allowed
-        index = gate.engine.choose(
-            gate.with_context(rows), valid, allowed, gate.with_context(gate.seeds), pending, number
-        )
-        if index is not None:
-            return rows[index]
-    raise gate.refusal(rows)
-
-
-def _contenders(gate: Gate) -> Rows:
-    if gate.engine.grid is not None:
-        return gate.engine.grid
-    local = search.Search(gate, 0)
-    known = local.known()
-    view = gate.view(known)
-    starts = known[search.ranked(np.where(view.safe, view.lower[0], -np.inf))[:3]]
-    return np.concatenate([known, *(local.climb(start[None], rounds=6) for start in starts)])
-
-
-def recommend(gate: Gate) -> Best:
     """The highest guaranteed objective among the certified settings and the seeds read in this context."""
-    space, outputs = gate.space, gate.outputs
+    space, outputs = engine.space, engine.outputs
     if not outputs[0].direction:
         raise InputError(
             "This study has no objective, so no setting is best. Use predict to see which are safe, or "
             "start a study with an objective."
         )
-    rows = _contenders(gate)
-    view = gate.view(rows)
-    certified = gate.is_certified(rows, view)
-    eligible, doubtful = certified.copy(), view.safe & ~certified
-    eligible[doubtful] = space.among(gate.with_context(rows[doubtful]), gate.replay.tried)
-    if not view.safe.any() and not len(gate.context):
-        raise gate.refusal(rows)
-    if not eligible.any():
-        where = f"at {describe(space.context(gate.context))}" if len(gate.context) else "yet"
+    engine.follow(replay)
+    proposal = engine.runner.recommend(engine.context_point(context))
+    if proposal.status != Status.OK:
+        rows = engine.candidates(context, len(replay.records))
+        view = engine.view(rows)
+        if not view.safe.any() and not len(context):
+            raise refusal(engine, context, 0)
+        where = f"at {describe(space.context(context))}" if len(context) else "yet"
         raise NoSafeSettingError(
-            f"Nothing is certified {where}: {'; '.join(gate.nearest_miss(rows, view))}. Run a trial"
-            f"{' in or near that context' if len(gate.context) else ''} first."
+            f"Nothing is certified {where}: {_nearest_miss(engine, rows, view)}. Run a trial"
+            f"{' in or near that context' if len(context) else ''} first."
         )
-    if gate.replay.first_readings()[0] is None:
+    if replay.first_readings()[0] is None:
         raise InputError(f"No setting is best, since {outputs[0].name} has no reading yet. Tell one first.")
-    index = np.flatnonzero(eligible)[search.ranked(view.lower[0, eligible])[0]]
-    seen = gate.engine.in_user_units(view)
+    row = _row(engine, proposal, context)
+    seen = engine.view(row[None])
     mean, lower, upper = (
-        {output.name: float(table[at, index]) for at, output in enumerate(outputs)}
+        {output.name: float(table[at, 0]) for at, output in enumerate(outputs)}
         for table in (seen.mean, seen.lower, seen.upper)
     )
-    params, context = space.params(rows[index]), space.context(gate.context)
-    return Best(params, context, mean[outputs[0].name], mean, lower, upper, bool(certified[index]))
+    return Best(
+        space.params(row),
+        space.context(context),
+        mean[outputs[0].name],
+        mean,
+        lower,
+        upper,
+        bool(seen.proven[0]),
+    )
+
+
+def violations_left(engine: Engine) -> int | None:
+    """How much of `max_violations` the readings beyond a limit, and the trips, have not yet spent."""
+    if (budget := engine.specification.max_violations) is None:
+        return None
+    return max(
+        0,
+        budget - sum(bool(each.trial.violations) or each.trial.state == "failed" for each in engine.records),
+    )
+
+
+def spent_budget(engine: Engine) -> str:
+    return (
+        f"The budget (max_violations={engine.specification.max_violations}) is spent, so only seeds and "
+        "settings that were read inside every limit are suggested. Amend it to explore further."
+    )
+
+
+def seeds_in(engine: Engine, context: Row) -> Rows:
+    """The seeds that are vouched for in a context, with that context."""
+    space, seeds = engine.space, np.array(engine.replay.seeds).reshape(-1, len(engine.space.axes))
+    placed = space.with_context(seeds[:, : space.size], context)
+    filled = np.where(np.isnan(seeds), placed, seeds)
+    return placed[[bool(space.among(row[None], [seed])[0]) for row, seed in zip(placed, filled, strict=True)]]
+
+
+def barring_trial(engine: Engine, row: Row) -> Record | None:
+    """The trial that bars a setting, if one does."""
+    space, records = engine.space, engine.flagged(engine.verdicts.barred)
+    if not records or not engine.view(row[None]).barred[0]:
+        return None
+
+    def distance(record: Record) -> float:
+        offsets = (
+            space.coordinates(np.array([record.row, record.asked])) - space.coordinates(row)
+        ) / space.spans
+        return np.abs(offsets[:, : space.size]).max(axis=1).min()
+
+    return min(records, key=distance)
+
+
+def refusal(engine: Engine, context: Row, pending: int) -> NoSafeSettingError:
+    """Why nothing can be suggested, and the remedy."""
+    space, replay = engine.space, engine.replay
+    where = f" at {describe(space.context(context))}" if len(context) else ""
+    rows, left = engine.candidates(context, len(replay.records)), violations_left(engine)
+    view = engine.view(rows)
+    if view.safe.any():
+        if left is not None and left <= pending:
+            cause = "max_violations allows no more risk, and no setting that is known to be safe is left"
+            remedy = "Add a seed, close the pending trials, or amend max_violations."
+        elif replay.whereabouts and np.isfinite(space.max_steps).any():
+            last = ", or ".join(dict.fromkeys(map(space.describe, replay.whereabouts)))
+            cause = f"no certified setting lies within max_step of the last one ({last})"
+            remedy = "Add a seed, or move the machine to a safe setting and add a reading from there."
+        else:
+            cause, remedy = "every certified setting lies too near a failed trial or a violation", _REMEDY
+        return NoSafeSettingError(f"No setting can be suggested{where}: {cause}. {remedy}")
+    seeds = seeds_in(engine, context)
+    causes = [_fate(engine, seed) for seed in seeds[:3]]
+    if not len(seeds):
+        causes.append("no seed applies" if replay.seeds else "there is no seed")
+    causes.append(_nearest_miss(engine, rows, view))
+    return NoSafeSettingError(f"No setting is known to be safe{where}: {'; '.join(causes)}. {_REMEDY}")
+
+
+def _fate(engine: Engine, seed: Row) -> str:
+    name, record = f"the seed {engine.space.describe(seed)}", barring_trial(engine, seed)
+    if record is None:
+        return f"the readings around {name} contradict it"
+    for output, reading in zip(engine.outputs, record.readings, strict=True):
+        if output.name in record.trial.violations:
+            value = shown(reading, *(limit for _, limit in output.sides))
+            return f"{name} read {output.name} = {value} (limit: {output.limit_text})"
+    return f"{name} failed without retry"
+
+
+def _nearest_miss(engine: Engine, rows: Rows, view: View) -> str:
+    """The constraint that holds back the most nearly certified row."""
+    if not any(output.sides for output in engine.outputs):
+        return "every setting has failed"
+    room = margins(engine.outputs, view.lower, view.upper) / np.abs(engine.units.unit)[:, None]
+    nearest = int(np.where(view.barred, -np.inf, room.min(axis=0)).argmax())
+    at = int(room[:, nearest].argmin())
+    output, bounds = (
+        engine.outputs[at],
+        f"between {view.lower[at, nearest]:.4g} and {view.upper[at, nearest]:.4g}",
+    )
+    setting = engine.space.describe(rows[nearest])
+    text = f"at best ({setting}), {output.name} is {bounds} (limit: {output.limit_text})"
+    return text + ", but that setting is barred or beyond the certificate's reach" * bool(
+        room[at, nearest] >= 0
+    )

@@ -15,7 +15,7 @@ from safebo.problem.space import Row, Rows, Space
 from safebo.problem.specification import Specification
 from safebo.problem.values import about, by_name, located, mapping
 from safebo.study.errors import ClosedTrialError, UnknownTrialError
-from safebo.study.records import INFINITE, Record, places
+from safebo.study.records import INFINITE, Record
 from safebo.study.replay import Replay
 from safebo.study.results import Trial
 
@@ -278,13 +278,3 @@ def point_rows(space: Space, points: Any, context: Any) -> Rows:
             given = by_name("parameter", mapping("The point", point, '{"kp": 4.0}'), space.names)
             rows[at] = space.row(shared | given, space.axes, anywhere=True)
     return rows
-
-
-def refuse_barred_seed(replay: Replay, seed: Mapping[str, Any]) -> None:
-    space = replay.specification.space
-    for record in replay.barred:
-        if space.among(space.row(seed, space.parameters)[None], places([record]), or_near=True)[0]:
-            fate = "clearly broke a limit" if record.trial.readings else "failed"
-            raise InputError(
-                f"That setting {fate} in trial {record.trial.id}, and is barred. Choose another."
-            )

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
 from safebo.errors import InputError
@@ -23,13 +22,13 @@ def fit_outputs(specification: Specification, replay: Replay, fit_noise: bool) -
     fits = {}
     for at, output in enumerate(specification.outputs):
         read = [record for record in records if not math.isnan(record.readings[at])]
-        if output.learned or len(read) < _LEAST_READINGS:
+        if output.learned or output.scale is None or len(read) < _LEAST_READINGS:
             continue
         fit: Any = fit_hyperparameters(
             priors.build_kernel(space, output),
             space.coordinates(np.array([record.row for record in read])),
             (np.array([record.readings[at] for record in read]) - units.origin[at]) / units.unit[at],
-            noise_std=output.noise_std / output.scale,
+            noise_std=(output.noise_std or 0.0) / output.scale or priors.NO_NOISE,
             fit_noise=fit_noise,
         )
         kernel, fields = fit.kernel.kernel, dict[str, Any]()
@@ -39,7 +38,7 @@ def fit_outputs(specification: Specification, replay: Replay, fit_noise: bool) -
             lengths = np.asarray(numeric.kernel.lengthscale).tolist() if names else []
             fields["lengthscale"] = dict(zip(names, lengths, strict=True))
         else:
-            fields["kernel"] = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(kernel)]
+            fields["kernel"] = priors.kernel_numbers(kernel)
         fits[output.name] = {
             "scale": output.scale * math.sqrt(fit.kernel.variance),
             "noise_std": output.scale * float(fit.noise_std) if fit_noise else output.noise_std,

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from safebo.errors import InputError, StorageError
+from safebo.optimizer import own_settings
 from safebo.problem.amendments import without_unusable_seeds
 from safebo.problem.documents import Difference, OwnCode, code_parts, differences, from_stored, own_parts
 from safebo.problem.objects import encode_part
 from safebo.problem.specification import Specification
 from safebo.problem.values import mapping, refuse_unknown
-from safebo.study.engine import Engine, own_settings
+from safebo.study.engine import Engine
 from safebo.study.shared_log import MALFORMED, SharedLog
 from safebo.study.storage import FileLog, MemoryLog
 

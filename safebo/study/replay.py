@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from safebo.errors import InputError
-from safebo.history import CLEAR_BREACH
 from safebo.problem.amendments import keeps_prior
 from safebo.problem.documents import OwnCode, from_stored
 from safebo.problem.space import Row, Rows
@@ -53,7 +52,6 @@ class Replay:
         steps: What the model must take in, in order, as it stands after corrections and discards.
         fits: By output, the result of the latest `fit`.
         restart: The number of the latest event after which bounds start afresh, or else zero.
-        broken: The trials that clearly broke a limit, each with that output's number.
     """
 
     def __init__(self, first: Specification, own_code: OwnCode = (), events: Sequence[Event] = ()) -> None:
@@ -157,8 +155,6 @@ class Replay:
 
     def _rebuild_steps(self) -> None:
         self.steps: list[Step] = []
-        self.broken: list[tuple[Record, int]] = []
-        self._margins: dict[tuple[bytes, int], list[float]] = {}
         for event, ids in self._arrivals.items():
             self._add_steps(event, ids)
         self._is_rewritten = False
@@ -174,31 +170,9 @@ class Replay:
             self.steps.append(Step("readings", event, edited, read))
         if trips := tuple(each for each in records if each.trial.state == "failed" and not each.trial.retry):
             self.steps.append(Step("trips", event, edited, trips))
-        for record in read:
-            self._note_breaches(record)
-
-    def _note_breaches(self, record: Record) -> None:
-        """A breach is clear if noise cannot explain one reading, or the mean of several at one setting."""
-        setting = record.asked[: self.specification.space.size].tobytes()
-        for at, output in enumerate(self.specification.outputs):
-            if output.sides and not math.isnan(record.readings[at]):
-                margins = self._margins.setdefault((setting, at), [])
-                margins.append(output.margin(record.readings[at]))
-                noise = CLEAR_BREACH * record.trial.noise_std.get(output.name, output.noise_std or 0.0)
-                alone = noise if output.noise_bound is None else min(noise, output.noise_bound)
-                if margins[-1] < -alone or (
-                    margins[-1] < 0 and sum(margins) < -noise * math.sqrt(len(margins))
-                ):
-                    self.broken.append((record, at))
 
     def in_state(self, state: str) -> list[Record]:
         return [record for record in self.records.values() if record.trial.state == state]
-
-    @property
-    def barred(self) -> list[Record]:
-        """The trials whose settings must never come again."""
-        failed = [record for record in self.in_state("failed") if not record.trial.retry]
-        return [record for record, _ in self.broken] + failed
 
     @property
     def pending_rows(self) -> list[Row]:

@@ -70,7 +70,8 @@ class Prediction:
         mean: The posterior mean of each output.
         std: Its standard deviation, without the noise of a reading.
         lower: The lower confidence bound that the gate uses.
-        upper: The upper one.
+        upper: The upper one. For a learned output, both are quantiles at the study's `risk`.
+        chance: For each constraint, the model's probability that its limit is broken.
     """
 
     safe: Bool[np.ndarray, " points"]
@@ -78,6 +79,7 @@ class Prediction:
     std: ByOutput
     lower: ByOutput
     upper: ByOutput
+    chance: ByOutput = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,14 @@ class StudyStatus:
 
     Attributes:
         reason: Why it is in that state, and the remedy if it is stuck.
-        gap: By how much a reachable setting may still beat the best one, in the objective's units.
+        gap: By how much a reachable setting may at worst still beat the best one, in the objective's units.
         complete: How many trials have readings.
         pending: The ids of the trials that await readings; likewise `failed`, `violations` and `surprises`.
         safe_settings: How many of a finite set of `settings` are safe. Both are None on other spaces.
+        expected_gain: What going on is likely to bring, in the objective's units.
+        risk_to_move: If a learned study is stuck, the smallest `risk` at which it could move.
+        violations_left: How much of `max_violations` is not yet spent; None without a budget.
+        changes: The ids of the trials that showed the machine to have changed.
     """
 
     state: Literal["progressing", "converged", "stuck"]
@@ -121,6 +127,10 @@ class StudyStatus:
     surprises: tuple[int, ...]
     safe_settings: int | None
     settings: int | None
+    expected_gain: float | None = None
+    risk_to_move: float | None = None
+    violations_left: int | None = None
+    changes: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.state}: {self.reason}"

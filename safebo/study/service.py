@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from safebo._tables import format_table, write_table
-from safebo.errors import InputError
+from safebo.errors import InputError, SafeBOError
+from safebo.optimizer import own_settings
 from safebo.problem import documents, values
 from safebo.problem.specification import Specification
 from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, reports
-from safebo.study.engine import Engine, own_settings
+from safebo.study.engine import Engine
 from safebo.study.errors import StudyWarning, ViolationWarning
 from safebo.study.events import describe_event, trial_ids
 from safebo.study.fitting import fit_outputs
@@ -194,7 +195,7 @@ class Service:
     def add_seed(self, seed: Any, *, request: Request = _PLAIN) -> Reply[dict[str, Any]]:
         return self._change(
             request,
-            lambda replay: changes.add_seed(replay, seed),
+            lambda replay: changes.add_seed(self._engine, replay, seed),
             lambda replay, event: Reply(dict(event.data["seed"]), {"seed": event.data["seed"]}),
         )
 
@@ -403,5 +404,14 @@ def _alarms(engine: Engine, replay: Replay, event: Event) -> list[StudyWarning]:
     records = [replay.records[number] for number in trial_ids(event) if number in replay.records]
     read = [record for record in records if record.trial.state == "complete"]
     is_retry = any(record.trial.retry for record in records)
-    revoked = alarms.pending_alarms(engine, replay) if read or (replay.pending_rows and not is_retry) else []
+    spends = replay.specification.max_violations is not None and event.kind in ("tell", "add", "fail")
+    if not (read or ((replay.pending_rows or spends) and not is_retry)):
+        return found
+    try:
+        engine.follow(replay)
+    except SafeBOError as error:
+        unchecked = StudyWarning(f"The change is stored, but the model could not check it. {error}")
+        return [*alarms.violation_alarms(replay.specification, read, None), *found, unchecked]
+    spent = alarms.budget_alarms(engine, records) if spends else []
+    revoked = [*spent, *alarms.pending_alarms(engine, replay)]
     return [*(alarms.reading_alarms(engine, replay, read) if read else []), *found, *revoked]

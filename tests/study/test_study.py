@@ -264,7 +264,7 @@ def test_an_interruption_inside_the_model_loses_no_reading(monkeypatch):
     run(study, 2), run(twin, 3)
     trial = study.ask()
     with monkeypatch.context() as patch:
-        patch.setattr("safebo.study.steps.settle", interrupt)
+        patch.setattr("safebo.optimizer.steps.observe", interrupt)
         with pytest.raises(KeyboardInterrupt):
             study.tell(trial, read(trial.params))
     assert study.trials == twin.trials

@@ -1,22 +1,19 @@
-"""What a search on a box remembers besides its line: seeds, past queries and recent recommendations."""
+"""What the papers' search on a box remembers: seeds, past queries and recent recommendations."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from safebo._blocks import Mask
 from safebo._pytrees import replace
-from safebo.belief import Belief
 from safebo.domains import Box, Point
-from safebo.gp.exact import ExactPosterior
-from safebo.optimizer.lines import LineSearch
+from safebo.optimizer.search.line import LineSearch
 from safebo.optimizer.state import State
 
 RECOMMENDATIONS_KEPT = 16
 
 
 def known_points(state: State, box: Box) -> tuple[Float[Array, "points dims"], Mask]:
-    """Those points, and which rows count: each once, lest repeats weigh as extra targets."""
+    """Return the points and a mask that hides duplicates, which would otherwise count twice as targets."""
     history = state.history
     points = jnp.concatenate(
         [state.seeds, jnp.where(history.used[:, None], history.points, jnp.nan), state.recommended]
@@ -41,11 +38,3 @@ def anchor(state: State, search: LineSearch, box: Box) -> Point:
     if search.anchor == "query":
         point = jnp.where(history.count > 0, history.points[history.count - 1], point)
     return jnp.clip(jnp.where(jnp.isnan(point), centre, point), box.low, box.high).astype(point.dtype)
-
-
-def mean_gradient(belief: Belief, point: Point) -> Point:
-    """The gradient of the objective's posterior mean."""
-    group, row = belief.model.locate(belief.objective.number)
-    posterior = belief.posteriors[group]
-    assert isinstance(posterior, ExactPosterior)
-    return jax.grad(lambda at: posterior.moved(at[None]).mean[row, 0])(point)

@@ -1,5 +1,6 @@
-"""What overrides a certificate: seeds are safe without one, and a breach bars a point in spite of one."""
+"""Bars: settings that a trial has shown to be unsafe, whatever a certificate or the user says of them."""
 
+from collections.abc import Callable
 from typing import Self
 
 import equinox as eqx
@@ -7,16 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from safebo._blocks import Indices, Mask, fold
-from safebo.belief import Belief
 from safebo.domains import Point, Points, same_point
-from safebo.history import CLEAR_BREACH
 
 # Beyond the capacity, for breaches whose readings the model could not take.
 _SPARE_BREACHES = 64
 
 
 class Breaches(eqx.Module):
-    """Where readings clearly broke a limit, whether or not the model could take them."""
+    """Where trials tripped, or clearly broke a limit, whether or not the model could take their readings."""
 
     points: Float[Array, "room dims"]
     count: Int[Array, ""]
@@ -30,12 +29,14 @@ class Breaches(eqx.Module):
         return self.count > len(self.points)
 
     def noted(self, point: Point, is_breach: Bool[Array, ""]) -> "Breaches":
-        # Any other reading only scribbles on the next free row.
+        # Any other reading only overwrites the next free row.
         return Breaches(self.points.at[self.count].set(point, mode="drop"), self.count + is_breach)
 
-    def among(self, points: Points, extent: Point) -> Mask:
+    def among(self, points: Points, covers: Callable[[Points, Points], Bool[Array, "points rows"]]) -> Mask:
+        """The points that some breach covers."""
+
         def bar(barred: Mask, rows: Indices, is_breach: Array) -> Mask:
-            return barred | (roughly_at(points, self.points[rows], extent) & is_breach[None]).any(axis=1)
+            return barred | (covers(points, self.points[rows]) & is_breach[None]).any(axis=1)
 
         return fold(jnp.arange(len(self.points)) < self.count, 4, bar, jnp.zeros(len(points), bool))
 
@@ -49,12 +50,3 @@ def seeds_among(points: Points, seeds: Points, extent: Point) -> Mask:
     """Stricter than `roughly_at`, which in float32 would let a seed vouch for its neighbours."""
     own, axis = 2 * jnp.finfo(points.dtype).eps * jnp.abs(seeds), 16 * jnp.finfo(jnp.float64).eps * extent
     return same_point(points, seeds, own + axis.astype(points.dtype)[None]).any(axis=1)
-
-
-def refuted(belief: Belief) -> Mask:
-    """Where readings together break a limit as clearly as one barring reading would."""
-    found = jnp.zeros_like(belief.valid)
-    for each in belief.constraints:
-        is_measured = (each.variance < each.noise_variance) & (each.posterior.count > 0)
-        found |= is_measured & (each.mean < 0) & (each.mean**2 > CLEAR_BREACH**2 * each.variance)
-    return found

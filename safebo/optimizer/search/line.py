@@ -1,6 +1,7 @@
 """LineBO (Kirschner et al. 2019): on a box, each round's candidates lie on a line through an anchor."""
 
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from safebo._checks import check_count
+from safebo.belief import Belief
 from safebo.domains import Box, Point, Points
 from safebo.errors import unknown_name
+from safebo.optimizer.search.base import Scout, Search
 
 SafetyTest = Callable[[Points], Bool[Array, " points"]]
 
@@ -20,7 +23,7 @@ _PROBE_PASSES = 3
 _EDGE_STEPS = 8
 
 
-class LineSearch(eqx.Module):
+class LineSearch(Search):
     """How lines are drawn.
 
     Attributes:
@@ -48,6 +51,18 @@ class LineSearch(eqx.Module):
     @property
     def total_size(self) -> int:
         return self.size + (2 * (2 * _EDGE_STEPS + 1) if self.refine else 0)
+
+    def propose(self, scout: Scout, key: PRNGKeyArray) -> Points:
+        climb_key, line_key = jax.random.split(key)
+        anchor, axes = scout.climb(climb_key, rounds=1)[0], scout.axes
+        if self.anchor == "query":
+            anchor = jnp.where(jnp.isnan(scout.last), anchor, scout.last)
+        low, high = (jnp.where(axes.is_movable, end, anchor) for end in (axes.low, axes.high))
+        box = Box(low, high)
+        slope = mean_gradient(scout.look(anchor[None]), anchor) if self.direction == "gradient" else None
+        direction = self.draw_direction(line_key, box, anchor, slope, scout.round)
+        line = self.points(box, anchor, direction, lambda points: scout.look(axes.settable(points)).allowed)
+        return jnp.concatenate([anchor[None], line])
 
     def draw_direction(
         self, key: PRNGKeyArray, box: Box, anchor: Point, slope: Point | None, round: Int[Array, ""]
@@ -105,3 +120,10 @@ def _find_edges(ends: Float[Array, " 2"], is_safe: Callable[[Array], Array]) -> 
         return padded[sides, safe_so_far], padded[sides, safe_so_far + 1]
 
     return jax.lax.fori_loop(0, _PROBE_PASSES, narrow, (jnp.zeros_like(ends), ends))[0]
+
+
+def mean_gradient(belief: Belief, point: Point) -> Point:
+    """The gradient of the objective's posterior mean."""
+    group, row = belief.model.locate(belief.objective.number)
+    posterior: Any = belief.posteriors[group]
+    return jax.grad(lambda at: posterior.moved(at[None]).mean[row, 0])(point)

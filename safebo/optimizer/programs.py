@@ -1,4 +1,4 @@
-"""Keeping a study's compiled steps on disk, so that a command need not even trace them.
+"""Compiling a runner's steps, and keeping them on disk, so that a command need not even trace them.
 
 jax's own cache spares compiling, but is looked up by the traced program, and tracing is most of a command's
 time. This one is looked up by the arguments' structure and by safebo's source. That identifies a program
@@ -62,8 +62,20 @@ def _load_or_compile(function: Any, arguments: tuple[Any, ...], path: Path) -> C
     return compiled
 
 
-def kept(function: Any) -> Any:
-    """A jitted function, whose programs are kept once `keep_in` has named a folder."""
+def _compiler_options() -> dict[str, Any]:
+    """These programs are many small operations. Optimizing them less halves the wait, and costs no speed."""
+    if jax.config.values["jax_disable_most_optimizations"]:
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+    return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+
+
+def compiled(step: Callable[..., Any], consumes: str | None = None) -> Any:
+    """A jitted function, whose programs are kept once `keep_in` has named a folder.
+
+    It may reuse the memory of the argument that it `consumes`.
+    """
+    function = jax.jit(step, donate_argnames=consumes, compiler_options=_compiler_options())
     loaded: dict[Any, Callable[..., Any]] = {}
 
     @functools.wraps(function)
@@ -73,7 +85,7 @@ def kept(function: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         signature = (structure, tuple(map(jax.typeof, leaves)))
         if signature not in loaded:
-            name = hashlib.sha256(repr((function.__name__, signature, _surroundings())).encode()).hexdigest()
+            name = hashlib.sha256(repr((step.__name__, signature, _surroundings())).encode()).hexdigest()
             loaded[signature] = _load_or_compile(function, arguments, _folder / f"study-{name}")
         return loaded[signature](*arguments)
 

@@ -1,0 +1,302 @@
+"""A posterior over an output's hyperparameters, as weighted GPs (sequential Monte Carlo).
+
+Each reading reweighs the GPs by how well they predicted it. When the weights grow uneven, the GPs are
+resampled and moved by Metropolis steps. All randomness comes from one key and the number of readings.
+"""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from safebo._blocks import Values
+from safebo._pytrees import replace
+from safebo.domains import Point, Points
+from safebo.gp.exact import ExactPosterior
+from safebo.gp.hyperprior import Hyperparameters, Hyperprior, without_penalties
+from safebo.gp.posterior import Readings
+from safebo.gp.surrogate import Mixture, Surrogate, SurrogateBuilder
+from safebo.kernels import Scaled
+from safebo.model import Prior, Side
+
+Draws = Float[Array, "particles hyperparameters"]
+Weights = Float[Array, " particles"]
+
+# Fewer GPs stand for an objective, whose tails decide nothing about safety.
+_LIMITED_PARTICLES, _OTHER_PARTICLES, _LEAST_PARTICLES = 32, 12, 4
+# The Metropolis steps see at most this many readings. With room for more, fewer GPs are kept.
+_WINDOW = 256
+_LEAST_EFFECTIVE_SHARE = 0.7
+_STEPS = 6
+_CACHE_ENTRIES = 2**17
+# The GPs are also moved when the readings have grown by this factor, or the scale's centre has changed by it.
+_GROWTH = 1.3
+
+
+class Learned(SurrogateBuilder):
+    """Learn an output's lengthscales, scale, noise and drift. Its `Prior` gives the first guesses.
+
+    Attributes:
+        scale_stated: Whether the kernel's variance is a guess. If not, the readings provide one.
+        noise_stated: Whether the prior's noise is a guess. If not, the guess is 3% of the scale's.
+    """
+
+    scale_stated: bool = eqx.field(default=True, static=True)
+    noise_stated: bool = eqx.field(default=True, static=True)
+
+    def build(
+        self, prior: Prior, sides: tuple[Side, ...], point: Point, capacity: int, key: PRNGKeyArray
+    ) -> "WeightedGPs":
+        count = _LIMITED_PARTICLES if sides else _OTHER_PARTICLES
+        count = max(_LEAST_PARTICLES, min(count, count * _WINDOW**2 // capacity**2))
+        hyperprior = Hyperprior.around(prior, sides, point, self.scale_stated, self.noise_stated)
+        draws = jax.random.normal(key, (count // 2, hyperprior.size), point.dtype)
+        draws, blank = jnp.concatenate([draws, -draws]), jnp.zeros(capacity, point.dtype)
+        return WeightedGPs(
+            hyperprior=hyperprior,
+            prior=jax.tree.map(jnp.asarray, prior),
+            key=jax.random.key_data(key),
+            points=jnp.broadcast_to(point, (capacity, len(point))),
+            residuals=blank,
+            own_noise=blank + jnp.nan,
+            epochs=jnp.zeros(capacity, jnp.int32),
+            count=jnp.int32(0),
+            epoch=jnp.int32(0),
+            offset=jnp.zeros((), point.dtype),
+            draws=draws,
+            log_weights=jnp.zeros(count, point.dtype),
+            whiteners=jnp.broadcast_to(jnp.eye(capacity, dtype=point.dtype), (count, capacity, capacity)),
+            innovations=jnp.zeros((count, capacity), point.dtype),
+            fitted=blank,
+            moved_at=jnp.int32(0),
+        )
+
+
+class WeightedGPs(Surrogate):
+    """GPs of one output that differ in their hyperparameters, each weighted by its evidence.
+
+    Attributes:
+        residuals: The readings, less the prior mean and the offset.
+        epochs: How many changes of the machine preceded each reading. Different epochs are independent.
+        offset: The present epoch's first reading, if that is the prior mean.
+        draws: Each GP's hyperparameters, as standard normal coordinates of the hyperprior.
+        whiteners: Each GP's inverse Cholesky factor of the readings' covariance, padded with the identity.
+        innovations: Each GP's whitened residuals.
+        fitted: The residuals as the GPs took them, that is, without penalty values.
+        moved_at: The number of readings when the GPs were last moved.
+    """
+
+    hyperprior: Hyperprior
+    prior: Prior
+    key: Array
+    points: Float[Array, "capacity dims"]
+    residuals: Float[Array, " capacity"]
+    own_noise: Float[Array, " capacity"]
+    epochs: Int[Array, " capacity"]
+    count: Int[Array, ""]
+    epoch: Int[Array, ""]
+    offset: Float[Array, ""]
+    draws: Draws
+    log_weights: Weights
+    whiteners: Float[Array, "particles capacity capacity"]
+    innovations: Float[Array, "particles capacity"]
+    fitted: Float[Array, " capacity"]
+    moved_at: Int[Array, ""]
+
+    @property
+    def weights(self) -> Weights:
+        return jax.nn.softmax(self.log_weights)
+
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        """Those of every GP, along a first axis."""
+        return jax.vmap(self.hyperprior.at)(self.draws)
+
+    @property
+    def _used(self) -> Bool[Array, " capacity"]:
+        return jnp.arange(len(self.points)) < self.count
+
+    def _prior_of(self, chosen: Hyperparameters) -> Prior:
+        kernel = Scaled(self.prior.kernel.stretched(chosen.stretch), chosen.variance_factor)
+        return replace(self.prior, kernel=kernel, noise_std=chosen.noise_std)
+
+    def _noise_stds(self, chosen: Hyperparameters, own: Array) -> Array:
+        return jnp.where(jnp.isnan(own), chosen.noise_std, jnp.maximum(own, chosen.least_noise_std))
+
+    def _fading(self, chosen: Hyperparameters) -> Float[Array, " capacity"]:
+        """The factor on the covariance between each reading and the output at the time of the next one."""
+        age = jnp.maximum(self.count - jnp.arange(len(self.points)), 0)
+        return jnp.where(self._used & (self.epochs == self.epoch), jnp.exp(-chosen.drift * age), 0)
+
+    def _project(self, chosen: Hyperparameters, whitener: Array, points: Points) -> tuple[Array, Values]:
+        """Under one GP, the whitened covariance between the readings and some points, and their variance."""
+        kernel = self._prior_of(chosen).kernel
+        projected = whitener @ (kernel(self.points, points) * self._fading(chosen)[:, None])
+        return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=0), 0)
+
+    def _gp(self, number: Int[Array, ""]) -> ExactPosterior:
+        chosen, capacity = self.hyperprior.at(self.draws[number]), len(self.points)
+        return replace(
+            ExactPosterior.from_prior((self._prior_of(chosen),), self.points[:1], capacity),
+            read_points=self.points,
+            read_noise=self._noise_stds(chosen, self.own_noise),
+            cholesky=_inverse(self.whiteners[number]),
+            innovations=self.innovations[number][None],
+            offset=self.offset[None],
+            fading=self._fading(chosen),
+            count=self.count,
+        )
+
+    def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:
+        def marginal(gp: tuple[Hyperparameters, Array, Array]) -> tuple[Values, Values]:
+            projected, variance = self._project(gp[0], gp[1], points)
+            return (gp[2][:, None] * projected).sum(axis=0), jnp.sqrt(variance)
+
+        weights = self.weights
+        gps = (self.hyperparameters, self.whiteners, self.innovations)
+        means, stds = _each(marginal, gps, len(points) * len(self.points))
+        means += self.offset + self.prior.mean_at(points)[None]
+        # Rules see the GP that is nearest to the middle of the posterior.
+        centred = self.draws - (weights @ self.draws)[None]
+        distances = (centred**2 / (weights @ centred**2 + 1e-6)[None]).sum(axis=1)
+        noise_stds, leniency = self.hyperparameters.noise_std[:, None], self.hyperprior.leniency(self.count)
+        knows_noise = (
+            (self.count > 0) | self.hyperprior.scale_stated | (self.hyperprior.noise_std is not None)
+        )
+        mixture = Mixture(weights, means, stds, noise_stds, leniency, knows_noise)
+        return self._gp(distances.argmin()).moved(points), mixture
+
+    def forget(self) -> Self:
+        return replace(self, epoch=self.epoch + 1)
+
+    def learn(self, point: Point, readings: Readings, noise_std: Float[Array, ""]) -> Self:
+        can_take = jnp.isfinite(readings[0]) & (self.count < len(self.points))
+        # A loop of at most one pass updates the factors in place, where a branch would copy them.
+        return jax.lax.fori_loop(
+            0, can_take.astype(jnp.int32), lambda _, gps: gps._learn(point, readings[0], noise_std), self
+        )
+
+    def _learn(self, point: Point, reading: Float[Array, ""], noise_std: Float[Array, ""]) -> Self:
+        slot, offset = self.count, self.offset
+        if self.prior.mean is None:
+            offset = jnp.where((self._used & (self.epochs == self.epoch)).any(), offset, reading)
+        residuals = self.residuals.at[slot].set(reading - offset - self.prior.mean_at(point[None])[0])
+        fitted = residuals if self.hyperprior.limits else without_penalties(residuals, slot + 1)
+        hyperprior = self.hyperprior.recentred(reading, fitted, slot + 1)
+        shift = jnp.abs(jnp.log(hyperprior.scale / self.hyperprior.scale))
+        is_stale = (shift > np.log(_GROWTH)) | ((fitted != self.fitted) & self._used).any()
+
+        def extension(gp: tuple[Hyperparameters, Array, Array]) -> tuple[Array, Array]:
+            chosen, whitener, innovations = gp
+            projected, variance = self._project(chosen, whitener, point[None])
+            scale = jax.lax.rsqrt(variance[0] + self._noise_stds(chosen, noise_std) ** 2)
+            row = (-projected[:, 0] @ whitener).at[slot].set(1)
+            return row * scale, (fitted[slot] - projected[:, 0] @ innovations) * scale
+
+        rows, innovations = jax.vmap(extension)((self.hyperparameters, self.whiteners, self.innovations))
+        evidence = jnp.log(rows[:, slot]) - innovations**2 / 2
+        before = (jnp.log(jnp.diagonal(self.whiteners, axis1=1, axis2=2)) - self.innovations**2 / 2).sum(
+            axis=1
+        )
+        grown = replace(
+            self,
+            points=self.points.at[slot].set(point),
+            residuals=residuals,
+            own_noise=self.own_noise.at[slot].set(noise_std),
+            epochs=self.epochs.at[slot].set(self.epoch),
+            count=slot + 1,
+            offset=offset,
+            log_weights=jax.nn.log_softmax(self.log_weights + jnp.where(is_stale, 0, evidence)),
+            whiteners=self.whiteners.at[:, slot].set(rows),
+            innovations=self.innovations.at[:, slot].set(innovations),
+            fitted=fitted,
+        )
+        is_due = is_stale | (grown.count >= _GROWTH * self.moved_at)
+        if len(self.points) <= _WINDOW:
+            is_due |= 1 / (grown.weights**2).sum() < _LEAST_EFFECTIVE_SHARE * len(self.draws)
+
+        def move(_: int, gps: Self) -> Self:
+            return replace(gps, hyperprior=hyperprior)._moved(jnp.where(is_stale, before, before + evidence))
+
+        return jax.lax.fori_loop(0, is_due.astype(jnp.int32), move, grown)
+
+    def _factor(self, draw: Array, slots: Int[Array, " rows"]) -> tuple[Array, Array]:
+        """The Cholesky factor and the whitened residuals of some readings, under one draw."""
+        chosen, used, epochs = self.hyperprior.at(draw), slots < self.count, self.epochs[slots]
+        related = used[:, None] & used[None] & (epochs[:, None] == epochs[None])
+        fading = jnp.exp(-chosen.drift * jnp.abs(slots[:, None] - slots[None]))
+        covariance = self._prior_of(chosen).kernel(self.points[slots], self.points[slots]) * fading
+        diagonal = jnp.where(used, self._noise_stds(chosen, self.own_noise[slots]) ** 2, 1)
+        matrix = jnp.where(related, covariance, 0) + jnp.diag(diagonal)
+        cholesky = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return cholesky, solve_triangular(cholesky, jnp.where(used, self.fitted[slots], 0), lower=True)
+
+    def _moved(self, weighed_by: Weights) -> Self:
+        """Resample and move the GPs. `weighed_by` is the evidence that their weights already account for."""
+        (count, size), capacity = self.draws.shape, len(self.points)
+        key = jax.random.fold_in(jax.random.wrap_key_data(self.key, impl="threefry2x32"), self.count)
+        slots = jnp.arange(min(capacity, _WINDOW))
+        slots = slots * jnp.maximum(self.count, len(slots)) // len(slots)
+        # Fewer GPs take more steps each.
+        steps = _STEPS * max(1, _OTHER_PARTICLES // count)
+        normals = jax.random.normal(key, (steps + 1, count, size + 2), self.draws.dtype)
+        uniforms = jax.scipy.special.ndtr(normals[:, :, size:])
+
+        def evidence_of(draws: Draws) -> Weights:
+            factors, innovations = _each(lambda draw: self._factor(draw, slots), draws, len(slots) ** 2)
+            evidence = -(jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)) + innovations**2 / 2).sum(axis=1)
+            return jnp.where(jnp.isfinite(evidence), evidence, -jnp.inf)
+
+        def resample(draws: Draws, evidence: Weights) -> tuple[Draws, Weights]:
+            # If the hyperprior's centre has moved, so has every GP, and its weight must follow.
+            change = jnp.where(self.count <= len(slots), evidence - weighed_by, 0)
+            bounds = jnp.cumsum(jax.nn.softmax(self.log_weights + change))
+            marks = (jnp.arange(count) + uniforms[0, 0, 0]) / count
+            kept = jnp.minimum((marks[:, None] > bounds[None]).sum(axis=1), count - 1)
+            return draws[kept], evidence[kept]
+
+        def step(number: Int[Array, ""], chains: tuple[Draws, Weights]) -> tuple[Draws, Weights]:
+            # Pass 0 only evaluates the GPs as they stand, which spares compiling that a second time.
+            draws, evidence = chains
+            centred = self.draws - self.draws.mean(axis=0, keepdims=True)
+            spread = jnp.linalg.cholesky(centred.T @ centred / count + 0.02 * jnp.eye(size))
+            lengths = jnp.where(number > 0, 2.4 / size**0.5 * 0.25 ** uniforms[number, :, 1], 0)
+            proposed = draws + lengths[:, None] * (normals[number, :, :size] @ spread.T)
+            found = evidence_of(proposed)
+            gain = found - evidence - ((proposed**2).sum(axis=1) - (draws**2).sum(axis=1)) / 2
+            taken = (jnp.log(uniforms[number, :, 0]) < gain) & Hyperprior.admits(proposed)
+            stepped = jnp.where(taken[:, None], proposed, draws), jnp.where(taken, found, evidence)
+            return jax.lax.cond(number > 0, lambda: stepped, lambda: resample(draws, found))
+
+        draws, _ = jax.lax.fori_loop(0, steps + 1, step, (self.draws, weighed_by))
+        factors, innovations = _each(
+            lambda draw: self._factor(draw, jnp.arange(capacity)), draws, capacity**2
+        )
+        return replace(
+            self,
+            draws=draws,
+            log_weights=jnp.zeros_like(self.log_weights),
+            whiteners=jax.vmap(_inverse)(factors),
+            innovations=innovations,
+            moved_at=self.count,
+        )
+
+
+def _inverse(factor: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
+    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+
+
+def _each(function: Callable[[Any], Any], gps: Any, entries: int) -> Any:
+    """Apply a function to every GP, to as many at once as keep matrices of that size in the cache."""
+    count = len(jax.tree.leaves(gps)[0])
+    size = max(
+        size
+        for size in range(1, count + 1)
+        if count % size == 0 and (size == 1 or size * entries <= _CACHE_ENTRIES)
+    )
+    return jax.vmap(function)(gps) if size == count else jax.lax.map(function, gps, batch_size=size)

@@ -1,0 +1,197 @@
+"""The compiled steps of a `Runner`. They are few, since each costs a command time to trace."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from safebo._blocks import Mask
+from safebo._devices import on_cpu
+from safebo._pytrees import full_precision, replace
+from safebo.domains import Point, Points
+from safebo.gp.weighted import WeightedGPs
+from safebo.model import Model
+from safebo.optimizer import rounds
+from safebo.optimizer.core import Optimizer
+from safebo.optimizer.exclusions import Force, excluded
+from safebo.optimizer.programs import compiled
+from safebo.optimizer.safeguards import Outcome
+from safebo.optimizer.situation import Situation
+from safebo.optimizer.state import Proposal, State
+
+Draw = Int[Array, " 2"]
+Context = Float[Array, " contexts"]
+
+# Draw number n of a purpose has the key fold_in(seed, purpose + n). Sweeps use the lower purposes.
+_SUGGESTION, _SURROGATES = 3 << 28, 4 << 28
+
+
+def suggestion_key(seed: ArrayLike, number: ArrayLike) -> PRNGKeyArray:
+    """The key for a run's suggestion number `number`."""
+    # The generator is named, so that the caller's choice of one changes no suggestion.
+    return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), _SUGGESTION + number)
+
+
+def surrogate_key(seed: ArrayLike) -> PRNGKeyArray:
+    """The key for a run's `Optimizer.init`."""
+    return suggestion_key(seed, _SURROGATES - _SUGGESTION)
+
+
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """The jax settings that results depend on, for this thread and this block only."""
+    with (
+        on_cpu(),
+        jax.numpy_dtype_promotion("standard"),
+        jax.threefry_partitionable(True),
+        jax.debug_nans(False),  # NaN pads the core's arrays, and infinity bounds them.
+        jax.debug_infs(False),
+    ):
+        yield
+
+
+class View(NamedTuple):
+    """What is believed at some points. The first seven are by output and point, and the rest by point.
+
+    Attributes:
+        std: The standard deviation of the output without its noise.
+        chance: The chance of breaking the output's limits.
+        safe: Certified or vouched for, and not barred.
+        proven: Certified without the user's word.
+        barred: Outside the ranges, barred by a trial, or excluded as unsafe.
+        suspect: Possibly beyond the boundary behind a trip.
+        in_reach: Near enough to a reading for learned priors to be trusted.
+    """
+
+    mean: Any
+    std: Any
+    lower: Any
+    upper: Any
+    noise_std: Any
+    chance: Any
+    beta: Any
+    safe: Any
+    proven: Any
+    barred: Any
+    suspect: Any
+    in_reach: Any
+
+
+@compiled
+def start(optimizer: Optimizer, seeds: Points, seed: Int[Array, ""]) -> State:
+    return optimizer.init(seeds, key=surrogate_key(seed))
+
+
+order = compiled(full_precision(rounds.order))
+mark_change = compiled(rounds.mark_change, consumes="state")
+
+
+@functools.partial(compiled, consumes="state")
+@full_precision
+def observe(optimizer: Optimizer, state: State, outcome: Outcome, flags: Bool[Array, " 3"]) -> State:
+    """`flags` say whether the trial begins a batch, whether it counts a round, and whether bounds restart."""
+    verdicts: Any = state.verdicts
+    batch_start = jnp.where(flags[0], state.history.count, verdicts.batch_start)
+    state = replace(
+        state, verdicts=replace(verdicts, batch_start=batch_start, restart=verdicts.restart | flags[2])
+    )
+    state, _ = rounds.observe_one(optimizer, state, outcome, None)
+    return replace(state, belief=replace(state.belief, round=state.belief.round + flags[1]))
+
+
+@functools.partial(compiled, consumes="state")
+@full_precision
+def finish(optimizer: Optimizer, state: State) -> State:
+    return rounds.finish(optimizer, state, state.fault)[0]
+
+
+@compiled
+def candidates(
+    optimizer: Optimizer, state: State, draw: Draw, context: Context, pending: Points, recent: Points | None
+) -> tuple[Points, Mask]:
+    return optimizer.candidates(state, suggestion_key(*draw), pending=pending, context=context, recent=recent)
+
+
+@compiled
+def choose(
+    optimizer: Optimizer, state: State, draw: Draw, pending: Points | None, recent: Points | None
+) -> tuple[Any, Proposal]:
+    """The rule's next memory, and its choice among the state's own points."""
+    state, proposal = optimizer.choose(state, suggestion_key(*draw), pending=pending, recent=recent)
+    return state.rule_memory if optimizer.rule.memory_only_saves_work else None, proposal
+
+
+@compiled
+def choose_among(
+    optimizer: Optimizer,
+    state: State,
+    points: Points,
+    valid: Mask,
+    draw: Draw,
+    pending: Points | None,
+    recent: Points | None,
+) -> Proposal:
+    moved = optimizer.move(state, points, valid)
+    return optimizer.choose(moved, suggestion_key(*draw), pending=pending, recent=recent)[1]
+
+
+@compiled
+def recommend(optimizer: Optimizer, state: State, context: Context) -> Proposal:
+    return optimizer.recommend(state, context=context)
+
+
+def _view_of(optimizer: Optimizer, state: State) -> View:
+    belief = state.belief
+    mixtures, chance = (
+        [belief.mixture(each.number) for each in belief.outputs],
+        jnp.zeros_like(belief.bounds.lower),
+    )
+    for side in belief.model.sides:
+        chance = chance.at[side.output].add(mixtures[side.output].chance_beyond(side))
+    return View(
+        jnp.stack([each.mean for each in mixtures]),
+        jnp.stack([each.std for each in mixtures]),
+        belief.bounds.lower,
+        belief.bounds.upper,
+        jnp.stack([jnp.broadcast_to(each.noise_std, belief.safe.shape) for each in mixtures]),
+        chance,
+        jnp.broadcast_to(belief.beta[:, None], chance.shape),
+        belief.safe,
+        belief.safe if state.proven is None else belief.safe & state.proven,
+        state.barred,
+        excluded(optimizer.exclusions, belief, Situation.of(state), Force.SUSPECT),
+        belief.valid if belief.in_reach is None else belief.in_reach,
+    )
+
+
+@compiled
+def view(optimizer: Optimizer, state: State, points: Points) -> View:
+    return _view_of(optimizer, optimizer.move(state, points))
+
+
+@compiled
+def view_grid(optimizer: Optimizer, state: State) -> View:
+    return _view_of(optimizer, state)
+
+
+@compiled
+@full_precision
+def joint(state: State, points: Points) -> tuple[Array, Array]:
+    gps = [each.predict(points)[0] for each in state.surrogates]
+    return jnp.stack([gp.mean[0] for gp in gps]), jnp.stack(
+        [gp.columns(jnp.arange(len(points))) for gp in gps]
+    )
+
+
+@compiled
+def prior_covariance(model: Model, points: Points, factors: Point) -> Float[Array, "outputs points points"]:
+    return jnp.stack([prior.kernel.stretched(factors)(points, points) for prior in model.priors])
+
+
+@compiled
+def hyperparameters(gps: WeightedGPs) -> tuple[Array, Any]:
+    return gps.weights, gps.hyperparameters
