@@ -12,6 +12,6 @@ class MissingExtraError(SafeBOError, ImportError):
 def require_extra(extra: str, user: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         raise MissingExtraError(
-            f"{user} needs safebo's extra `{extra}`, as {' and '.join(missing)} cannot be imported. "
+            f"{user} needs safebo's extra `{extra}`, as {missing[0]} cannot be imported. "
             f'In a clone of safebo, run: pip install ".[{extra}]"'
         )

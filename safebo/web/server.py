@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from safebo.errors import InputError
 
-_SECONDS_TO_FINISH = 10
+_SECONDS_TO_FINISH = 5
 _IDLE_SECONDS = 600  # A rig may keep its connection open while it measures.
 
 

@@ -17,6 +17,7 @@ from safebo.web.specification import specification_rows
 
 # A report holds a map for every pair of parameters, so with many of them each map is coarser.
 _POINTS_IN_ALL_MAPS, _FEWEST_TICKS, _MOST_TICKS, _LINE_TICKS = 24_000, 16, 56, 160
+_PREDICTED = ("mean", "lower", "upper", "chance")
 _CELLS_AROUND, _MOST_LABELLED_STEPS = 3, 12
 
 
@@ -73,7 +74,7 @@ def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) ->
 
     noise = model.noise_std
     # Drift is reported only if even the least that is plausible would have stood out from the noise.
-    drifts = wander(model.drift.lower, trials) > noise.value
+    drifts = wander(model.drift.lower, trials) > 2 * noise.upper
     return {
         "name": name,
         "learned": model.learned,
@@ -130,7 +131,7 @@ class Views:
             "axes": [_axis_view(axis, at >= space.size) for at, axis in enumerate(space.axes)],
             "outputs": [_output_view(output, trials) for output in specification.outputs],
             "status": status,
-            "budget": None,
+            "max_violations": specification.max_violations,
             "pending": self._pending([trial for trial in trials if trial.state == "pending"]),
             "trials": service.trials().json(),
             "alarms": service.past_alarms().json(),
@@ -159,9 +160,8 @@ class Views:
             is_seed = space.among(rows, replay.seeds)
 
         def predicted(output: Output, at: int) -> dict[str, float | None]:
-            figures = {name: getattr(seen, name)[output.name][at] for name in ("mean", "lower", "upper")}
+            figures = {name: getattr(seen, name)[output.name][at] for name in _PREDICTED}
             figures["margin"] = output.margin(figures["mean"])
-            figures["chance"] = 0.5 * math.erfc(figures["margin"] / seen.std[output.name][at] / 2**0.5)
             return {name: _finite(value) for name, value in figures.items()}
 
         return [

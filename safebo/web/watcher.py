@@ -12,6 +12,7 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from safebo.errors import StorageError
@@ -21,23 +22,29 @@ from safebo.web.views import Views
 _worker = threading.local()
 
 
-def _exit_with_server() -> None:
-    server = multiprocessing.parent_process()
-    assert server is not None
-    server.join()
+def _exit_when_closed(lifeline: Connection) -> None:
+    wait([lifeline])
     os._exit(0)
 
 
-def _start_process() -> None:
+def _start_process(lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
-    threading.Thread(target=_exit_with_server, daemon=True).start()
+    threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(5)
 
 
-def separate_process() -> Executor:
-    # A fork would copy jax's threads' locks without the threads.
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process)
+class _SeparateProcess(ProcessPoolExecutor):
+    """It ends as soon as the server closes a pipe or dies, even in the middle of a long answer."""
+
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("spawn")  # A fork would copy jax's locks without its threads.
+        theirs, self._lifeline = context.Pipe(duplex=False)
+        super().__init__(1, context, _start_process, (theirs,))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._lifeline.close()
+        super().shutdown(wait, cancel_futures=cancel_futures)
 
 
 def _answer(open_study: Callable[[], Study], question: str, arguments: dict[str, Any]) -> str:
@@ -57,7 +64,7 @@ class Watcher:
     """Puts questions to one worker, which starts with the first of them. `open_study` must pickle."""
 
     def __init__(
-        self, open_study: Callable[[], Study], new_worker: Callable[[], Executor] = separate_process
+        self, open_study: Callable[[], Study], new_worker: Callable[[], Executor] = _SeparateProcess
     ) -> None:
         self._open_study, self._new_worker = open_study, new_worker
         self._worker: Executor | None = None

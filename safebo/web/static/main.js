@@ -45,8 +45,9 @@ async function update() {
     document.body.classList.toggle("writable", !isReadOnly);
     Object.assign(byId("mode"), { hidden: !isReadOnly, textContent: "read-only" });
     if (revision !== view?.revision || document.body.classList.contains("stale") || !byId("sign-in").hidden) {
-      if (view) byId("link").textContent = "Updating…";
-      view = await read("view/overview");
+      const warnOfDelay = () => view && showLink("lost", "Updating…", "The study has changed, and this page is catching up.");
+      const delay = setTimeout(warnOfDelay, PATIENCE_MILLISECONDS / 2);
+      view = await read("view/overview").finally(() => clearTimeout(delay));
       show();
     }
     showLink("live", `Live, ${new Date().toLocaleTimeString()}`);

@@ -40,7 +40,8 @@ function facts(view, trial) {
   const standing = !trial.safe
     ? element("span.tag.bad", "Revoked: do not run")
     : element("span.tag.good", trial.seed ? "You vouched for it" : "Certified safe");
-  const limited = view.outputs.filter((output) => output.limit);
+  // A revoked trial's predictions may leave out the very reading that revoked it, and would falsely reassure.
+  const limited = trial.safe ? view.outputs.filter((output) => output.limit) : [];
   return [
     element("div.heading", element("h3", `Trial ${trial.id}`), standing),
     settingList("dl.setting", view, settingOf(trial)),

@@ -30,7 +30,7 @@ function influenceBars(influences) {
 function driftText({ drift_in_ten_trials: drift, learned }) {
   if (!learned) return "None is assumed.";
   if (drift === null) return "None stands out from the noise.";
-  return `It wanders by about ${number(drift, 2)} in ten trials, so older readings count for less.`;
+  return `It seems to wander by about ${number(drift, 2)} in ten trials, so older readings count for less.`;
 }
 
 function showLearned(view) {
@@ -40,7 +40,7 @@ function showLearned(view) {
       "article",
       element("h3", model.name, " ", element("small", model.learned ? "learned from the readings" : "as you stated it, not learned")),
       model.influences.length > 0 && [
-        element("p.hint", "How quickly it changes with each parameter.", model.learned && " The thin line is the doubt."),
+        element("p.hint", "How quickly it changes with each parameter.", model.learned && " The thin line shows the uncertainty."),
         influenceBars(model.influences),
       ],
       element("p", element("strong", "Noise. "), `Repeated readings scatter by about ${number(model.noise.value, 2)}${rangeText(model.noise)}.`),

@@ -10,8 +10,7 @@ const ALARMS = {
 const ALARMS_SHOWN = 2;
 
 function showState(view) {
-  const { state, reason, expected_gain: gain } = view.status;
-  const objective = view.outputs.find((output) => output.direction);
+  const { state, reason } = view.status;
   const isNew = state === "progressing" && !view.status.complete;
   byId("state").classList.toggle("attention", state === "stuck");
   fill(
@@ -20,8 +19,6 @@ function showState(view) {
     element(`p.figure${{ stuck: ".warn", converged: ".good" }[state] ?? ""}`, isNew ? "Ready to start" : STATES[state]),
     element("p", reason),
     isNew && element("p.hint", "It starts from a setting that you vouched for, and moves only where readings show room."),
-    !isNew && objective && gain != null && !reason.includes("gain") &&
-      element("p.hint", `Going on is likely to improve ${objective.name} by about ${number(gain, 2)}.`),
   );
 }
 
@@ -56,21 +53,21 @@ function showBest(view) {
 }
 
 function showHarm(view) {
-  const { violations, failed, surprises, complete } = view.status;
-  const { budget } = view;
-  const spent = budget ? budget.spent : violations.length;
-  const isGone = Boolean(budget) && spent >= budget.allowed;
+  const { violations, failed, surprises, complete, violations_left: left } = view.status;
+  const trips = view.trials.filter((trial) => trial.state === "failed" && !trial.retry).length;
+  const [spent, allowed] = [violations.length + trips, view.max_violations];
+  const [hasBudget, isGone] = [allowed !== null, left === 0];
   byId("harm").classList.toggle("attention", isGone && spent > 0);
   fill(
     byId("harm"),
-    element("h2", "Violations"),
+    element("h2", "Violations and trips"),
     element(
       "p.figure",
       element(spent ? "span.bad" : "span", String(spent)),
       " ",
-      element("small", budget ? `of ${budget.allowed} allowed` : "with no budget set"),
+      element("small", hasBudget ? `of ${allowed} allowed` : "with no budget set"),
     ),
-    budget && element("div.meter", span("div", 0, spent && spent / budget.allowed)),
+    hasBudget && element("div.meter", span("div", 0, isGone ? 1 : 1 - left / allowed)),
     isGone && element("p.warn", "The budget is spent. Only proven settings are offered."),
     element("p.hint", `${count(complete, "trial")} read, ${violations.length} beyond a limit`),
     element("p.hint", `${failed.length} failed, ${count(surprises.length, "surprise")}`),

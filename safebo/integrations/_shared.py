@@ -1,0 +1,45 @@
+"""What the adapters have in common. They translate, and leave every decision to the study."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from safebo.errors import InputError
+from safebo.problem.specification import Specification
+from safebo.problem.values import is_number, number, plain
+from safebo.study import StudyWarning
+
+
+def refuse_arguments(adapter: str, given: Mapping[str, Any], reasons: Mapping[str, str]) -> None:
+    for name, reason in reasons.items():
+        if name in given:
+            raise InputError(f"{adapter} takes no {name}: {reason}. Leave it out.")
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (is_number(value := plain(value)) and math.isnan(value))
+
+
+def readings_from(specification: Specification, results: Mapping[str, Any]) -> dict[str, float | None] | None:
+    """The readings to tell, or None for a trial that failed.
+
+    Other tools write NaN for what was not read, and an infinite objective for a run that diverged.
+    """
+    readings: dict[str, float | None] = {}
+    for output in specification.outputs:
+        value = plain(results.get(output.name))
+        if is_missing(value):
+            readings[output.name] = None
+        elif is_number(value) and math.isinf(value):
+            if any(sign * value < 0 for sign, _ in output.sides):
+                return None
+            readings[output.name] = None
+        else:
+            readings[output.name] = number(output.name, value)
+    return readings if any(value is not None for value in readings.values()) else None
+
+
+def warn(alarms: Iterable[StudyWarning]) -> None:
+    for alarm in alarms:
+        warnings.warn(alarm, stacklevel=3)
