@@ -367,3 +367,36 @@ def test_a_bad_correction_changes_nothing(call, message):
     with pytest.raises(InputError, match=message):
         call(study)
     assert (study.trials, study.history()) == before
+
+
+def test_a_marked_change_revokes_until_it_is_undone():
+    study = started()
+    waiting, before = study.ask(), study.predict(GRID).safe
+    with pytest.warns(RevokedWarning):
+        study.mark_change()
+    assert XS[study.predict(GRID).safe].tolist() == [0]
+    study.undo()
+    np.testing.assert_array_equal(study.predict(GRID).safe, before)
+    assert study.predict(waiting.params).safe[0]
+
+
+def test_risk_and_learning_can_be_amended():
+    study = started()
+    study.amend(learn=True)
+    assert study.model()["g"].learned
+    assert_same_beliefs(study, started(learn=True))
+    with pytest.warns(StudyWarning, match="nothing to fit"):
+        assert study.fit() == {}
+    usual = study.predict(GRID)
+    study.amend(risk=1e-9)
+    assert (study.predict(GRID).lower["g"] < usual.lower["g"]).all()
+    assert study.predict(GRID).safe.sum() < usual.safe.sum()
+
+
+def test_a_budget_counts_what_was_spent_before_it_was_set():
+    study = started()
+    study.fail(study._service.enqueue({"x": 2.4}).value)
+    study.amend(max_violations=1)
+    assert {params["x"] for params in run(study, 3)} <= set(READ_AT)
+    study.amend(max_violations=None)
+    assert {params["x"] for params in run(study, 3)} - set(READ_AT)

@@ -1,5 +1,8 @@
 """Integer, periodic and fixed parameters, inequalities, and settings as rigs and people report them."""
 
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +10,7 @@ import pytest
 from safebo import Choice, Constraint, Inequality, InputError, Objective, Range, Study, TheoryWidth
 from safebo.problem.axis import Axis
 from safebo.study import StudyWarning
-from tests.study.problems import NOISE, parabola, read, run
+from tests.study.problems import NOISE, parabola, read, run, textbook
 
 MICRO, MU = "\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"
 
@@ -170,3 +173,57 @@ def test_pandas_objects_stand_for_dicts_and_lists_of_them():
     study.add_seed(frame.iloc[60])
     assert study.predict(frame).safe[[0, 50, 60]].tolist() == [False, True, True]
     assert study.predict(frame.iloc[60]).safe.tolist() == [True]
+
+
+def test_359_degrees_is_next_to_1_for_the_model():
+    prior = {"lengthscale": 90.0}
+    study = parabola(Range(0, 360, periodic=True), prior, prior, safe_seeds=[])
+    study.add({"x": 359, "f": 0, "g": 1})
+    seen = study.predict({"x": [1, 357, 180]})
+    np.testing.assert_allclose([seen.mean["g"][0], seen.std["g"][0]], [seen.mean["g"][1], seen.std["g"][1]])
+    assert seen.safe.tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("steps", [73, None])
+def test_a_periodic_search_crosses_the_ends_within_its_step_limit(steps):
+    prior, x = {"lengthscale": 90.0}, Range(0, 360, steps=steps, max_step=10, periodic=True)
+    study = parabola(x, prior, prior, safe_seeds=[{"x": 345}], rule="safe-ucb")
+    peak_at_30 = run(study, 16, lambda params: {"f": 2 * np.cos(np.radians(params["x"] - 30)), "g": 3})
+    xs = np.array([params["x"] for params in peak_at_30])
+    assert ((xs >= 0) & (xs < 360)).all()
+    assert np.abs((np.diff(xs) + 180) % 360 - 180).max() <= 10 + 1e-9
+    assert 15 <= study.best().params["x"] <= 45
+
+
+def test_a_reading_with_its_own_noise_is_weighed_by_it():
+    study = parabola()
+    study.add([{"x": 0, "f": 0, "g": 1}, {"x": 0.3, "f": 0.3, "g": 0.4, "noise_std": {"g": 0.5}}])
+    study.tell(study._service.enqueue({"x": -0.3}).value, {"f": -0.3, "g": 0.9}, noise_std={"g": 0.001})
+    mean, std = textbook([0.1, 0.3, 2], [0, 0.3, -0.3], [1, 0.4, 0.9], noise=np.array([NOISE, 0.5, 0.001]))
+    seen = study.predict({"x": [0.1, 0.3, 2]})
+    np.testing.assert_allclose([seen.mean["g"], seen.std["g"]], [mean, std], atol=1e-8)
+
+
+@pytest.mark.parametrize("steps", [101, None])
+def test_with_exact_readings_no_worse_setting_is_suggested_twice(steps):
+    study = parabola(Range(-3, 3, steps=steps), {"noise_std": 0}, {"noise_std": 0}, rule=None)
+    xs = [params["x"] for params in run(study, 40)]
+    best = study.best().params["x"]
+    assert 0.95 < best <= 1
+    worse = [x for x in xs if x < best - 1e-3]
+    assert len(set(worse)) == len(worse)
+
+
+def test_a_theory_widths_norm_must_cover_the_distance_from_the_prior_mean():
+    def interval(**stated):
+        limit = {"at_least": None, "at_most": 10, "scale": 1, "noise_std": 0.01} | stated
+        study = parabola(constraint=limit, beta=TheoryWidth(1, 0.05))
+        study.add({"x": 0, "f": 0, "g": 0})
+        seen = study.predict({"x": 3})
+        return seen.lower["g"][0], seen.upper["g"][0]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", StudyWarning)
+        assert interval()[0] > 0, "the truth, 0, lies outside the interval"
+        assert interval(mean=0)[0] < 0 < interval(mean=0)[1]
+    assert "minus its prior mean" in (Path(__file__).parents[2] / "docs" / "studies.md").read_text("utf-8")
