@@ -45,5 +45,7 @@ def run(options: argparse.Namespace) -> None:
     seen = reply.value
     for at, setting in enumerate(settings):
         print(f"{format_values(setting)} ({'safe' if seen.safe[at] else 'not known to be safe'})")
+        for name, chance in seen.chance.items():
+            print(f"chance that {name} breaks its limit: {chance[at]:.2g}")
         tables = (seen.mean, seen.lower, seen.upper)
         print_bounds(specification, *({name: each[at] for name, each in table.items()} for table in tables))

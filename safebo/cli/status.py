@@ -16,7 +16,7 @@ from safebo.cli._study import (
 def register(commands: Commands) -> None:
     parser = add_command(commands, "status", "say whether a study is progressing, converged or stuck", run)
     add_context_option(parser)
-    note = "the gap in the objective that no longer matters (default: twice its noise_std)"
+    note = "the gain in the objective that no longer matters (default: its noise, or 1%% of the gain so far)"
     parser.add_argument("--tolerance", type=float, metavar="GAP", help=note)
 
 
@@ -30,6 +30,14 @@ def run(options: argparse.Namespace) -> None:
     ]
     for name, ids in (("violations", status.violations), ("surprises", status.surprises)):
         lines.append(f"{name}: {len(ids)}" + (f" (trial {', '.join(map(str, ids))})" if ids else ""))
+    if status.changes:
+        lines.append(f"changes of the machine: found at trial {', '.join(map(str, status.changes))}")
+    if status.violations_left is not None:
+        lines.append(f"violations left in the budget: {status.violations_left}")
+    if status.expected_gain is not None:
+        lines.append(f"expected gain: {status.expected_gain:.3g}")
+    if status.risk_to_move is not None:
+        lines.append(f"smallest risk at which it could move: {status.risk_to_move:g}")
     if status.settings is not None:
         lines.append(f"safe settings: {status.safe_settings} of {status.settings}")
     if status.best is not None:

@@ -247,7 +247,8 @@ class Study:
 
         Args:
             context: By default, that of the newest trial.
-            tolerance: The gap in the objective that no longer matters. By default twice its noise_std.
+            tolerance: The gain in the objective that no longer matters. By default its noise, or 1% of the
+                gain so far if that is more.
         """
         return self._service.status(context, tolerance).value
 

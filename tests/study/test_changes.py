@@ -303,7 +303,7 @@ def test_a_correction_ten_trials_back_lifts_the_bar_that_the_typo_caused(steps):
 
 def test_a_correction_can_move_a_trial_complete_a_failure_and_reveal_a_violation():
     study = started()
-    assert study.correct(1, params={"x": -0.18}).params == {"x": -0.18}
+    assert study.correct(1, params={"x": 0.19}).params == {"x": 0.19}
     assert_matches_textbook(study)
     failed = study.fail(study.ask())
     with pytest.raises(InputError, match="f is missing"):

@@ -59,7 +59,7 @@ def test_a_fixed_parameter_keeps_its_value():
 @pytest.mark.parametrize("steps", [101, None])
 def test_an_inequality_narrows_the_gate_and_never_widens_it(steps):
     x, limit = Range(-3, 3, steps=steps), Inequality({"x": -10}, at_least=-3, at_most=100)
-    study, free = parabola(x, inequalities=[limit]), parabola(x)
+    study, free = parabola(x, inequalities=[limit], rule="safe-ucb"), parabola(x)
     assert max(params["x"] for params in run(study, 10)) <= 0.3 + 1e-12
     assert study.best().params["x"] == pytest.approx(0.3, abs=0.05)
     free.add([trial.params | trial.readings for trial in study.trials])
@@ -227,3 +227,11 @@ def test_a_theory_widths_norm_must_cover_the_distance_from_the_prior_mean():
         assert interval()[0] > 0, "the truth, 0, lies outside the interval"
         assert interval(mean=0)[0] < 0 < interval(mean=0)[1]
     assert "minus its prior mean" in (Path(__file__).parents[2] / "docs" / "studies.md").read_text("utf-8")
+
+
+def test_four_settings_that_were_all_read_and_differ_clearly_have_converged():
+    xs, prior = [0.0, 1.0, 2.0, 3.0], {"noise_std": 0.001}
+    study = parabola(Choice(xs), prior, prior, safe_seeds=[{"x": x} for x in xs])
+    run(study, 4, lambda params: {"f": params["x"], "g": 1})
+    status = study.status()
+    assert (status.state, status.best.params) == ("converged", {"x": 3})
