@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.base
 	$(BIN)/safebo run bumps-1d --rules vtl,itl,heuristic-safeopt --seeds 10 --out results/demo
+	$(BIN)/safebo run rig-pid --seeds 2 --set score_every=1 --out results/demo-rig
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n auto --maxprocesses 4 --dist loadfile

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from safebo._pytrees import float64_on_host
+from safebo._devices import on_cpu
 from safebo.belief import Belief
 from safebo.envs.synthetic import NOISE_STD, Point, square_grid
 from safebo.gp.posterior import relative_jitter
@@ -64,7 +64,7 @@ class _Uncertainty(eqx.Module):
 
 def irreducible_variance(kernel: Kernel, targets: np.ndarray, samples: np.ndarray) -> np.ndarray:
     """Var[f(a) given f at every sample]: what no amount of reading at the samples removes."""
-    with float64_on_host():
+    with on_cpu():
         among, cross = (
             np.asarray(kernel(jnp.asarray(samples), jnp.asarray(others))) for others in (samples, targets)
         )

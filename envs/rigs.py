@@ -67,7 +67,7 @@ class Rig:
     glitch_at: int | None = None
     harm_from: int = 0
 
-    def simulator(self, seed: int, failures: float = 0.0) -> Simulator:
+    def simulator(self, seed: int, failures: float = 0.0, score_every: int = 1) -> Simulator:
         generator = np.random.default_rng(seed)
         machine = self.draw(generator)
 
@@ -92,22 +92,34 @@ class Rig:
 
         seeds = machine.start[None]
         return Simulator(
-            read, seeds, machine.optimum, noise_std=0.0, truth=truth, timed=True, thread_safe=True
+            read,
+            seeds,
+            machine.optimum,
+            noise_std=0.0,
+            truth=truth,
+            timed=True,
+            thread_safe=True,
+            score_every=score_every,
         )
 
-    def task(self, failures: float = 0.0) -> Task:
+    def task(self, failures: float = 0.0, score_every: int = 5) -> Task:
         """`failures` is the share of the trials after the first that fail at random, wherever they are."""
         check_not_negative("failures", failures)
         if np.ndim(failures) or failures >= 1:
             raise InputError(f"failures must be a share below 1, such as 0.1, but is {failures}.")
-        priors = [Prior(each.scale**2 * Matern52(each.lengthscale), each.noise_std) for each in self.guesses]
+        # As in a Study, the objective's prior mean is its first reading, and the margin's is its limit.
+        priors = [
+            Prior(guess.scale**2 * Matern52(np.full(self.dims, guess.lengthscale)), guess.noise_std, mean)
+            for guess, mean in zip(self.guesses, (None, 0.0), strict=True)
+        ]
         return Task(
             Box(np.zeros(self.dims), np.ones(self.dims)),
             Model(priors, [Limit(1, at_least=0.0)]),
-            Simulator.per_seed(functools.partial(self.simulator, failures=failures)),
+            Simulator.per_seed(functools.partial(self.simulator, failures=failures, score_every=score_every)),
             rounds=self.trials,
             seed_readings=0,  # As on a real machine, the reading of the seed is the first trial.
             harm_from=self.harm_from,
+            default_method="study-guess" if self.guess_is_wrong else "study",
         )
 
 

@@ -22,6 +22,7 @@ from safebo.envs.table_spec import OutputColumn, ParameterColumn, checked_names,
 from safebo.errors import InputError, unknown_name
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
+from safebo.optimizer import Axes, Dimension
 from safebo.problem.values import positive, shown
 from safebo.tasks import Task, World
 
@@ -41,6 +42,11 @@ class TableTask(Task):
     outputs: tuple[str, ...] = eqx.field(static=True, kw_only=True)
     data_digest: str = eqx.field(static=True, kw_only=True)
     _axes: tuple[ParameterColumn, ...] = eqx.field(static=True, kw_only=True)
+
+    @property
+    def axes(self) -> Axes:
+        levels = [(column.coordinates, column.categorical) for column in self._axes]
+        return Axes([Dimension(each[0], each[-1], levels=each, named=named) for each, named in levels])
 
     def setting(self, point: ArrayLike) -> dict[str, float | str]:
         """A point of the domain, such as a run's last recommendation, in the table's own terms."""

@@ -1,8 +1,7 @@
 """Small helpers for passing functions and states through `jax.jit`."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -43,14 +42,3 @@ def full_precision(function: Callable[Arguments, Tree]) -> Callable[Arguments, T
             return function(*args, **kwargs)
 
     return wrapped
-
-
-@contextlib.contextmanager
-def float64_on_host() -> Iterator[None]:
-    """For set-up work. Under JAX_PLATFORMS=cuda or tpu there is no CPU backend, so the default serves."""
-    try:
-        device = jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        device = None
-    with jax.enable_x64(True), jax.default_device(device):
-        yield

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from safebo._checks import check_finite, check_not_negative
+from safebo._checks import check_count, check_finite, check_not_negative
 from safebo.errors import InputError
 
 __all__ = ["Simulator"]
@@ -37,6 +37,8 @@ class Simulator:
             is chosen among the points that were tried, so that scoring it costs no further call.
         timed: Whether both functions take the trial's number, counted from 0, as a second argument.
         thread_safe: Whether several threads may call `function` at once. If so, a sweep starts no processes.
+        score_every: The recommendation and the safe set are renewed every this many rounds, counted back from
+            the last. With safeguards on a box, recommending takes longer than the rest of a round.
     """
 
     function: Callable[..., ArrayLike]
@@ -47,12 +49,14 @@ class Simulator:
     truth: Callable[..., ArrayLike] | None = None
     timed: bool = False
     thread_safe: bool = False
+    score_every: int = 1
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise InputError(f"function must be a function of one point, but is {self.function!r:.60}.")
         if not (self.truth is None or callable(self.truth)):
             raise InputError(f"truth must be a function of one point, but is {self.truth!r:.60}.")
+        check_count("score_every", self.score_every)
         check_finite("seeds", self.seeds)
         if self.optimum is not None:
             check_finite("optimum", self.optimum)

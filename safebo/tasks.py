@@ -15,7 +15,8 @@ from safebo.domains import Box, Domain
 from safebo.errors import InputError
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
-from safebo.optimizer.search import LineSearch
+from safebo.optimizer import Axes
+from safebo.optimizer.search import Search
 from safebo.safety import Certificate
 from safebo.simulator import Simulator, SimulatorFamily
 from safebo.targets import Targets
@@ -70,7 +71,7 @@ class Task(eqx.Module):
         rounds: How many rounds a run lasts.
         beta: The width of the confidence bounds.
         seed_readings: How often each safe seed is read before the first round.
-        search: How lines are drawn on a box.
+        search: How a box is searched.
         certificate: Why a point counts as safe, if not by `ConfidenceBounds`.
         targets: What transductive rules learn about, if not the potential maximizers.
         lipschitz: True Lipschitz constants, for the oracle baselines and the `BoundedNoise` certificate.
@@ -80,6 +81,7 @@ class Task(eqx.Module):
         metrics: A function `(belief, truth) -> {name: number}` of more things to record. `truth` holds the
             outputs at `belief.points`, which on a box are the round's candidates.
         references: Values that metrics are compared with, by the metric's name: a limit that none can pass.
+        default_method: The rule or method that runs if none is named, by its name in `safebo list`.
         name: What tables and figures call a task that is given as an object.
         harm_from: The first round, counted from 0, whose violations count towards the harm.
     """
@@ -92,7 +94,7 @@ class Task(eqx.Module):
     rounds: int = eqx.field(default=100, static=True, kw_only=True)
     beta: ArrayLike | Width = eqx.field(default=3.0, kw_only=True)
     seed_readings: int = eqx.field(default=1, static=True, kw_only=True)
-    search: LineSearch | None = eqx.field(default=None, kw_only=True)
+    search: Search | None = eqx.field(default=None, kw_only=True)
     certificate: Certificate | None = eqx.field(default=None, kw_only=True)
     targets: Targets | None = eqx.field(default=None, kw_only=True)
     lipschitz: Lipschitz | None = eqx.field(default=None, kw_only=True)
@@ -101,6 +103,7 @@ class Task(eqx.Module):
     noise_bound: ArrayLike | None = eqx.field(default=None, kw_only=True)
     metrics: Metrics | None = eqx.field(default=None, converter=as_pytree, kw_only=True)
     references: Mapping[str, float] = eqx.field(default_factory=dict, kw_only=True)
+    default_method: str | None = eqx.field(default=None, static=True, kw_only=True, metadata=ADDED_LATER)
     name: str | None = eqx.field(default=None, static=True, kw_only=True, metadata=ADDED_LATER)
     harm_from: int = eqx.field(default=0, static=True, kw_only=True, metadata=ADDED_LATER)
 
@@ -116,6 +119,11 @@ class Task(eqx.Module):
             raise InputError(
                 f"world must be a World, a function key -> World or a Simulator, but is {self.world!r:.60}."
             )
+
+    @property
+    def axes(self) -> Axes:
+        """The domain's geometry, for an optimizer with safeguards."""
+        return Axes.of(self.domain)
 
     @property
     def has_simulator(self) -> bool:

@@ -15,6 +15,7 @@ def register(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from safebo.envs.registry import TASKS
+    from safebo.experiments.methods import METHODS
     from safebo.rules.registry import DEFAULT_RULE, RULES
 
     defaults = {
@@ -26,7 +27,8 @@ def run(options: argparse.Namespace) -> None:
             {"name": name, "summary": task.summary, "options": defaults[name]} for name, task in TASKS.items()
         ]
         rules = [{"name": name, "summary": rule.summary, "gated": rule.gated} for name, rule in RULES.items()]
-        print_json({"tasks": tasks, "rules": rules, "default_rule": DEFAULT_RULE})
+        methods = [{"name": name, "summary": method.summary} for name, method in METHODS.items()]
+        print_json({"tasks": tasks, "rules": rules, "methods": methods, "default_rule": DEFAULT_RULE})
         return
     shown = {
         name: " ".join(f"{key}={value}" for key, value in each.items()) for name, each in defaults.items()
@@ -44,6 +46,7 @@ def run(options: argparse.Namespace) -> None:
         ["rule", "what it does"],
         [
             *([name, rule.summary + " (default)" * (name == DEFAULT_RULE)] for name, rule in RULES.items()),
+            *([name, method.summary] for name, method in METHODS.items()),
             ["module:Name", "your own"],
         ],
     )

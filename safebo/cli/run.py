@@ -69,6 +69,14 @@ def register(commands: Commands) -> None:
         metavar="NAME",
         help="'lipschitz' for bounded noise, module:Name, or 'default'",
     )
+    add("--learn", action="store_const", const=True, help="learn the priors, starting from the task's")
+    add(
+        "--risk",
+        type=float,
+        metavar="P",
+        help="with learned priors, the accepted chance of a violation per trial",
+    )
+    add("--max-violations", type=int, metavar="K", help="a budget of violations and trips for each run")
     add("--no-plots", action="store_true", help="draw no figures; `safebo plot DIR` draws them later")
     add("--quiet", action="store_true", help="show no progress")
     add_json_flag(parser)
@@ -111,6 +119,22 @@ class _Lines:
             print(f"{done}/{total} runs", file=sys.stderr, flush=True)
 
 
+def _methods(options: argparse.Namespace) -> Any:
+    """The rules as they were named, or as methods if a flag changes them."""
+    from safebo.experiments.methods import varied
+    from safebo.experiments.plan import default_for, rule_names
+
+    flags = {
+        key: value
+        for key in ("learn", "risk", "max_violations")
+        if (value := getattr(options, key)) is not None
+    }
+    if not flags:
+        return options.rules
+    names = default_for(options.task, dict(options.set)) if options.rules is None else options.rules
+    return [varied(name, flags) for name in rule_names(names)]
+
+
 def _sweep(options: argparse.Namespace, folder: Path) -> "Results":
     from safebo.experiments import sweep
 
@@ -119,7 +143,7 @@ def _sweep(options: argparse.Namespace, folder: Path) -> "Results":
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
         return sweep(
             options.task,
-            options.rules,
+            _methods(options),
             options=dict(options.set),
             out=folder,
             progress=not options.quiet and (sys.stderr.isatty() or _Lines()),

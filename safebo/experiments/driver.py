@@ -12,9 +12,10 @@ from safebo._pytrees import full_precision
 from safebo.belief import Belief
 from safebo.domains import Finite, find_rows
 from safebo.experiments import randomness
-from safebo.experiments.run import Judge, Picture, Run, allows_more_than, metrics_are_due
+from safebo.experiments.run import Judge, Picture, Run, could_leave, metrics_are_due, watched_belief
 from safebo.optimizer import Optimizer, Proposal, State, Status
 from safebo.optimizer.setup import checked_seeds
+from safebo.optimizer.steps import surrogate_key
 from safebo.targets import PotentialMaximizers
 from safebo.tasks import Task, World
 
@@ -63,12 +64,13 @@ def _start(task: Task, optimizer: Optimizer, seed: ArrayLike) -> tuple[_Truth, S
     )
     seeds = checked_seeds(domain, world.seeds, grid.dtype)
     points = jnp.repeat(seeds, task.seed_readings, axis=0)
+    key = surrogate_key(jnp.asarray(seed, jnp.uint32))
     if not len(points):
-        return truth, optimizer.init(seeds)
+        return truth, optimizer.init(seeds, key=key)
     indices = find_rows(grid, points) if isinstance(domain, Finite) else jnp.zeros(len(points), jnp.int32)
     first = Proposal(points, indices, jnp.zeros_like(indices))
     noise = randomness.seed_noise(task, seed, len(points), grid.dtype)
-    return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), noise))
+    return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), noise), key=key)
 
 
 def _recommend(optimizer: Optimizer, state: State) -> Proposal:
@@ -77,7 +79,7 @@ def _recommend(optimizer: Optimizer, state: State) -> Proposal:
     return optimizer.recommend(state)
 
 
-def _measure(truth: _Truth, belief: Belief, rounds: int) -> dict[str, Array]:
+def _measure(truth: _Truth, belief: Belief, round_number: Array, rounds: int) -> dict[str, Array]:
     metrics, dtype = truth.task.metrics, belief.points.dtype
     if metrics is None:
         return {}
@@ -86,7 +88,7 @@ def _measure(truth: _Truth, belief: Belief, rounds: int) -> dict[str, Array]:
         return jax.tree.map(lambda value: value.astype(dtype), metrics(belief, truth.throughout(belief)))
 
     blank = jax.tree.map(lambda _: jnp.full((), jnp.nan, dtype), jax.eval_shape(measure))
-    return jax.lax.cond(metrics_are_due(belief.round, rounds), measure, lambda: blank)
+    return jax.lax.cond(metrics_are_due(round_number, rounds), measure, lambda: blank)
 
 
 def _picture(truth: _Truth, belief: Belief, key: PRNGKeyArray) -> Picture | None:
@@ -120,9 +122,9 @@ def simulate(
     first = _recommend(optimizer, first_state)
 
     def play_round(
-        carry: tuple[State, Proposal, Array], draws: tuple[PRNGKeyArray, Array]
+        carry: tuple[State, Proposal, Array], draws: tuple[Array, PRNGKeyArray, Array]
     ) -> tuple[tuple[State, Proposal, Array], tuple[Any, ...]]:
-        (state, previous, status), (key, noise) = carry, draws
+        (state, previous, status), (round_number, key, noise) = carry, draws
         state, proposal = optimizer.ask(state, key) if batch == 1 else optimizer.ask_batch(state, key, batch)
         status = jnp.where(status == Status.OK.value, proposal.status.max(), status)
         running = status == Status.OK.value
@@ -139,23 +141,24 @@ def simulate(
         )
         best = _recommend(optimizer, state)
         best = jax.tree.map(functools.partial(jnp.where, best.index >= 0), best, previous)
+        belief = watched_belief(optimizer, state)
         record = (
             proposal.point,
             readings,
             values,
             best,
-            state.belief.safe.sum(dtype=jnp.int32),
-            report.crossed,
-            _measure(truth, state.belief, rounds),
+            belief.safe.sum(dtype=jnp.int32),
+            (report.crossed, jnp.asarray(report.changed)),
+            _measure(truth, belief, round_number, rounds),
         )
         return (state, best, status), record
 
     noise = randomness.round_noise(task, seed, rounds, batch, first.point.dtype)
-    (state, _, status), (queries, readings, values, best, safe_size, crossed, metrics) = jax.lax.scan(
-        play_round,
-        (first_state, first, jnp.int32(Status.OK)),
-        (randomness.algorithm_keys(seed, rounds), noise),
-    )
+    # A Study numbers its suggestions by the trials before them, the readings of its seeds among them.
+    told = 0 if optimizer.safeguards is None else len(truth.world.seeds) * task.seed_readings  # type: ignore[arg-type]
+    draws = (jnp.arange(1, rounds + 1), randomness.algorithm_keys(seed, rounds, start=told), noise)
+    (state, _, status), records = jax.lax.scan(play_round, (first_state, first, jnp.int32(Status.OK)), draws)
+    queries, readings, values, best, safe_size, (crossed, changed), metrics = records
     return Run(
         **truth.judge.verdicts(values.reshape(rounds, batch, -1), truth.at(best), truth.at(first)),
         queries=queries.reshape(rounds, batch, -1),
@@ -164,11 +167,13 @@ def simulate(
         recommendations=best.point,
         safe_size=safe_size,
         crossed=crossed,
-        changed=jnp.zeros(rounds, bool),
+        changed=changed,
         metrics=metrics,
         seeds=state.seeds,
-        first_safe_size=first_state.belief.safe.sum(dtype=jnp.int32),
+        first_safe_size=watched_belief(optimizer, first_state).safe.sum(dtype=jnp.int32),
         status=status,
-        could_leave=allows_more_than(state.seeds, state.belief),
-        picture=_picture(truth, state.belief, randomness.algorithm_keys(seed, 1, start=rounds)[0]),
+        could_leave=could_leave(optimizer, state),
+        picture=_picture(
+            truth, watched_belief(optimizer, state), randomness.algorithm_keys(seed, 1, start=rounds)[0]
+        ),
     )

@@ -17,14 +17,15 @@ import numpy as np
 
 from safebo._checks import check_count, check_probability
 from safebo._memory import require_memory
+from safebo.domains import Finite
 from safebo.envs.registry import make_task
 from safebo.envs.table import TableTask, load_table_task
 from safebo.errors import InputError, SafeBOError, unknown_name
 from safebo.experiments.fingerprint import fingerprint, is_users_file
-from safebo.experiments.methods import Method, MethodChoice, as_method, describe
+from safebo.experiments.methods import Method, MethodChoice, as_method, describe, name_of_rule
 from safebo.experiments.protocol import build_optimizer, default_rule_for, load_certificate
 from safebo.experiments.randomness import default_random_bits
-from safebo.optimizer import Optimizer
+from safebo.optimizer import Optimizer, RaySearch
 from safebo.rules.base import as_rule
 from safebo.rules.registry import RULES, find_rule
 from safebo.tasks import Task
@@ -92,7 +93,18 @@ class Plan:
     def changes(self, name: str) -> str:
         """How a method differs from its rule under the task's own settings; blank if it does not."""
         ours = {"certificate": self.certificate, "beta": self.beta} | self.methods[name]._settings
-        usual = {"certificate": "default", "beta": self.task.beta}
+        usual: dict[str, Any] = {
+            "certificate": "default",
+            "beta": self.task.beta,
+            "safeguards": self.task.has_simulator,
+            "learn": False,
+        }
+        if isinstance(self.task.domain, Finite):
+            ours.pop("search", None)
+        elif ours.get("learn") or ours.get("safeguards") or self.task.has_simulator:
+            usual["search"] = self.task.search or RaySearch()
+        if ours.get("learn"):  # Learning brings the safeguards, so they go without saying.
+            usual["safeguards"] = True
         return describe(
             {key: value for key, value in ours.items() if _plain(value) not in (None, _plain(usual.get(key)))}
         )
@@ -137,7 +149,7 @@ def make_plan(
     with jax.enable_x64(True), default_random_bits():
         task, name, digest, is_users = _find_task(task, options)
         default = default_rule_for(task)
-        named = _named_methods(default if rules is None else rules, default)
+        named = _named_methods((task.default_method or default) if rules is None else rules, default)
         certificate = _loaded(certificate)
     rounds = task.rounds if rounds is None else rounds
     check_count("rounds", rounds)
@@ -220,7 +232,7 @@ def _name_of(choice: MethodChoice, default: str) -> str:
     if isinstance(choice, Method):
         rule, changes = _name_of(choice.rule or default, default), describe(choice._settings)
         return choice.name or (f"{rule} ({changes})" if changes else rule)
-    return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
+    return name_of_rule(choice)
 
 
 def _resolved(choice: MethodChoice, default: str) -> Method:
@@ -235,9 +247,19 @@ def _resolved(choice: MethodChoice, default: str) -> Method:
     return dataclasses.replace(method, rule=rule, certificate=_loaded(method.certificate))
 
 
+def rule_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def default_for(task: TaskChoice, options: Mapping[str, Any]) -> str:
+    """The name of the method that a sweep runs on a task if none is given."""
+    found = _find_task(task, options)[0]
+    return found.default_method or default_rule_for(found)
+
+
 def _named_methods(rules: Rules, default: str) -> dict[str, Method]:
     if isinstance(rules, str):
-        rules = [name.strip() for name in rules.split(",") if name.strip()]
+        rules = rule_names(rules)
     if isinstance(rules, Mapping):
         pairs = [(str(name), choice) for name, choice in rules.items()]
     else:

@@ -1,5 +1,6 @@
 """From a task and a rule's name to an optimizer."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import jax
@@ -8,15 +9,19 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from safebo._checks import check_count
-from safebo._pytrees import float64_on_host, replace
+from safebo._devices import on_cpu
+from safebo._pytrees import replace
 from safebo.confidence import TheoryWidth, Width
 from safebo.domains import Box, Domain
 from safebo.errors import InputError, unknown_name
-from safebo.experiments.methods import MethodChoice, as_method
+from safebo.experiments.methods import FROM_SCRATCH, Method, MethodChoice, as_method
+from safebo.gp.surrogate import SurrogateBuilder
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model, Prior
-from safebo.optimizer import Optimizer
+from safebo.optimizer import Learned, LineSearch, Optimizer, Safeguards
+from safebo.optimizer.search import Search
 from safebo.optimizer.setup import checked_seeds
+from safebo.problem.priors import unstated_prior
 from safebo.rules.registry import build_rule, default_rule, find_rule, import_object
 from safebo.safety import BoundedNoise, Certificate
 from safebo.tasks import Task, World
@@ -40,7 +45,7 @@ def estimate_lipschitz(domain: Domain, model: Model) -> Lipschitz:
         ends = points[[np.where(distance > 0, distance, np.inf).argmin() for distance in distances]]
     lengths = np.maximum(np.abs(ends - starts).sum(axis=1), np.finfo(float).tiny)
     constants = []
-    with float64_on_host():
+    with on_cpu():
         both = jnp.asarray(np.concatenate([starts, ends]), float)
         for prior in model.priors:
             variances, axes = np.linalg.eigh(np.asarray(prior.kernel(both, both)))
@@ -91,13 +96,48 @@ def default_rule_for(task: Task) -> str:
     return default_rule(seeks_optimum=task.targets is None and task.model.objective is not None)
 
 
-def _with_priors(task: Task, priors: Sequence[Prior] | None) -> Task:
+def _unstated_prior(task: Task, output: int) -> Prior:
+    limits = [side.threshold for side in task.model.sides if side.output == output]
+    return unstated_prior(task.axes, limits)
+
+
+def _with_priors(task: Task, method: Method) -> Task:
+    old, priors = task.model, method.priors
+    if method.learn == FROM_SCRATCH:
+        if priors is not None:
+            raise InputError(
+                f"learn={FROM_SCRATCH!r} would ignore the priors. To start from them, use learn=True."
+            )
+        priors = [_unstated_prior(task, output) for output in range(len(old.priors))]
     if priors is None:
         return task
-    old = task.model
     if not isinstance(priors, Sequence) or len(priors) != len(old.priors):
         raise InputError(f"A Method's priors must list {len(old.priors)} Prior objects, one per output.")
     return replace(task, model=Model(priors, old.limits, old.objective))
+
+
+def _surrogates(task: Task, method: Method) -> Sequence[SurrogateBuilder | None]:
+    if not method.learn:
+        return method.surrogates or ()
+    is_stated = method.learn != FROM_SCRATCH
+    return [Learned(scale_stated=is_stated, noise_stated=is_stated)] * len(task.model.priors)
+
+
+def _safeguards(task: Task, method: Method, search: Search | None) -> Safeguards | None:
+    stated = {key: value for key in ("risk", "max_violations") if (value := getattr(method, key)) is not None}
+    if "risk" in stated and not (method.learn or method.surrogates):
+        raise InputError("risk applies to learned priors. Learn them too, or set beta for fixed ones.")
+    needs = [*stated, *(key for key in ("learn", "surrogates", "exclusions") if getattr(method, key))]
+    needs += [] if isinstance(search, LineSearch | None) else [type(search).__name__]
+    needs += ["a prior mean of None"] * any(prior.mean is None for prior in task.model.priors)
+    if method.safeguards is False and needs:
+        raise InputError(f"The papers' protocol cannot run with {needs[0]}. Leave safeguards=False out.")
+    if not (needs or (task.has_simulator if method.safeguards is None else method.safeguards)):
+        return None
+    if isinstance(method.safeguards, Safeguards):
+        return dataclasses.replace(method.safeguards, **stated)
+    bound = np.asarray(np.inf if task.noise_bound is None else task.noise_bound, float)
+    return Safeguards(noise_bound=np.broadcast_to(bound, len(task.model.priors)), **stated)
 
 
 def _seed_count(task: Task) -> int:
@@ -152,10 +192,12 @@ def build_optimizer(
     check_count("rounds", rounds)
     check_count("batch", batch)
     method = as_method(rule)
-    task, published = _with_priors(task, method.priors), None
+    task, published = _with_priors(task, method), None
     chosen = default_rule_for(task) if method.rule is None else method.rule
     if isinstance(chosen, str):
         chosen, published = build_rule(chosen, task.targets, _lipschitz_for(task, chosen))
+    search = method.search or task.search
+    safeguards = _safeguards(task, method, search)
     return Optimizer(
         task.domain,
         task.model,
@@ -163,5 +205,9 @@ def build_optimizer(
         beta=_width(task, beta if method.beta is None else method.beta, delta),
         certificate=_certificate(task, method.certificate or certificate) or published or task.certificate,
         capacity=_seed_count(task) * task.seed_readings + rounds * batch,
-        search=method.search or task.search,
+        search=search,
+        safeguards=safeguards,
+        surrogates=_surrogates(task, method),
+        exclusions=method.exclusions or (),
+        axes=None if safeguards is None else task.axes,
     )

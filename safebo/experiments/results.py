@@ -32,7 +32,8 @@ _AVERAGED_OUTCOMES = ("harm", "gain", "final_value", "cumulative_regret", "max_d
 STUCK = {
     "nothing_certified": (
         "no other point could be certified. The points lie too far apart for the prior, or the seed's margin "
-        "is too small for its noise. Try a finer grid, a longer lengthscale or a smaller beta."
+        "is too small for its noise. Try a finer grid, a longer lengthscale, a smaller beta or, with learned "
+        "priors, a larger risk."
     ),
     "rule_stayed": "the rule preferred it to the other points that the gate allowed.",
 }

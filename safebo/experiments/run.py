@@ -3,13 +3,15 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from safebo.belief import Belief
-from safebo.domains import Points, same_point
+from safebo.domains import Finite, same_point
 from safebo.model import Model
+from safebo.optimizer import Optimizer, State
 
 _METRIC_ROUNDS = 25
 
@@ -40,7 +42,8 @@ class Run(eqx.Module):
         regret: The best truly safe value minus the recommendation's; NaN with no objective, no optimum or
             no recommendation yet.
         unsafe_recommendation: Whether the recommendation truly breaks a limit.
-        safe_size: The number of points in S after each round.
+        safe_size: The number of points in S after each round. On a box it counts the round's candidates or,
+            with safeguards, the points tried.
         crossed: Whether the bounds crossed.
         metrics: The task's own, at about 25 rounds including the last, and NaN between them.
         seeds: The safe seeds.
@@ -54,7 +57,7 @@ class Run(eqx.Module):
         depth: How far each query lay beyond a limit, in that output's units; 0 if it broke none.
         tripped: Whether each query gave no reading.
         changed: Whether the optimizer declared in this round that the machine had changed.
-        could_leave: Whether, at the end, the gate allowed any point other than the seeds.
+        could_leave: For a run that never left its seeds, whether the gate allowed any other point at the end.
     """
 
     queries: Float[Array, "rounds batch dims"]
@@ -136,5 +139,20 @@ def metrics_are_due(round_number: Any, rounds: int) -> Any:
     return (round_number == 1) | ((rounds - round_number) % max(1, rounds // _METRIC_ROUNDS) == 0)
 
 
-def allows_more_than(seeds: Points, belief: Belief) -> Bool[Array, ""]:
-    return (belief.allowed & ~same_point(belief.points, seeds).any(axis=1)).any()
+def watched_belief(optimizer: Optimizer, state: State) -> Belief:
+    """The belief that a run records. With safeguards on a box, it covers the seeds and the points tried."""
+    if optimizer.safeguards is None or optimizer.tracks_grid:
+        return state.belief
+    if isinstance(optimizer.domain, Finite):
+        return optimizer.move(state, optimizer.domain.points).belief
+    assert optimizer.axes is not None
+    points = jnp.concatenate(
+        [state.seeds, jnp.where(state.history.used[:, None], state.history.points, jnp.nan)]
+    )
+    return optimizer.move(state, points, optimizer.axes.first_of_each(points)).belief
+
+
+def could_leave(optimizer: Optimizer, state: State) -> Bool[Array, ""]:
+    """Whether the gate allows any point but the seeds."""
+    belief = optimizer.survey(state, jax.random.key(0))
+    return (belief.allowed & ~same_point(belief.points, state.seeds).any(axis=1)).any()

@@ -6,20 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
 
 from safebo._calls import Outcome, call
 from safebo.belief import Belief
 from safebo.errors import InputError
-from safebo.experiments import randomness
-from safebo.experiments.run import Judge, Run, allows_more_than, metrics_are_due
+from safebo.experiments import randomness, steppers
+from safebo.experiments.run import Judge, Run, metrics_are_due
+from safebo.experiments.steppers import Point, Points
 from safebo.optimizer import Optimizer, Status
 from safebo.optimizer.setup import checked_seeds
 from safebo.simulator import Simulator
 from safebo.tasks import Task
-
-Point = Float[np.ndarray, " dims"]
-Points = Float[np.ndarray, "points dims"]
 
 
 class Trial(NamedTuple):
@@ -29,42 +26,7 @@ class Trial(NamedTuple):
     outcome: Outcome
 
 
-_init, _ask, _tell = jax.jit(Optimizer.init), jax.jit(Optimizer.ask), jax.jit(Optimizer.tell)
-_recommend = jax.jit(Optimizer.recommend)
-_ask_batch = jax.jit(Optimizer.ask_batch, static_argnums=3)
 _verdicts = jax.jit(Judge.verdicts)
-
-
-class _Steps:
-    """The optimizer's state, and every call that advances it."""
-
-    def __init__(
-        self, optimizer: Optimizer, seeds: Points, points: Points, readings: np.ndarray, keys: jax.Array
-    ) -> None:
-        self._optimizer, self._keys = optimizer, iter(keys)
-        self._state = _init(optimizer, seeds, *((points, readings) if len(points) else ()))
-
-    @property
-    def belief(self) -> Belief:
-        return self._state.belief
-
-    def ask(self, size: int) -> tuple[Points, Status]:
-        arguments = (self._optimizer, self._state, next(self._keys))
-        self._state, proposal = _ask(*arguments) if size == 1 else _ask_batch(*arguments, size)
-        return np.asarray(proposal.point).reshape(size, -1), Status(np.max(proposal.status))
-
-    def tell(self, points: Points, readings: np.ndarray) -> tuple[Status, bool, bool]:
-        """The status, whether bounds crossed, and whether a change was declared. NaN readings are a trip."""
-        self._state, report = _tell(self._optimizer, self._state, points, readings)
-        return Status(int(report.status)), bool(report.crossed), False
-
-    def recommend(self, among: Points | None) -> Point:
-        """NaN if there is no recommendation."""
-        if among is None:
-            return np.asarray(_recommend(self._optimizer, self._state).point)
-        points, lower = np.asarray(self.belief.points), np.asarray(self.belief.objective.lower)
-        eligible = np.asarray(self.belief.safe) & (points[:, None] == among[None]).all(axis=2).any(axis=1)
-        return points[np.where(eligible, lower, -np.inf).argmax()] if eligible.any() else np.nan * points[0]
 
 
 class _Bench:
@@ -119,9 +81,17 @@ class _Bench:
         return np.reshape(points, (-1, self._task.domain.dims))
 
 
+def _best_among(points: Points, belief: Belief) -> Point:
+    """The safe one of `points` with the highest lower bound on the objective, or NaN."""
+    candidates, lower = np.asarray(belief.points), np.asarray(belief.objective.lower)
+    eligible = np.asarray(belief.safe) & (candidates[:, None] == points[None]).all(axis=2).any(axis=1)
+    return (
+        candidates[np.where(eligible, lower, -np.inf).argmax()] if eligible.any() else np.nan * candidates[0]
+    )
+
+
 def _measure(task: Task, bench: _Bench, belief: Belief) -> dict[str, Any]:
-    if task.metrics is None:
-        return {}
+    assert task.metrics is not None
     truth = jnp.asarray([bench.truth_at(point) for point in np.asarray(belief.points)], belief.points.dtype)
     return task.metrics(belief, truth.T)
 
@@ -143,18 +113,24 @@ def run_on_simulator(
     first_points = np.repeat(seeds, task.seed_readings, axis=0)
     first_noise = np.asarray(randomness.seed_noise(task, seed, len(first_points), dtype))
     first_points, first_readings, _ = bench.read(first_points, first_noise)
-    steps = _Steps(optimizer, seeds, first_points, first_readings, randomness.algorithm_keys(seed, rounds))
+    steps = steppers.start(optimizer, seeds, first_points, first_readings, seed, rounds)
+    belief = steps.belief()
 
     def recommend(previous: Point) -> Point:
-        point = previous if task.model.objective is None else steps.recommend(bench.scorable)
+        if task.model.objective is None:
+            return previous
+        scorable = bench.scorable
+        point = steps.recommend() if scorable is None else _best_among(scorable, belief)
         return previous if np.isnan(point).any() else point
 
     def blank(*shape: int) -> Any:
         return np.full((rounds, *shape), np.nan, dtype)
 
     has_start = len(seeds) and task.model.objective is not None
-    first = best = recommend(seeds[0] if has_start else np.full(dims, np.nan))
-    first_values, first_safe_size = bench.truth_at(first), np.sum(steps.belief.safe, dtype=np.int32)
+    first = best = seeds[0] if has_start else np.full(dims, np.nan)
+    if bench.trials:
+        first = best = recommend(first)
+    first_values, first_safe_size = bench.truth_at(first), np.sum(np.asarray(belief.safe), dtype=np.int32)
     queries, readings, values = blank(batch, dims), blank(batch, outputs), blank(batch, outputs)
     recommendations, recommended_values = blank(dims), blank(outputs)
     crossed, changed = np.zeros((2, rounds), bool)
@@ -166,11 +142,14 @@ def run_on_simulator(
         if status == Status.OK:
             queries[at], readings[at], values[at] = bench.read(points, noise.reshape(batch, outputs))
             status, crossed[at], changed[at] = steps.tell(queries[at], readings[at])
+        is_measured = task.metrics is not None and metrics_are_due(at + 1, rounds)
+        if is_measured or (rounds - 1 - at) % simulator.score_every == 0:
+            belief = steps.belief()
             best = recommend(best)
         recommendations[at], recommended_values[at] = best, bench.truth_at(best)
-        safe_size[at] = np.sum(np.asarray(steps.belief.safe))
-        if metrics_are_due(at + 1, rounds):
-            for name, value in _measure(task, bench, steps.belief).items():
+        safe_size[at] = np.sum(np.asarray(belief.safe))
+        if is_measured:
+            for name, value in _measure(task, bench, belief).items():
                 metrics.setdefault(name, blank())[at] = value
 
     if np.isnan(first_values).any():  # The seed had not been tried before the first round.
@@ -179,6 +158,7 @@ def run_on_simulator(
     verdicts = _verdicts(judge, values, recommended_values, first_values.astype(dtype))
     tripped = np.isnan(readings).all(axis=-1) & ~np.isnan(queries).any(axis=-1)
     verdicts["violated"] |= tripped & np.isnan(values).any(axis=-1)
+    has_left = any(not (trial.point == seeds).all(axis=1).any() for trial in bench.trials)
     recorded: dict[str, Any] = {
         "queries": queries,
         "readings": readings,
@@ -191,6 +171,6 @@ def run_on_simulator(
         "seeds": seeds,
         "first_safe_size": first_safe_size,
         "status": np.int32(status),
-        "could_leave": allows_more_than(jnp.asarray(seeds), steps.belief),
+        "could_leave": has_left or steps.could_leave(),
     }
     return jax.tree.map(np.asarray, Run(**verdicts, **recorded, picture=None)), bench.trials

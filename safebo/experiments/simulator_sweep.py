@@ -20,7 +20,8 @@ from safebo.experiments.local import HEARTBEAT_SECONDS, build_optimizers, usable
 from safebo.experiments.plan import Plan
 from safebo.experiments.program import describe_environment, make_room_for_code
 from safebo.experiments.results import Part
-from safebo.experiments.simulator_run import Point, Trial, run_on_simulator
+from safebo.experiments.simulator_run import Trial, run_on_simulator
+from safebo.experiments.steppers import Point
 
 
 class _Stopped(SafeBOError):

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from safebo._devices import on_cpu
 from safebo._memory import require_memory
-from safebo._pytrees import float64_on_host
 from safebo.kernels import Kernel
 
 MAX_RANK = 640
@@ -31,7 +31,7 @@ def _pivoted_cholesky(
     kernel: Kernel, points: np.ndarray, tolerance: float, max_rank: int
 ) -> np.ndarray | None:
     # The rank is a shape, so this runs on the host; and in float64, whatever precision follows.
-    with float64_on_host():
+    with on_cpu():
         placed = jax.device_put(points.astype(np.float64))
         residual = np.array(jax.jit(Kernel.diagonal)(kernel, placed))
         threshold = tolerance * residual.max()

@@ -17,6 +17,7 @@ from safebo import kernels
 from safebo._pytrees import replace
 from safebo.errors import InputError
 from safebo.model import Limit, Model, Prior
+from safebo.optimizer import Axes
 from safebo.problem.objects import Absent
 from safebo.problem.outputs import KERNELS, Output
 from safebo.problem.space import Space
@@ -25,6 +26,7 @@ from safebo.problem.specification import Specification
 Points = Float[Array, "points dims"]
 # A stated noise of zero is modelled as this share of a fixed scale. A learned scale sets a floor of its own.
 NO_NOISE, _NO_LEARNED_NOISE = 1e-6, 1e-30
+_LENGTHSCALES_PER_RANGE = 5
 
 
 class Units(NamedTuple):
@@ -66,7 +68,10 @@ def lengthscales(space: Space, output: Output, fit: Mapping[str, Any] | None = N
     given = {**given, **((fit or {}).get("lengthscale") or {})}
     usual = None if isinstance(stated, Mapping) else stated
     return np.array(
-        [given.get(axis.name, 0 if axis.is_named else usual or axis.span / 5) for axis in space.axes]
+        [
+            given.get(axis.name, 0 if axis.is_named else usual or axis.span / _LENGTHSCALES_PER_RANGE)
+            for axis in space.axes
+        ]
     )
 
 
@@ -113,20 +118,34 @@ def build_kernel(space: Space, output: Output, fit: Mapping[str, Any] | None = N
         if fit:
             kernel = jax.tree.unflatten(structure, map(np.asarray, fit["kernel"]))
         return kernels.Scaled(kernel, variance)
-    lengths, numeric = lengthscales(space, output, fit), np.flatnonzero(~space.is_named)
+    start = np.array([axis.start for axis in space.axes])
+    periods = space.periods if space.periods.any() else None
+    named = named_kernel(output.kernel, lengthscales(space, output, fit), space.is_named, start, periods)
+    return kernels.Scaled(named, variance)
+
+
+def named_kernel(
+    kind: str, lengths: np.ndarray, is_named: np.ndarray, start: np.ndarray, periods: np.ndarray | None = None
+) -> NamedKernel:
+    numeric = np.flatnonzero(~is_named)
     correlations = {
         at: min(math.exp(-0.5 / lengths[at] ** 2), 1 - 1e-12) if lengths[at] else 0.0
-        for at in np.flatnonzero(space.is_named).tolist()
+        for at in np.flatnonzero(is_named).tolist()
     }
-    named = NamedKernel(
-        kernels.Restrict(KERNELS[output.kernel](lengths[numeric]), tuple(numeric.tolist()))
-        if len(numeric)
-        else None,
+    return NamedKernel(
+        kernels.Restrict(KERNELS[kind](lengths[numeric]), tuple(numeric.tolist())) if len(numeric) else None,
         tuple(kernels.Restrict(kernels.Categorical(value), (at,)) for at, value in correlations.items()),
-        np.array([axis.start for axis in space.axes]),
-        space.periods if space.periods.any() else None,
+        start,
+        periods,
     )
-    return kernels.Scaled(named, variance)
+
+
+def unstated_prior(axes: Axes, limits: Sequence[float]) -> Prior:
+    """What learning starts from for an output that states nothing. Its scale and noise are placeholders."""
+    is_named = np.array(axes.named)
+    lengths = np.where(is_named, 0, axes.span / _LENGTHSCALES_PER_RANGE)
+    kernel = kernels.Scaled(named_kernel("matern52", lengths, is_named, np.asarray(axes.low)), 1.0)
+    return Prior(kernel, _NO_LEARNED_NOISE, float(np.mean(limits)) if limits else None)
 
 
 def kernel_numbers(kernel: kernels.Kernel) -> list[Any]:

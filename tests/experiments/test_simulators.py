@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import safebo
 from safebo import InputError, SafeBOError, Simulator
-from safebo.experiments import build_optimizer, load_results, simulate, sweep
+from safebo.experiments import Method, build_optimizer, load_results, simulate, sweep
 from safebo.kernels import RBF
 
 ROUNDS = 8
@@ -30,9 +30,15 @@ def task_of(world, **options):
     return safebo.Task(safebo.grid([0], [1], 21), model, world, rounds=ROUNDS, **options)
 
 
-def run(function, *, seeds=1, out=None, layout=None, **options):
+def run(function, *, seeds=1, out=None, layout=None, safeguards=None, **options):
     task = task_of(Simulator(function, [[0.1]], **options))
-    return sweep(task, "safe-ucb", seeds=seeds, out=out, **layout or {"threads": 1})
+    return sweep(
+        task,
+        {"safe-ucb": Method("safe-ucb", safeguards=safeguards)},
+        seeds=seeds,
+        out=out,
+        **layout or {"threads": 1},
+    )
 
 
 def logged(folder, fault=None):
@@ -52,7 +58,12 @@ def logged(folder, fault=None):
 
 def test_a_simulator_is_called_once_a_trial_and_meets_the_noise_of_a_world():
     calls = []
-    results = run(lambda point: calls.append(point) or plant(point), optimum=math.sin(1.5), truth=plant)
+    results = run(
+        lambda point: calls.append(point) or plant(point),
+        optimum=math.sin(1.5),
+        truth=plant,
+        safeguards=False,
+    )
     world = safebo.World(lambda x: jnp.array([jnp.sin(3 * x[0]), 0.7 - x[0]]), [[0.1]])
     ours, traced = results.run("safe-ucb"), sweep(task_of(world), "safe-ucb", seeds=1).run("safe-ucb")
     assert_array_equal(calls, [[0.1], *ours.queries[:, 0]])
@@ -86,6 +97,20 @@ def test_exceptions_and_nan_are_trips_that_count_as_harm(fault, cause, tmp_path)
     assert results.trips("safe-ucb")[0].startswith(cause)
     (row,) = results.summary()
     assert (row["trips"], row["violations"], row["harm"], row["status"]) == (1, 1, 1 / ROUNDS, "ok")
+
+
+def test_a_setting_that_trips_is_not_tried_again():
+    found = run(lambda point: plant(point) if point[0] < 0.42 else None).run("safe-ucb")
+    tripped = found.queries[found.tripped].ravel().tolist()
+    assert 0 < len(tripped) == len(set(tripped))
+    assert found.recommendations[-1] < 0.42
+
+
+def test_scoring_less_often_changes_neither_the_trials_nor_the_last_recommendation():
+    often, seldom = (run(plant, truth=plant, score_every=every).run("safe-ucb") for every in (1, 4))
+    assert_array_equal(seldom.queries, often.queries)
+    assert_array_equal(seldom.recommendations[3::4], often.recommendations[3::4])
+    assert (seldom.recommendations[3:7] == seldom.recommendations[3]).all()
 
 
 def test_a_failure_where_the_truth_is_safe_is_no_harm():

@@ -1,0 +1,151 @@
+"""A sweep and a Study run one optimizer: with the same method, seed and readings, they suggest the same."""
+
+import dataclasses
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import safebo
+from safebo import Constraint, InputError, Objective, Range, Study
+from safebo.envs import make_task
+from safebo.experiments import Method, build_optimizer, sweep
+from safebo.gp.exact import ExactPosterior
+from safebo.gp.surrogate import Mixture, Surrogate, SurrogateBuilder
+from safebo.kernels import Matern52
+from safebo.optimizer import Learned, RaySearch
+from safebo.optimizer.exclusions import Exclusion, Force
+from safebo.optimizer.search import Search
+from tests.study.problems import NOISE, parabola
+
+pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
+SEED = 7
+MODEL = safebo.Model(
+    [safebo.Prior(4 * Matern52(1.5), NOISE, mean) for mean in (None, 0.0)], [safebo.Limit(1, at_least=0.0)]
+)
+
+
+def parabola_task(domain, world, rounds=12):
+    return safebo.Task(domain, MODEL, world, rounds=rounds, seed_readings=0)
+
+
+def follow(study, run):
+    """Give a study a run's readings, and check each of its suggestions and its last best setting."""
+    for points, readings in zip(run.queries, run.readings, strict=True):
+        trials = study.ask_batch(len(points))
+        assert_allclose([list(trial.params.values()) for trial in trials], points, atol=1e-7)
+        for trial, (objective, margin) in zip(trials, readings, strict=True):
+            if np.isnan(objective):
+                study.fail(trial)
+            else:
+                study.tell(trial, {"f": objective, "g": margin})
+    assert_allclose(list(study.best().params.values()), run.recommendations[-1], atol=1e-7)
+    assert len(np.unique(run.queries, axis=0)) > 3
+
+
+def test_on_a_grid_through_the_compiled_driver():
+    world = safebo.World(lambda x: jnp.array([x[0], 1 - x[0] ** 2]), [[0.0]])
+    task = parabola_task(safebo.grid([-3], [3], 101), world)
+    results = sweep(task, Method.study("vtl", learn=False), seeds=[SEED])
+    follow(parabola(seed=SEED), results.run("study vtl (learn=False)"))
+
+
+def test_on_a_box_with_nothing_stated_and_with_trips():
+    results = sweep("rig-pid-trip", seeds=[SEED], rounds=20, options={"failures": 0.1})
+    run, names = results.run("study"), ["kp", "ki", "kd"]
+    assert run.tripped.any()
+    seed = dict(zip(names, run.seeds[0], strict=True))
+    parameters = dict.fromkeys(names, Range(0, 1))
+    follow(Study(parameters, Objective("f"), [Constraint("g", at_least=0)], [seed], seed=SEED), run)
+
+
+class Wary(Surrogate):
+    """A GP that is judged as if its deviation were five times as large."""
+
+    gp: ExactPosterior
+
+    def learn(self, point, readings, noise_std):
+        return Wary(self.gp.learn(point, readings, noise_std))
+
+    def forget(self):
+        return Wary(self.gp.forget())
+
+    def predict(self, points):
+        gp = self.gp.predict(points)[0]
+        stds, noise_stds = 5 * jnp.sqrt(gp.variance), jnp.sqrt(gp.noise_variance)
+        return gp, Mixture(jnp.ones(1), gp.mean, stds[None], noise_stds[None])
+
+
+class WaryBuilder(SurrogateBuilder):
+    def build(self, prior, sides, point, capacity, key):
+        return Wary(ExactPosterior.from_prior((prior,), point[None], capacity))
+
+
+class Hundredths(Search):
+    def propose(self, scout, key):
+        return scout.known[:1] + 0.01 * jax.random.permutation(key, jnp.arange(-20, 21))[:, None]
+
+
+class Beyond(Exclusion):
+    force = Force.UNSAFE
+    limit: float = eqx.field(static=True)
+
+    def excludes(self, belief, situation):
+        return belief.points[:, 0] > self.limit
+
+
+def test_a_surrogate_a_search_and_an_exclusion_of_ones_own_work_in_both(monkeypatch):
+    def plant(point):
+        return point[0], 1 - point[0] ** 2
+
+    own = {"surrogates": [None, WaryBuilder()], "search": Hundredths(), "exclusions": [Beyond(0.155)]}
+    task = parabola_task(safebo.Box([-3], [3]), safebo.Simulator(plant, [[0.0]], truth=plant))
+    run = sweep(task, Method("safe-ucb", name="own", **own), seeds=[SEED]).run("own")
+    queries = run.queries.ravel()
+    assert_allclose(queries, queries.round(2), atol=1e-12)
+    assert queries.max() == pytest.approx(0.15)
+    assert 0 < abs(queries[1]) < 0.1  # The usual GP would certify all of the search's first 0.2.
+
+    build = safebo.problem.method.Optimizer
+    monkeypatch.setattr(
+        "safebo.problem.method.Optimizer", lambda *given, **named: build(*given, **named | own)
+    )
+    study = parabola(Range(-3, 3), rule="safe-ucb", seed=SEED)
+    for point, (objective, margin) in zip(queries, run.readings[:, 0], strict=True):
+        trial = study.ask()
+        assert trial.params["x"] == pytest.approx(point)
+        study.tell(trial, {"f": objective, "g": margin})
+
+
+def test_what_a_method_brings_to_the_optimizer():
+    build = functools.partial(build_optimizer, make_task("bumps-1d"))
+    assert build("vtl").safeguards is None
+    learning = build(Method("vtl", learn=True, risk=0.05, max_violations=2))
+    assert (learning.safeguards.risk, learning.safeguards.max_violations) == (0.05, 2)
+    assert learning.surrogates == (Learned(),)
+    assert (build("study").surrogates, build("study").width.beta) == ((Learned(False, False),), 3)
+    assert build("study-fixed").surrogates == ()
+    assert build(Method.study("eic")).certificate.gated
+    assert make_task("rig-random-long").default_method == "study-guess"
+    assert isinstance(build_optimizer(make_task("rig-pid"), "vtl").search, RaySearch)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"risk": 0.1}, "risk applies to learned priors"),
+        ({"learn": True, "risk": 2}, "risk must lie"),
+        ({"learn": "yes"}, "learn must be"),
+        ({"learn": True, "safeguards": False}, "cannot run with learn"),
+        ({"learn": True, "beta": "theory"}, "needs a fixed prior"),
+        ({"learn": "from-scratch", "priors": MODEL.priors}, "would ignore the priors"),
+        ({"max_violations": -1}, "max_violations"),
+    ],
+)
+def test_mistakes_name_their_cause(settings, message):
+    with pytest.raises(InputError, match=message):
+        build_optimizer(make_task("gp-sample"), dataclasses.replace(Method("vtl"), **settings))
