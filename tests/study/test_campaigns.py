@@ -86,7 +86,9 @@ class Campaign:
             self.truths[number] = self.truths["added"]
         elif name == "amend":
             key = self.pick(list(AMENDMENTS))
-            details = self.stated | {key: self.pick(AMENDMENTS[key])}
+            details = self.stated | {
+                key: self.pick([each for each in AMENDMENTS[key] if each != self.stated[key]])
+            }
             study.amend(**self.arguments(**details))
         elif name == "correct" and complete:
             number = self.pick(
