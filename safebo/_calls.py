@@ -14,7 +14,7 @@ import numpy as np
 
 from safebo.errors import InputError
 
-_WATCH_SECONDS = 0.1
+_WATCH_SECONDS = 0.01
 
 
 class Outcome(NamedTuple):

@@ -43,6 +43,17 @@ def test_a_stored_folder_of_format_1_opens_whole():
     np.testing.assert_allclose(picture.truth[0], np.sin(picture.points[:, 0]))
 
 
+def test_a_stored_folder_with_readings_and_a_method_opens_whole():
+    folder = STORED.with_name("format-1-simulator")
+    results = load_results(folder)
+    with (folder / "summary.csv").open(newline="") as file:
+        for row, then in zip(results.summary(), csv.DictReader(file), strict=True):
+            assert {name: str(row[name]).replace("nan", "") for name in then} == then
+    runs = results["safe-ucb (max_violations=1)"]
+    np.testing.assert_allclose(runs.values[..., 0], np.sin(3 * runs.queries[..., 0]))
+    assert 0 < np.abs(runs.readings - runs.values).max() < 0.1
+
+
 def test_more_seeds_and_rules_extend_a_folder(standard, folder):
     before = contents(folder / "runs")
     done = []
