@@ -14,7 +14,7 @@ Scalar = Float[Array, ""]
 
 # Standard deviations of the logarithms.
 _SHARED_LENGTHSCALE, _EACH_LENGTHSCALE, _SCALE, _NOISE, _DRIFT = 0.8, 0.35, 1.0, 1.3, 3.0
-_USUAL_NOISE_SHARE, _USUAL_DRIFT = 0.03, 1e-5
+_USUAL_NOISE_SHARE, _USUAL_DRIFT, _FASTEST_DRIFT = 0.03, 1e-5, 0.1
 # Constant or noise-free readings would otherwise drive the scale or the noise to zero.
 _FURTHEST_DRAW, _LEAST_NOISE_SHARE = 8.0, 3e-5
 # Safe readings huddle, so an objective varies over its whole range by several times their spread.
@@ -87,7 +87,7 @@ class Hyperprior(eqx.Module):
             (scale / self.kernel_scale) ** 2,
             jnp.maximum(centre * jnp.exp(_NOISE * noise), least),
             least,
-            _USUAL_DRIFT * jnp.exp(_DRIFT * drift),
+            jnp.minimum(_USUAL_DRIFT * jnp.exp(_DRIFT * drift), _FASTEST_DRIFT),
         )
 
     @staticmethod

@@ -13,7 +13,9 @@ _FEATURES = 192
 
 def _root(covariance: Float[Array, "size size"], scale: Float[Array, ""]) -> Float[Array, "size size"]:
     jitter = scale * (1e-10 if covariance.dtype == jnp.float64 else 1e-4)
-    return jnp.linalg.cholesky(covariance + jitter * jnp.eye(len(covariance), dtype=covariance.dtype))
+    matrix = covariance + jitter * jnp.eye(len(covariance), dtype=covariance.dtype)
+    # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
 def sample_gaussian(

@@ -135,9 +135,13 @@ class WeightedGPs(Surrogate):
 
     def _project(self, chosen: Hyperparameters, whitener: Array, points: Points) -> tuple[Array, Values]:
         """Under one GP, the whitened covariance between the readings and some points, and their variance."""
-        kernel = self._prior_of(chosen).kernel
-        projected = whitener @ (kernel(self.points, points) * self._fading(chosen)[:, None])
+        kernel, rows = self._prior_of(chosen).kernel, len(whitener)
+        projected = whitener @ (kernel(self.points[:rows], points) * self._fading(chosen)[:rows, None])
         return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=0), 0)
+
+    def _on_used_rows(self, compute: Callable[[int], Any], rows: int) -> Any:
+        """`compute(rows)`, or with half as many while those hold every reading, which is much less work."""
+        return jax.lax.cond(self.count <= rows // 2, lambda: compute(rows // 2), lambda: compute(rows))
 
     def _gp(self, number: Int[Array, ""]) -> ExactPosterior:
         chosen, capacity = self.hyperprior.at(self.draws[number]), len(self.points)
@@ -157,14 +161,17 @@ class WeightedGPs(Surrogate):
             projected, variance = self._project(gp[0], gp[1], points)
             return (gp[2][:, None] * projected).sum(axis=0), jnp.sqrt(variance)
 
-        weights = self.weights
-        gps = (self.hyperparameters, self.whiteners, self.innovations)
-        means, stds = _each(marginal, gps, len(points) * len(self.points))
+        def marginals(rows: int) -> tuple[Array, Array]:
+            gps = (chosen, self.whiteners[:, :rows, :rows], self.innovations[:, :rows])
+            return _each(marginal, gps, len(points) * rows)
+
+        weights, chosen, capacity = self.weights, self.hyperparameters, len(self.points)
+        means, stds = self._on_used_rows(marginals, capacity) if len(points) > 1 else marginals(capacity)
         means += self.offset + self.prior.mean_at(points)[None]
         # Rules see the GP that is nearest to the middle of the posterior.
         centred = self.draws - (weights @ self.draws)[None]
         distances = (centred**2 / (weights @ centred**2 + 1e-6)[None]).sum(axis=1)
-        noise_stds, leniency = self.hyperparameters.noise_std[:, None], self.hyperprior.leniency(self.count)
+        noise_stds, leniency = chosen.noise_std[:, None], self.hyperprior.leniency(self.count)
         knows_noise = (
             (self.count > 0) | self.hyperprior.scale_stated | (self.hyperprior.noise_std is not None)
         )
@@ -229,11 +236,14 @@ class WeightedGPs(Surrogate):
         """The Cholesky factor and the whitened residuals of some readings, under one draw."""
         chosen, used, epochs = self.hyperprior.at(draw), slots < self.count, self.epochs[slots]
         related = used[:, None] & used[None] & (epochs[:, None] == epochs[None])
-        fading = jnp.exp(-chosen.drift * jnp.abs(slots[:, None] - slots[None]))
+        # This is exp(-drift × readings apart), without an exponential for every pair.
+        later, earlier = jnp.exp(-chosen.drift * slots), jnp.exp(chosen.drift * slots)
+        fading = jnp.minimum(later[:, None] * earlier[None], later[None] * earlier[:, None])
         covariance = self._prior_of(chosen).kernel(self.points[slots], self.points[slots]) * fading
         diagonal = jnp.where(used, self._noise_stds(chosen, self.own_noise[slots]) ** 2, 1)
         matrix = jnp.where(related, covariance, 0) + jnp.diag(diagonal)
-        cholesky = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
+        cholesky = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
         return cholesky, solve_triangular(cholesky, jnp.where(used, self.fitted[slots], 0), lower=True)
 
     def _moved(self, weighed_by: Weights) -> Self:
@@ -247,8 +257,8 @@ class WeightedGPs(Surrogate):
         normals = jax.random.normal(key, (steps + 1, count, size + 2), self.draws.dtype)
         uniforms = jax.scipy.special.ndtr(normals[:, :, size:])
 
-        def evidence_of(draws: Draws) -> Weights:
-            factors, innovations = _each(lambda draw: self._factor(draw, slots), draws, len(slots) ** 2)
+        def evidence_of(draws: Draws, rows: int) -> Weights:
+            factors, innovations = _each(lambda draw: self._factor(draw, slots[:rows]), draws, rows**2)
             evidence = -(jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)) + innovations**2 / 2).sum(axis=1)
             return jnp.where(jnp.isfinite(evidence), evidence, -jnp.inf)
 
@@ -267,7 +277,7 @@ class WeightedGPs(Surrogate):
             spread = jnp.linalg.cholesky(centred.T @ centred / count + 0.02 * jnp.eye(size))
             lengths = jnp.where(number > 0, 2.4 / size**0.5 * 0.25 ** uniforms[number, :, 1], 0)
             proposed = draws + lengths[:, None] * (normals[number, :, :size] @ spread.T)
-            found = evidence_of(proposed)
+            found = self._on_used_rows(lambda rows: evidence_of(proposed, rows), len(slots))
             gain = found - evidence - ((proposed**2).sum(axis=1) - (draws**2).sum(axis=1)) / 2
             taken = (jnp.log(uniforms[number, :, 0]) < gain) & Hyperprior.admits(proposed)
             stepped = jnp.where(taken[:, None], proposed, draws), jnp.where(taken, found, evidence)
