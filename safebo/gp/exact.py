@@ -65,7 +65,8 @@ class ExactPosterior(Posterior, Surrogate):
     def _whiten(self, values: Float[Array, "rows capacity"]) -> Float[Array, "rows capacity"]:
         """values · L⁻ᵀ, ignoring the slots that hold no reading."""
         used = jnp.arange(self.capacity) < self.count
-        return solve_triangular(self.cholesky, jnp.where(used[None], values, 0).T, lower=True).T
+        # Lᵀ already has the layout that LAPACK wants, so the factor is not copied.
+        return solve_triangular(self.cholesky.T, jnp.where(used[None], values, 0).T, trans=1).T
 
     def _faded(self, covariance: Float[Array, "rows capacity"]) -> Float[Array, "rows capacity"]:
         return covariance if self.fading is None else covariance * self.fading[None]

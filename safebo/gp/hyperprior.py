@@ -4,6 +4,7 @@ from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from safebo._pytrees import replace
@@ -73,19 +74,33 @@ class Hyperprior(eqx.Module):
         """How many numbers make one draw."""
         return self.dims + 3
 
+    @property
+    def danger(self) -> Float[np.ndarray, "2 size"]:
+        """The directions in which a draw makes the output steeper, and in which it makes it drift faster."""
+        shorter = -np.sqrt(_EACH_LENGTHSCALE**2 + self.dims * _SHARED_LENGTHSCALE**2) / self.dims
+        return np.array([[*[shorter] * self.dims, _SCALE, 0, 0], [*[0] * self.dims, 0, 0, 1]])
+
+    @property
+    def _noise_centre(self) -> Scalar:
+        return _USUAL_NOISE_SHARE * self.scale if self.noise_std is None else self.noise_std
+
+    def most_noise_std(self, count: Int[Array, ""]) -> Scalar:
+        """A cap, since one wild reading can inflate the learned noise. With no guess and no reading, zero."""
+        is_known = (count > 0) | self.scale_stated | (self.noise_std is not None)
+        return jnp.where(is_known, self._noise_centre * np.exp(1.5 * _NOISE).item(), 0)
+
     def at(self, draw: Float[Array, " size"]) -> Hyperparameters:
         lengths, (scale, noise, drift) = draw[: self.dims], draw[self.dims :]
         # This gives the lengthscales' logarithms a shared part and one each, without a draw for the shared.
         along_all = (_EACH_LENGTHSCALE**2 + self.dims * _SHARED_LENGTHSCALE**2) ** 0.5 - _EACH_LENGTHSCALE
         stretch = jnp.exp(_EACH_LENGTHSCALE * lengths + along_all * lengths.mean())
         scale = self.scale * jnp.exp(_SCALE * scale)
-        centre = _USUAL_NOISE_SHARE * self.scale if self.noise_std is None else self.noise_std
         least = _LEAST_NOISE_SHARE * scale
         return Hyperparameters(
             stretch,
             scale,
             (scale / self.kernel_scale) ** 2,
-            jnp.maximum(centre * jnp.exp(_NOISE * noise), least),
+            jnp.maximum(self._noise_centre * jnp.exp(_NOISE * noise), least),
             least,
             jnp.minimum(_USUAL_DRIFT * jnp.exp(_DRIFT * drift), _FASTEST_DRIFT),
         )

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import logsumexp, ndtr, ndtri
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from safebo._blocks import Values
 from safebo.domains import Point, Points
@@ -26,7 +27,7 @@ class Mixture(eqx.Module):
     Attributes:
         leniency: Deviations are divided by this. It is above 1 while too little has been read to say what is
             surprising.
-        knows_noise: False while the noise rests on neither a guess nor a reading.
+        most_noise_std: The most noise that may excuse a reading beyond a limit, whatever has been learned.
     """
 
     weights: Float[Array, " components"]
@@ -34,7 +35,7 @@ class Mixture(eqx.Module):
     stds: Float[Array, "components points"]
     noise_stds: Float[Array, "components #points"]
     leniency: Float[Array, ""] | float = 1.0
-    knows_noise: Bool[Array, ""] | bool = True
+    most_noise_std: Float[Array, ""] | float = np.inf
 
     @property
     def mean(self) -> Values:

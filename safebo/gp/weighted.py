@@ -33,6 +33,8 @@ _LIMITED_PARTICLES, _OTHER_PARTICLES, _LEAST_PARTICLES = 32, 12, 4
 _WINDOW = 256
 _LEAST_EFFECTIVE_SHARE = 0.7
 _STEPS = 6
+# By how many posterior standard deviations the sample is shifted towards danger.
+_TILT = 0.7
 _CACHE_ENTRIES = 2**17
 # The GPs are also moved when the readings have grown by this factor, or the scale's centre has changed by it.
 _GROWTH = 1.3
@@ -70,6 +72,7 @@ class Learned(SurrogateBuilder):
             offset=jnp.zeros((), point.dtype),
             draws=draws,
             log_weights=jnp.zeros(count, point.dtype),
+            tilts=jnp.zeros(count, point.dtype),
             whiteners=jnp.broadcast_to(jnp.eye(capacity, dtype=point.dtype), (count, capacity, capacity)),
             innovations=jnp.zeros((count, capacity), point.dtype),
             fitted=blank,
@@ -85,6 +88,7 @@ class WeightedGPs(Surrogate):
         epochs: How many changes of the machine preceded each reading. Different epochs are independent.
         offset: The present epoch's first reading, if that is the prior mean.
         draws: Each GP's hyperparameters, as standard normal coordinates of the hyperprior.
+        tilts: The log of the factor by which each GP was favoured when they were last moved.
         whiteners: Each GP's inverse Cholesky factor of the readings' covariance, padded with the identity.
         innovations: Each GP's whitened residuals.
         fitted: The residuals as the GPs took them, that is, without penalty values.
@@ -103,6 +107,7 @@ class WeightedGPs(Surrogate):
     offset: Float[Array, ""]
     draws: Draws
     log_weights: Weights
+    tilts: Weights
     whiteners: Float[Array, "particles capacity capacity"]
     innovations: Float[Array, "particles capacity"]
     fitted: Float[Array, " capacity"]
@@ -172,10 +177,9 @@ class WeightedGPs(Surrogate):
         centred = self.draws - (weights @ self.draws)[None]
         distances = (centred**2 / (weights @ centred**2 + 1e-6)[None]).sum(axis=1)
         noise_stds, leniency = chosen.noise_std[:, None], self.hyperprior.leniency(self.count)
-        knows_noise = (
-            (self.count > 0) | self.hyperprior.scale_stated | (self.hyperprior.noise_std is not None)
+        mixture = Mixture(
+            weights, means, stds, noise_stds, leniency, self.hyperprior.most_noise_std(self.count)
         )
-        mixture = Mixture(weights, means, stds, noise_stds, leniency, knows_noise)
         return self._gp(distances.argmin()).moved(points), mixture
 
     def forget(self) -> Self:
@@ -225,7 +229,9 @@ class WeightedGPs(Surrogate):
         )
         is_due = is_stale | (grown.count >= _GROWTH * self.moved_at)
         if len(self.points) <= _WINDOW:
-            is_due |= 1 / (grown.weights**2).sum() < _LEAST_EFFECTIVE_SHARE * len(self.draws)
+            is_due |= 1 / (
+                jax.nn.softmax(grown.log_weights + self.tilts) ** 2
+            ).sum() < _LEAST_EFFECTIVE_SHARE * len(self.draws)
 
         def move(_: int, gps: Self) -> Self:
             return replace(gps, hyperprior=hyperprior)._moved(jnp.where(is_stale, before, before + evidence))
@@ -257,6 +263,15 @@ class WeightedGPs(Surrogate):
         normals = jax.random.normal(key, (steps + 1, count, size + 2), self.draws.dtype)
         uniforms = jax.scipy.special.ndtr(normals[:, :, size:])
 
+        centred = self.draws - self.draws.mean(axis=0, keepdims=True)
+        covariance = centred.T @ centred / count + 0.02 * jnp.eye(size)
+        spread = jnp.linalg.cholesky(covariance)
+        # A small chance of a violation comes from the few GPs that vary fastest. So those are sampled more
+        # often than they deserve, and weighted down to match.
+        danger = self.hyperprior.danger.astype(covariance.dtype)
+        tilt = _TILT * (danger / jnp.sqrt(((danger @ covariance) * danger).sum(axis=1))[:, None]).sum(axis=0)
+        tilt = tilt if self.hyperprior.limits else 0 * tilt
+
         def evidence_of(draws: Draws, rows: int) -> Weights:
             factors, innovations = _each(lambda draw: self._factor(draw, slots[:rows]), draws, rows**2)
             evidence = -(jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)) + innovations**2 / 2).sum(axis=1)
@@ -265,7 +280,7 @@ class WeightedGPs(Surrogate):
         def resample(draws: Draws, evidence: Weights) -> tuple[Draws, Weights]:
             # If the hyperprior's centre has moved, so has every GP, and its weight must follow.
             change = jnp.where(self.count <= len(slots), evidence - weighed_by, 0)
-            bounds = jnp.cumsum(jax.nn.softmax(self.log_weights + change))
+            bounds = jnp.cumsum(jax.nn.softmax(self.log_weights + change + draws @ tilt))
             marks = (jnp.arange(count) + uniforms[0, 0, 0]) / count
             kept = jnp.minimum((marks[:, None] > bounds[None]).sum(axis=1), count - 1)
             return draws[kept], evidence[kept]
@@ -273,12 +288,11 @@ class WeightedGPs(Surrogate):
         def step(number: Int[Array, ""], chains: tuple[Draws, Weights]) -> tuple[Draws, Weights]:
             # Pass 0 only evaluates the GPs as they stand, which spares compiling that a second time.
             draws, evidence = chains
-            centred = self.draws - self.draws.mean(axis=0, keepdims=True)
-            spread = jnp.linalg.cholesky(centred.T @ centred / count + 0.02 * jnp.eye(size))
             lengths = jnp.where(number > 0, 2.4 / size**0.5 * 0.25 ** uniforms[number, :, 1], 0)
             proposed = draws + lengths[:, None] * (normals[number, :, :size] @ spread.T)
             found = self._on_used_rows(lambda rows: evidence_of(proposed, rows), len(slots))
             gain = found - evidence - ((proposed**2).sum(axis=1) - (draws**2).sum(axis=1)) / 2
+            gain += (proposed - draws) @ tilt
             taken = (jnp.log(uniforms[number, :, 0]) < gain) & Hyperprior.admits(proposed)
             stepped = jnp.where(taken[:, None], proposed, draws), jnp.where(taken, found, evidence)
             return jax.lax.cond(number > 0, lambda: stepped, lambda: resample(draws, found))
@@ -290,7 +304,8 @@ class WeightedGPs(Surrogate):
         return replace(
             self,
             draws=draws,
-            log_weights=jnp.zeros_like(self.log_weights),
+            log_weights=jax.nn.log_softmax(-draws @ tilt),
+            tilts=draws @ tilt,
             whiteners=jax.vmap(_inverse)(factors),
             innovations=innovations,
             moved_at=self.count,

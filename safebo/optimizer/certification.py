@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from safebo._blocks import Indices, Mask, fold
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 # Stands in for a β that is not a positive number: it certifies nothing, and keeps every bound finite.
 _VOID_BETA = 1e12
+# The reach grows from this share of its full length, until the margins vary by this share of the widest.
+_LEAST_REACH, _FULL_VARIATION = 0.45, 0.35
 
 
 def predicted(state: State, points: Points, valid: Mask) -> Belief:
@@ -193,7 +196,19 @@ def _in_reach(optimizer: "Optimizer", belief: Belief, situation: Situation) -> M
     if not learned or optimizer.safeguards is None:
         return None
     axes, history = situation.axes, situation.history
-    reach = optimizer.safeguards.reach * len(axes.span) ** 0.5 * axes.span
+    # Readings that have hardly varied say nothing of the lengthscale, so the reach starts short.
+    margins, trusted = (
+        situation.margins[:, np.array(learned)],
+        situation.verdicts.trusted[:, np.array(learned)],
+    )
+    variation = jnp.std(margins, axis=0, where=trusted) / jnp.max(margins, axis=0, where=trusted, initial=0)
+    growth = jnp.clip(jnp.nan_to_num(variation).min() / _FULL_VARIATION, 0, 1)
+    reach = (
+        optimizer.safeguards.reach
+        * (_LEAST_REACH + (1 - _LEAST_REACH) * growth)
+        * len(axes.span) ** 0.5
+        * axes.span
+    )
 
     def distances(points: Points) -> Array:
         # On a coarse axis, the next level is within reach.

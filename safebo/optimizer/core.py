@@ -12,7 +12,7 @@ from safebo._checks import check_count
 from safebo._pytrees import full_precision, replace, select
 from safebo.belief import Belief
 from safebo.confidence import ConstantWidth, Width
-from safebo.domains import Box, Domain, Finite, Points, find_rows
+from safebo.domains import Box, Domain, Finite, Points
 from safebo.errors import InputError
 from safebo.gp.factor import Factor
 from safebo.gp.surrogate import SurrogateBuilder
@@ -22,9 +22,8 @@ from safebo.optimizer.axes import Axes
 from safebo.optimizer.exclusions import Budget, Exclusion, Repeats
 from safebo.optimizer.gate import best_among
 from safebo.optimizer.pending import fault_after, imagine_all
-from safebo.optimizer.safeguards import Outcome, Safeguards
+from safebo.optimizer.safeguards import Safeguards
 from safebo.optimizer.search import LineSearch, RaySearch, Search, line_memory
-from safebo.optimizer.search.line import mean_gradient
 from safebo.optimizer.situation import Situation
 from safebo.optimizer.state import Proposal, Report, State
 from safebo.optimizer.trips import BeyondTrips
@@ -137,20 +136,18 @@ class Optimizer(eqx.Module):
         """
         state = setup.first_state(self, seeds, key)
         if points is not None or readings is not None:
-            state, status = rounds.observe_all(self, state, *self._outcomes(state, points, readings))
+            state, status = rounds.observe_all(
+                self, state, *setup.checked_outcomes(self, state, points, readings)
+            )
             setup.raise_if_failed(status)
             state = replace(state, fault=status)
         if self.safeguards is not None and not self.tracks_grid:
             return state
         if isinstance(self.domain, Box):
-            assert isinstance(self.search, LineSearch)
-            known, valid = line_memory.known_points(state, self.domain)
-            padding = jnp.broadcast_to(known[0], (self.search.total_size, self.domain.dims))
-            points, valid = jnp.concatenate([known, padding]), jnp.pad(valid, (0, len(padding)))
-            state = certification.view(self, state, points, valid)
+            state = line_memory.without_line(self, state)
         else:
             state = certification.restart(self, state)
-        return self._note_recommendation(replace(state, rule_memory=self.rule.init(state.belief)))
+        return line_memory.note_recommendation(self, replace(state, rule_memory=self.rule.init(state.belief)))
 
     @full_precision
     def ask(
@@ -181,7 +178,7 @@ class Optimizer(eqx.Module):
             moved = self.move(state, *found)
             return state, self.choose(moved, key, allowed=allowed, pending=pending, recent=recent)[1]
         if isinstance(self.domain, Box):
-            state, key = self._draw_line(state, key)
+            state, key = line_memory.draw_line(self, state, key)
         return self.choose(state, key, allowed=allowed, pending=pending, recent=recent)
 
     @full_precision
@@ -296,10 +293,10 @@ class Optimizer(eqx.Module):
         """
         if self.safeguards is None and (tripped is not False or noise_std is not None):
             raise InputError("tripped and noise_std need safeguards. Build the Optimizer with Safeguards().")
-        outcomes, indices = self._outcomes(state, where, readings, tripped, noise_std)
+        outcomes, indices = setup.checked_outcomes(self, state, where, readings, tripped, noise_std)
         state, status = rounds.observe_all(self, state, outcomes, indices)
         state, report = rounds.finish(self, rounds.counted(state, outcomes), status)
-        return self._note_recommendation(state), report
+        return line_memory.note_recommendation(self, state), report
 
     @full_precision
     def mark_change(self, state: State) -> State:
@@ -311,7 +308,7 @@ class Optimizer(eqx.Module):
         """The safe point with the highest lower bound on the objective."""
         eligible = state.belief.safe
         if self.safeguards is not None:
-            situation = self._situation(state, None, None, context)
+            situation = replace(self._situation(state, None, None, context), is_for_best=True)
             if not self.tracks_grid:
                 state = certification.view(
                     self, state, *candidates.for_recommendation(self, state, situation)
@@ -332,7 +329,7 @@ class Optimizer(eqx.Module):
 
         Use it to predict anywhere, or to search with `choose` in a way of your own.
         """
-        if not self._reads_anywhere:
+        if not self.reads_anywhere:
             raise InputError("To move off a finite domain, build the Optimizer with representation='exact'.")
         points = setup.checked_rows("points", points, self.domain.dims, state.seeds.dtype)
         # One NaN or infinity would spread to every score, even from a row of padding.
@@ -352,7 +349,7 @@ class Optimizer(eqx.Module):
         return replace(state, rule_memory=self.rule.move(state.rule_memory, state.belief))
 
     @property
-    def _reads_anywhere(self) -> bool:
+    def reads_anywhere(self) -> bool:
         """Whether exact posteriors are promised, and not merely what "auto" happened to choose."""
         return isinstance(self.domain, Box) or self.representation == "exact"
 
@@ -366,61 +363,3 @@ class Optimizer(eqx.Module):
             for each in (pending, recent, context)
         )
         return Situation.of(state, pending, recent, context)
-
-    def _outcomes(
-        self,
-        state: State,
-        where: Proposal | ArrayLike | None,
-        readings: ArrayLike | None,
-        tripped: ArrayLike = False,
-        noise_std: ArrayLike | None = None,
-    ) -> tuple[Outcome, Array | None]:
-        """The checked trials, and their rows in the belief where the posteriors need those."""
-        given = where.point if isinstance(where, Proposal) else where
-        points, values = setup.checked_readings(self.model, self.domain, given, readings, state.seeds.dtype)
-        outcomes = Outcome(
-            points,
-            points if isinstance(where, Proposal) else jnp.full_like(points, jnp.nan),
-            values,
-            jnp.broadcast_to(
-                jnp.asarray(jnp.nan if noise_std is None else noise_std, values.dtype), values.shape
-            ),
-            jnp.broadcast_to(jnp.asarray(tripped, bool), points.shape[:-1]),
-        )
-        return outcomes, None if self._reads_anywhere else _rows_of(state, where, points)
-
-    def _draw_line(self, state: State, key: PRNGKeyArray) -> tuple[State, PRNGKeyArray]:
-        assert isinstance(self.domain, Box)
-        assert isinstance(self.search, LineSearch)
-        line_key, rule_key = jax.random.split(key)
-        anchor = line_memory.anchor(state, self.search, self.domain)
-        slope = mean_gradient(state.belief, anchor) if self.search.direction == "gradient" else None
-        direction = self.search.draw_direction(line_key, self.domain, anchor, slope, state.belief.round)
-
-        def is_safe(points: Points) -> Mask:
-            points = jnp.concatenate([anchor[None], points])
-            return certification.view(self, state, points, jnp.ones(len(points), bool)).belief.safe[1:]
-
-        line = self.search.points(self.domain, anchor, direction, is_safe)
-        known, valid = line_memory.known_points(state, self.domain)
-        return self.move(
-            state, jnp.concatenate([known, line]), jnp.pad(valid, (0, len(line)), constant_values=True)
-        ), rule_key
-
-    def _note_recommendation(self, state: State) -> State:
-        if isinstance(self.domain, Finite) or self.safeguards is not None:
-            return state
-        belief = state.belief
-        # Without an objective, lines start from the safe point about which least is known.
-        merit = belief.uncertainty if self.model.objective is None else belief.objective.lower
-        return line_memory.remember(state, best_among(belief, merit, belief.safe, state.fault).point)
-
-
-def _rows_of(state: State, where: Proposal | ArrayLike | None, points: Array) -> Array:
-    """The row of the belief at which each reading was taken, or -1."""
-    if not isinstance(where, Proposal):
-        return find_rows(state.belief.points, points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
-    # A proposal whose point was edited must not be read at its old row.
-    tolerance = jnp.broadcast_to(16 * jnp.finfo(jnp.float32).eps * state.extent, points.shape)
-    agrees = (jnp.abs(state.belief.points[where.index] - points) <= tolerance).all(axis=-1)
-    return jnp.where(agrees, where.index, -1)

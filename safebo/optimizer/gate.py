@@ -94,9 +94,14 @@ def _worth_as_check(belief: Belief, situation: Situation, is_seed: Mask) -> Valu
     ]
     worth = jnp.maximum(jnp.stack(margins).min(axis=0), 1e-6) if margins else 1 / (1 + belief.uncertainty)
     places = jnp.concatenate([belief.points, situation.pending])
-    was_read = situation.at(places, situation.kept_limits, near=True, in_context=False)
-    is_in_doubt = situation.at(belief.points, situation.verdicts.unchecked, near=True, in_context=False)
-    worth *= jnp.where(is_seed, 2, 1) * jnp.where(is_in_doubt, 1e-6, 1)
+    was_read = situation.at(places, situation.kept_limits, in_context=False)
+    # A setting that has only just been read could not show what its last reading failed to.
+    history = situation.history
+    too_fresh = situation.verdicts.unchecked | (
+        history.used & (jnp.arange(history.capacity) >= history.count - 3)
+    )
+    is_fresh = situation.at(belief.points, too_fresh, near=True, in_context=False)
+    worth *= jnp.where(is_seed, 2, 1) * jnp.where(is_fresh, 1e-6, 1)
     # One check under way is enough.
     return jnp.where(was_read[: len(worth)] & ~was_read[len(worth) :].any(), worth, -jnp.inf)
 

@@ -92,8 +92,7 @@ def _warily(state: State, outcome: Outcome, safeguards: Safeguards, is_taken: Ar
     verdicts, has_changed = surprises.judge(state, outcome, there, safeguards.doubt_surprises)
 
     mixtures = [there.mixture(number) for number in range(len(model.priors))]
-    # While nothing is known of an output's noise, no breach can be put down to it.
-    usual = jnp.stack([jnp.where(each.knows_noise, each.noise_std[0], 0) for each in mixtures])
+    usual = jnp.stack([jnp.minimum(each.noise_std[0], each.most_noise_std) for each in mixtures])
     noise_stds = jnp.where(jnp.isnan(outcome.noise_std), usual, outcome.noise_std)
     is_breach = clearly_unsafe(
         model, outcome.readings, jnp.minimum(CLEAR_BREACH * noise_stds, safeguards.noise_bound)

@@ -46,8 +46,8 @@ def _padded(rows: np.ndarray, size: int, filler: Any = np.nan) -> np.ndarray:
 
 
 def _next_size(rows: int) -> int:
-    """8, 64, 256, 1024 and so on, so that few shapes are ever compiled."""
-    return 8 if rows <= 8 else next(4**power for power in range(3, 16) if 4**power >= rows)
+    """8, 64, 128, 256 and so on, so that few shapes are ever compiled."""
+    return 8 if rows <= 8 else max(64, 1 << (rows - 1).bit_length())
 
 
 def _with_own_settings(method: Callable[..., Any]) -> Any:

@@ -23,9 +23,9 @@ from safebo.gp.surrogate import SurrogateBuilder
 from safebo.history import History
 from safebo.model import Model
 from safebo.optimizer.bars import Breaches
-from safebo.optimizer.safeguards import Verdicts
+from safebo.optimizer.safeguards import Outcome, Verdicts
 from safebo.optimizer.search.line_memory import RECOMMENDATIONS_KEPT
-from safebo.optimizer.state import State, Status
+from safebo.optimizer.state import Proposal, State, Status
 from safebo.rules.base import Rule
 from safebo.safety import Certificate
 
@@ -219,7 +219,7 @@ def checked_seeds(domain: Domain, seeds: Any, dtype: Any) -> Points:
     return placed
 
 
-def checked_readings(
+def _checked_readings(
     model: Model, domain: Domain, points: Any, readings: Any, dtype: Any
 ) -> tuple[Array, Array]:
     if points is None or readings is None:
@@ -236,6 +236,39 @@ def checked_readings(
             f"readings must have shape {expected}, one number per output, but has shape {readings.shape}."
         )
     return points, readings
+
+
+def checked_outcomes(
+    optimizer: "Optimizer",
+    state: State,
+    where: Any,
+    readings: Any,
+    tripped: Any = False,
+    noise_std: Any = None,
+) -> tuple[Outcome, Array | None]:
+    """The trials that were told, and their rows in the belief if the posteriors need those."""
+    given = where.point if isinstance(where, Proposal) else where
+    points, values = _checked_readings(optimizer.model, optimizer.domain, given, readings, state.seeds.dtype)
+    outcomes = Outcome(
+        points,
+        points if isinstance(where, Proposal) else jnp.full_like(points, jnp.nan),
+        values,
+        jnp.broadcast_to(
+            jnp.asarray(jnp.nan if noise_std is None else noise_std, values.dtype), values.shape
+        ),
+        jnp.broadcast_to(jnp.asarray(tripped, bool), points.shape[:-1]),
+    )
+    return outcomes, None if optimizer.reads_anywhere else _rows_of(state, where, points)
+
+
+def _rows_of(state: State, where: Any, points: Array) -> Array:
+    """The row of the belief at which each reading was taken, or -1."""
+    if not isinstance(where, Proposal):
+        return find_rows(state.belief.points, points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
+    # A proposal whose point was edited must not be read at its old row.
+    tolerance = jnp.broadcast_to(16 * jnp.finfo(jnp.float32).eps * state.extent, points.shape)
+    agrees = (jnp.abs(state.belief.points[where.index] - points) <= tolerance).all(axis=-1)
+    return jnp.where(agrees, where.index, -1)
 
 
 def raise_if_failed(status: Array) -> None:

@@ -21,6 +21,7 @@ class Situation(eqx.Module):
         pending: The settings whose readings are still to come.
         recent: Where the machine may now stand: at the newest trial or, if that failed, also before it.
         context: The contexts' present values, or None.
+        is_for_best: Whether a recommendation is being chosen, and not a trial.
     """
 
     model: Model
@@ -31,6 +32,7 @@ class Situation(eqx.Module):
     pending: Points
     recent: Points
     context: Float[Array, " contexts"] | None
+    is_for_best: bool = eqx.field(default=False, static=True)
 
     @classmethod
     def of(

@@ -7,6 +7,7 @@ confirms it.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from safebo._pytrees import replace, select
@@ -23,6 +24,8 @@ _NEARBY = 0.1
 # In prior standard deviations: the most that a neighbour can confirm, and the least that is a penalty value.
 _PLAUSIBLE, _ABSURD = 10.0, 100.0
 _MOST_SET_ASIDE = 32
+# A learned prior allows for drift since the setting was last read, so less of a deviation fails a check.
+_LEARNED_CHECK = 3.5
 
 
 def judge(state: State, outcome: Outcome, there: Belief, doubts: bool) -> tuple[Verdicts, Bool[Array, ""]]:
@@ -77,7 +80,8 @@ def judge(state: State, outcome: Outcome, there: Belief, doubts: bool) -> tuple[
         unchecked=(verdicts.unchecked & ~checked & ~confirmed).at[row].set(is_doubted),
         hazard=(verdicts.hazard & ~confirmed).at[row].set(outcome.tripped | (is_doubted & is_bad_news)),
     )
-    has_changed = is_check & is_surprise.any()
+    thresholds = np.array([_LEARNED_CHECK if there.is_learned(number) else SURPRISE for number in outputs])
+    has_changed = is_check & ((jnp.abs(deviations) > thresholds) & ~is_first).any()
     return replace(verdicts, changed=verdicts.changed.at[row].set(has_changed)), has_changed
 
 

@@ -24,7 +24,8 @@ _RANDOM_DIRECTIONS, _HAZARDS_KEPT = 64, 16
 _BOUNDARIES_PER_RANGE = 10.0
 # Failures by chance have a Beta(1, _COMPLETIONS) prior on their rate.
 _COMPLETIONS = 20.0
-_ACCEPTED_CHANCE = 0.1
+# A recommendation is run again and again, so it must be surer than one trial.
+_ACCEPTED_CHANCE, _ACCEPTED_FOR_BEST = 0.035, 0.005
 
 
 @functools.cache
@@ -82,6 +83,7 @@ class BeyondTrips(Exclusion):
             is_seed = situation.seeds_at(belief.points).any(axis=1)
             # A seed is suspect only if it has failed itself.
             has_failed = situation.among_seeds(belief.points, situation.verdicts.seeds.failures > 0)
-            return jnp.where(is_seed, has_failed, chance_of_trip(belief.points, situation) > _ACCEPTED_CHANCE)
+            accepted = _ACCEPTED_FOR_BEST if situation.is_for_best else _ACCEPTED_CHANCE
+            return jnp.where(is_seed, has_failed, chance_of_trip(belief.points, situation) > accepted)
 
         return jax.lax.cond(situation.verdicts.hazard.any(), suspects, lambda: jnp.zeros_like(belief.valid))

@@ -88,7 +88,8 @@ def _weigh(outlook: Outlook, best: Best | None, tolerance: float | None) -> Diag
     only_seeds = engine.space.among(engine.replay.tried[:, : engine.space.size], engine.replay.seeds).all()
     can_grow = len(frontier) > 0 and not (risk and only_seeds and not has_new)
     beyond = np.flatnonzero(promising & (outlook.to_unsafe > _EDGE_LOCATED))
-    if len(beyond) and not can_grow and not (risk and has_new and engine.grid is not None):
+    has_work = has_new and engine.grid is not None and (risk is not None or (is_uncertain and not is_spent))
+    if len(beyond) and not can_grow and not has_work:
         first = beyond[[outlook.to_safe[beyond].argmin()]]
         at, start = int(outlook.prospects(first)[:, 0].argmin()), outlook.source[first[0]]
         is_pending = engine.space.among(outlook.rows[[start]], engine.replay.pending_rows)[0]

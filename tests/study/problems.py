@@ -21,6 +21,13 @@ def parabola(x=None, objective=None, constraint=None, **changes):
     return Study(**arguments | changes)
 
 
+def learning(x=None, **changes):
+    """The same problem on a continuous range, with nothing stated about either output."""
+    return Study(
+        {"x": x or Range(-3, 3)}, Objective("f"), [Constraint("g", at_least=0)], [{"x": 0.0}], **changes
+    )
+
+
 def read(params):
     return {"f": params["x"], "g": 1 - params["x"] ** 2}
 

@@ -1,18 +1,66 @@
-"""What the papers' search on a box remembers: seeds, past queries and recent recommendations."""
+"""The papers' protocol on a box: the belief holds one line, the seeds, past queries and recommendations."""
 
+from typing import TYPE_CHECKING, Any
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from safebo._blocks import Mask
 from safebo._pytrees import replace
-from safebo.domains import Box, Point
-from safebo.optimizer.search.line import LineSearch
+from safebo.domains import Box, Point, Points
+from safebo.optimizer import certification
+from safebo.optimizer.gate import best_among
+from safebo.optimizer.search.line import LineSearch, mean_gradient
 from safebo.optimizer.state import State
+
+if TYPE_CHECKING:
+    from safebo.optimizer.core import Optimizer
 
 RECOMMENDATIONS_KEPT = 16
 
 
-def known_points(state: State, box: Box) -> tuple[Float[Array, "points dims"], Mask]:
+def _parts(optimizer: Any) -> tuple[Box, LineSearch]:
+    return optimizer.domain, optimizer.search
+
+
+def without_line(optimizer: "Optimizer", state: State) -> State:
+    """The first state, with padding where each round's line will go."""
+    box, search = _parts(optimizer)
+    known, valid = _known_points(state, box)
+    padding = jnp.broadcast_to(known[0], (search.total_size, box.dims))
+    return certification.view(
+        optimizer, state, jnp.concatenate([known, padding]), jnp.pad(valid, (0, len(padding)))
+    )
+
+
+def draw_line(optimizer: "Optimizer", state: State, key: PRNGKeyArray) -> tuple[State, PRNGKeyArray]:
+    """The state on a new line, and a key for the rule."""
+    (box, search), (line_key, rule_key) = _parts(optimizer), jax.random.split(key)
+    anchor = _anchor(state, search, box)
+    slope = mean_gradient(state.belief, anchor) if search.direction == "gradient" else None
+    direction = search.draw_direction(line_key, box, anchor, slope, state.belief.round)
+
+    def is_safe(points: Points) -> Mask:
+        points = jnp.concatenate([anchor[None], points])
+        return certification.view(optimizer, state, points, jnp.ones(len(points), bool)).belief.safe[1:]
+
+    line, (known, valid) = search.points(box, anchor, direction, is_safe), _known_points(state, box)
+    valid = jnp.pad(valid, (0, len(line)), constant_values=True)
+    return optimizer.move(state, jnp.concatenate([known, line]), valid), rule_key
+
+
+def note_recommendation(optimizer: "Optimizer", state: State) -> State:
+    """Remember the best point of the line, which the next line will no longer hold."""
+    if not isinstance(optimizer.domain, Box) or optimizer.safeguards is not None:
+        return state
+    belief = state.belief
+    # Without an objective, lines start from the safe point about which least is known.
+    merit = belief.uncertainty if optimizer.model.objective is None else belief.objective.lower
+    return _remember(state, best_among(belief, merit, belief.safe, state.fault).point)
+
+
+def _known_points(state: State, box: Box) -> tuple[Float[Array, "points dims"], Mask]:
     """Return the points and a mask that hides duplicates, which would otherwise count twice as targets."""
     history = state.history
     points = jnp.concatenate(
@@ -23,7 +71,7 @@ def known_points(state: State, box: Box) -> tuple[Float[Array, "points dims"], M
     return jnp.where(inside[:, None], points, jnp.asarray(box.low, points.dtype)[None]), inside & ~repeats
 
 
-def remember(state: State, recommendation: Point) -> State:
+def _remember(state: State, recommendation: Point) -> State:
     """Put a recommendation first among those kept. NaN, for none, changes nothing."""
     kept = state.recommended
     shifted = jnp.concatenate([recommendation[None], kept[:-1]])
@@ -31,7 +79,7 @@ def remember(state: State, recommendation: Point) -> State:
     return replace(state, recommended=jnp.where(unchanged, kept, shifted))
 
 
-def anchor(state: State, search: LineSearch, box: Box) -> Point:
+def _anchor(state: State, search: LineSearch, box: Box) -> Point:
     """Where the next line passes: the box's centre, while nothing is known."""
     history, centre = state.history, jnp.asarray((box.low + box.high) / 2, state.seeds.dtype)
     point = state.recommended[0]

@@ -1,0 +1,196 @@
+"""Studies that are given no noise, scale or lengthscale."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from safebo import Constraint, Objective, Range, Study
+from safebo.problem import method
+from safebo.problem.specification import Specification
+from safebo.rules.registry import RULES
+from tests.study.problems import GRID, NOISE, assert_same_beliefs, learning, matern52, parabola, read, run
+
+pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
+XS = np.linspace(-3, 3, 101)
+
+
+def noisy(seed, noise=NOISE):
+    random = np.random.default_rng(seed)
+    return lambda params: {name: value + random.normal(0, noise) for name, value in read(params).items()}
+
+
+def dense(xs, readings, at, lengthscale, scale, noise, drift):
+    """One GP's log evidence, and its mean and deviation at the time of the next reading."""
+    ages = len(xs) - np.arange(len(xs))
+    among = matern52(xs[:, None], xs[:, None], lengthscale) * np.exp(-drift * np.abs(ages[:, None] - ages))
+    among = scale**2 * among + noise**2 * np.eye(len(xs))
+    cross = scale**2 * matern52(xs[:, None], at[:, None], lengthscale) * np.exp(-drift * ages)[:, None]
+    weights = np.linalg.solve(among, np.column_stack([readings, cross]))
+    evidence = -(readings @ weights[:, 0] + np.linalg.slogdet(among)[1]) / 2
+    return evidence, weights[:, 0] @ cross, np.sqrt(scale**2 - (weights[:, 1:] * cross).sum(axis=0))
+
+
+def test_the_certificate_is_the_mixture_of_its_gps():
+    study = learning()
+    run(study, 11, noisy(0))
+    xs, readings = np.array([(trial.params["x"], trial.readings["g"]) for trial in study.trials]).T
+    seen, engine = study.predict(GRID), study._service._engine
+    (weights, found), unit = engine.runner.hyperparameters(1), engine.units.unit[1]
+    gps = zip(1.2 * found.stretch[:, 0], unit * found.scale, unit * found.noise_std, found.drift, strict=True)
+    means, stds = np.array([dense(xs, readings, XS, *each)[1:] for each in gps]).transpose(1, 0, 2)
+    chance = weights @ norm.cdf(-means / stds)
+    np.testing.assert_allclose(seen.chance["g"], chance, rtol=1e-5, atol=1e-12)
+    np.testing.assert_allclose(seen.mean["g"], weights @ means, atol=1e-8)
+    np.testing.assert_allclose(weights @ norm.cdf((seen.lower["g"] - means) / stds), 0.00135, rtol=1e-5)
+    np.testing.assert_allclose(weights @ norm.sf((seen.upper["g"] - means) / stds), 0.00135, rtol=1e-5)
+    assert not (seen.safe & (chance > 0.00135)).any()
+    distances = np.abs(XS[:, None] - xs).min(axis=1)
+    assert seen.safe[(chance < 0.00135) & (distances < 0.02 * 6)].all()
+    assert seen.safe.sum() > 10
+
+
+def test_the_learned_hyperparameters_match_importance_sampling():
+    random = np.random.default_rng(0)
+    xs = np.concatenate([[0], random.uniform(-0.9, 0.9, 13)])
+    readings = 1 + 0.3 * np.sin(6 * xs) + random.normal(0, 0.03, 14) * (xs != 0)
+    draws = np.log([1.2, 1, 0.03, 1e-5]) + random.normal(size=(6000, 4)) * [np.hypot(0.8, 0.35), 1, 1.3, 3]
+    evidence = np.array([dense(xs, readings, xs[:0], *np.exp(draw))[0] for draw in draws])
+    weights = np.exp(evidence - evidence.max()) / np.exp(evidence - evidence.max()).sum()
+    mean, medians = weights @ draws, []
+    for seed in range(8):
+        study = learning(seed=seed)
+        study.add([{"x": x, "f": x, "g": g} for x, g in zip(xs, readings, strict=True)])
+        model = study.model()["g"]
+        medians.append(np.log([model.lengthscale["x"].value, model.scale.value, model.noise_std.value]))
+    deviation = np.sqrt(weights @ (draws - mean) ** 2)[:3]
+    assert deviation.max() < 0.6, "the readings must say more than the prior does"
+    assert (np.abs(np.mean(medians, axis=0) - mean[:3]) < 0.5 * deviation).all()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_it_finds_the_optimum_and_every_suggestion_passes_the_gate(seed):
+    study, machine = learning(seed=seed), noisy(seed)
+    run(study, 3, machine)
+    assert study.status().state == "progressing"
+    for _ in range(37):
+        trial = study.ask()
+        seen = study.predict(trial.params)
+        assert seen.safe[0]
+        assert trial.params["x"] == 0 or seen.chance["g"][0] <= 0.00135
+        assert abs(trial.params["x"]) <= 1
+        study.tell(trial, machine(trial.params))
+    status, model = study.status(), study.model()["g"]
+    assert (status.state, status.best.params["x"] > 0.9) == ("converged", True)
+    assert 0 <= status.expected_gain < status.gap
+    assert model.learned
+    assert model.noise_std.lower < 1.3 * NOISE < 2 * model.noise_std.upper
+
+
+def path(x=(1, 0), f=(1, 0), g=(1, 0)):
+    """The same experiment in other units: each value becomes factor · value + shift."""
+    limit = {"at_least" if g[0] > 0 else "at_most": g[1]}
+    study = Study(
+        {"x": Range(x[1] - 3 * x[0], x[1] + 3 * x[0])},
+        Objective("f", minimize=f[0] < 0),
+        [Constraint("g", **limit)],
+        [{"x": x[1]}],
+    )
+    machine = noisy(3)
+
+    def converted(params):
+        readings = machine({"x": (params["x"] - x[1]) / x[0]})
+        return {"f": f[0] * readings["f"] + f[1], "g": g[0] * readings["g"] + g[1]}
+
+    return [(params["x"] - x[1]) / x[0] for params in [*run(study, 14, converted), study.best().params]]
+
+
+@pytest.mark.parametrize(
+    "units",
+    [
+        {"f": (1e9, 0), "g": (1e-9, 0)},
+        {"f": (-1e-9, 0), "g": (-1e9, 5e9)},
+        {"x": (1.8e-4, 0.03), "f": (3, 1000), "g": (1, 273.15)},
+    ],
+)
+def test_units_change_no_decision(units):
+    np.testing.assert_allclose(path(**units), path(), atol=1e-6)
+
+
+def test_a_reopened_study_goes_on_as_an_uninterrupted_one(tmp_path):
+    study = learning(storage=tmp_path / "s.db")
+    run(study, 9)
+    study.add([{"x": x} | read({"x": x}) for x in (0.2, -0.1)])
+    study.fail(study.ask())
+    reopened = Study.load(tmp_path / "s.db")
+    assert_same_beliefs(reopened, study)
+    expected = study.ask().params
+    study.undo()
+    assert reopened.ask().params == expected
+
+
+@pytest.mark.parametrize("machine", [read, lambda params: {"f": 7.0, "g": 2.0}], ids=["exact", "constant"])
+def test_readings_without_noise_work(machine):
+    study = learning()
+    xs = [params["x"] for params in run(study, 30, machine)]
+    seen = study.predict(GRID)
+    assert np.ptp(xs) > 0.8
+    assert all(np.isfinite(table[name]).all() for table in (seen.lower, seen.upper) for name in "fg")
+    assert min(trial.readings["g"] for trial in study.trials) >= 0
+    assert study.best().certified
+
+
+def test_a_flat_margin_certifies_only_within_reach():
+    study = learning()
+    study.add([{"x": x, "f": 0, "g": 1} for x in np.linspace(0, 1, 12)])
+    seen = study.predict({"x": [1.1, 1.4]})
+    assert (seen.chance["g"] < 0.00135).all()
+    assert seen.safe.tolist() == [True, False]
+
+
+def test_on_a_coarse_grid_status_names_the_risk_that_would_move_it():
+    def first_steps(**risk):
+        study = learning(Range(-3, 3, steps=11), **risk)
+        run(study, 1)
+        return study.status(), study.predict({"x": 0.6}).safe[0], run(study, 1)[0]["x"]
+
+    status, _, x = first_steps()
+    assert (status.state, x) == ("stuck", 0)
+    assert f"risk={status.risk_to_move:g}" in status.reason
+    assert abs(first_steps(risk=status.risk_to_move)[2]) == 0.6
+    assert not first_steps(risk=0.9 * status.risk_to_move)[1]
+
+
+@pytest.mark.parametrize(
+    ("stated", "remark"), [({"noise_std": 0.004}, "implausible"), ({"lengthscale": 0.2}, "timid"), ({}, None)]
+)
+def test_status_says_when_the_readings_prefer_another_fixed_prior(stated, remark):
+    random, xs = np.random.default_rng(1), np.linspace(-1, 1, 40)
+    truth = (
+        5
+        + np.linalg.cholesky(4 * matern52(xs[:, None], xs[:, None], 1.5) + 1e-9 * np.eye(40))
+        @ random.normal(size=40)
+        / 2
+    )
+    study = parabola(constraint=stated)
+    study.add([{"x": x, "f": None, "g": g + random.normal(0, NOISE)} for x, g in zip(xs, truth, strict=True)])
+    reason = study.status().reason
+    assert ("prior of g" in reason) == bool(remark)
+    assert remark is None or (remark in reason and "noise_std 0.02" in reason)
+
+
+@pytest.mark.parametrize("rule", [name for name, named in RULES.items() if named.gated])
+def test_every_rule_takes_a_learned_prior(rule):
+    """Tracing shows it, and `python -m benchmarks.learned rules` runs them."""
+    constraint = Constraint("g", at_least=0, lipschitz=6.0)
+    specification = Specification(
+        {"x": Range(-3, 3)}, Objective("f"), [constraint], rule=rule, certificate="confidence"
+    )
+    optimizer = method.build_optimizer(
+        specification, method.choose_units(specification.outputs, [0, 1]), {}, XS[:, None]
+    )
+    belief = jax.eval_shape(lambda each: each.survey(each.init(), jax.random.key(0)), optimizer)
+    scores = jax.eval_shape(
+        lambda each, seen: each.rule.step(each.rule.init(seen), seen, jax.random.key(0))[1], optimizer, belief
+    )
+    assert scores.shape == XS.shape
