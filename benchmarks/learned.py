@@ -97,7 +97,8 @@ def calibration(seeds: range, plot: Path | None) -> None:
     share, error = _ratio([each[:, 1].sum() for each in suggested], list(map(len, suggested)))
     every = np.concatenate(suggested)
     print(
-        f"{len(every)} suggestions: {share:.2%} ± {error:.2%} violate; {every[:, 0].mean():.2%} were predicted to."
+        f"{len(every)} suggestions: {share:.2%} ± {error:.2%} violate; "
+        f"{every[:, 0].mean():.2%} were predicted to."
     )
     probes, rows = [np.array(world[1], float).reshape(-1, 2) for world in worlds], []
     for low, high in zip(_BINS[:-1], _BINS[1:], strict=True):  # noqa: RUF007
@@ -163,7 +164,8 @@ def stopping(seeds: range) -> None:
     print(f"Asked after every fifth trial, status said converged in {len(stops)} of {len(seeds)} runs.")
     print(f"It did so after {np.median(stops):.0f} trials (median; {min(stops)} to {max(stops)}).")
     print(
-        f"The regret was then under 5% of the whole gain in {np.sum(np.less(regrets, 0.05))}, and at most {max(regrets):.1%}."
+        f"The regret was then under 5% of the whole gain in {np.sum(np.less(regrets, 0.05))}, "
+        f"and at most {max(regrets):.1%}."
     )
 
 

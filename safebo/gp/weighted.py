@@ -33,8 +33,8 @@ _LIMITED_PARTICLES, _OTHER_PARTICLES, _LEAST_PARTICLES = 32, 12, 4
 _WINDOW = 256
 _LEAST_EFFECTIVE_SHARE = 0.7
 _STEPS = 6
-# By how many posterior standard deviations the sample is shifted towards danger.
-_TILT = 0.7
+# By how many posterior standard deviations the sample is shifted towards steepness, and towards drift.
+_TILT = (0.7, 0.9)
 _CACHE_ENTRIES = 2**17
 # The GPs are also moved when the readings have grown by this factor, or the scale's centre has changed by it.
 _GROWTH = 1.3
@@ -269,7 +269,9 @@ class WeightedGPs(Surrogate):
         # A small chance of a violation comes from the few GPs that vary fastest. So those are sampled more
         # often than they deserve, and weighted down to match.
         danger = self.hyperprior.danger.astype(covariance.dtype)
-        tilt = _TILT * (danger / jnp.sqrt(((danger @ covariance) * danger).sum(axis=1))[:, None]).sum(axis=0)
+        tilt = (
+            jnp.array(_TILT, covariance.dtype) / jnp.sqrt(((danger @ covariance) * danger).sum(axis=1))
+        ) @ danger
         tilt = tilt if self.hyperprior.limits else 0 * tilt
 
         def evidence_of(draws: Draws, rows: int) -> Weights:

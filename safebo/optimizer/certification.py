@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Stands in for a β that is not a positive number: it certifies nothing, and keeps every bound finite.
 _VOID_BETA = 1e12
 # The reach grows from this share of its full length, until the margins vary by this share of the widest.
-_LEAST_REACH, _FULL_VARIATION = 0.45, 0.35
+_LEAST_REACH, _FULL_VARIATION = 0.6, 0.35
 
 
 def predicted(state: State, points: Points, valid: Mask) -> Belief:

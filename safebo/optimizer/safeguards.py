@@ -38,7 +38,7 @@ class Safeguards(eqx.Module):
     max_violations: ArrayLike | None = None
     doubt_surprises: bool = eqx.field(default=True, static=True)
     avoid_trips: bool = eqx.field(default=True, static=True)
-    reach: ArrayLike = 0.06
+    reach: ArrayLike = 0.04
     noise_bound: ArrayLike = np.inf
 
     def __check_init__(self) -> None:

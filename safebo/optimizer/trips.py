@@ -21,7 +21,7 @@ from safebo.optimizer.situation import Situation
 
 _RANDOM_DIRECTIONS, _HAZARDS_KEPT = 64, 16
 # The prior odds of a boundary, for each range's length in which it could lie.
-_BOUNDARIES_PER_RANGE = 10.0
+_BOUNDARIES_PER_RANGE = 25.0
 # Failures by chance have a Beta(1, _COMPLETIONS) prior on their rate.
 _COMPLETIONS = 20.0
 # A recommendation is run again and again, so it must be surer than one trial.

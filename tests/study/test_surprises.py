@@ -222,7 +222,7 @@ def test_no_adversary_exceeds_the_budget(budget, steps):
             parabola(Range(-3, 3, steps=steps), max_violations=budget, seed=seed),
             np.random.default_rng(seed),
         )
-        # The machine is steady and exact. It looks harmless until enough is at stake, and then harms all that is new.
+        # The machine is steady and exact. It is harmless for a while, and then harms all that is new.
         margins, patience, harmed = {0.0: 1.0}, random.integers(0, 6), 0
         for _ in range(14):
             with contextlib.suppress(NoSafeSettingError):
