@@ -126,6 +126,11 @@ class WeightedGPs(Surrogate):
     def _used(self) -> Bool[Array, " capacity"]:
         return jnp.arange(len(self.points)) < self.count
 
+    @property
+    def _own_noise_or_penalty(self) -> Float[Array, " capacity"]:
+        """A penalty value measures nothing, so it gets a noise that drowns whatever stands in for it."""
+        return jnp.where(self.fitted == self.residuals, self.own_noise, 100 * self.hyperprior.scale)
+
     def _prior_of(self, chosen: Hyperparameters) -> Prior:
         kernel = Scaled(self.prior.kernel.stretched(chosen.stretch), chosen.variance_factor)
         return replace(self.prior, kernel=kernel, noise_std=chosen.noise_std)
@@ -153,7 +158,7 @@ class WeightedGPs(Surrogate):
         return replace(
             ExactPosterior.from_prior((self._prior_of(chosen),), self.points[:1], capacity),
             read_points=self.points,
-            read_noise=self._noise_stds(chosen, self.own_noise),
+            read_noise=self._noise_stds(chosen, self._own_noise_or_penalty),
             cholesky=_inverse(self.whiteners[number]),
             innovations=self.innovations[number][None],
             offset=self.offset[None],
@@ -200,7 +205,7 @@ class WeightedGPs(Surrogate):
         fitted = residuals if self.hyperprior.limits else without_penalties(residuals, slot + 1)
         hyperprior = self.hyperprior.recentred(reading, fitted, slot + 1)
         shift = jnp.abs(jnp.log(hyperprior.scale / self.hyperprior.scale))
-        is_stale = (shift > np.log(_GROWTH)) | ((fitted != self.fitted) & self._used).any()
+        is_stale = (shift > np.log(_GROWTH)) | (fitted != self.fitted.at[slot].set(residuals[slot])).any()
 
         def extension(gp: tuple[Hyperparameters, Array, Array]) -> tuple[Array, Array]:
             chosen, whitener, innovations = gp
@@ -246,7 +251,7 @@ class WeightedGPs(Surrogate):
         later, earlier = jnp.exp(-chosen.drift * slots), jnp.exp(chosen.drift * slots)
         fading = jnp.minimum(later[:, None] * earlier[None], later[None] * earlier[:, None])
         covariance = self._prior_of(chosen).kernel(self.points[slots], self.points[slots]) * fading
-        diagonal = jnp.where(used, self._noise_stds(chosen, self.own_noise[slots]) ** 2, 1)
+        diagonal = jnp.where(used, self._noise_stds(chosen, self._own_noise_or_penalty[slots]) ** 2, 1)
         matrix = jnp.where(related, covariance, 0) + jnp.diag(diagonal)
         # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
         cholesky = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)

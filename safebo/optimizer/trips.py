@@ -3,7 +3,7 @@
 A trial may have failed by chance, or because it lay beyond a flat boundary that has every completed trial on
 its near side. Averaging over such boundaries gives the chance that another setting trips too. Trials that
 complete nearby narrow the room for a boundary, so a failure by chance is soon forgiven, while a second
-failure in the same direction makes the boundary all but certain.
+failure in the same direction makes the boundary all but certain. The odds below were tuned on the rigs.
 """
 
 import functools
@@ -20,12 +20,15 @@ from safebo.optimizer.exclusions import Exclusion, Force
 from safebo.optimizer.situation import Situation
 
 _RANDOM_DIRECTIONS, _HAZARDS_KEPT = 64, 16
-# The prior odds of a boundary, for each range's length in which it could lie.
-_BOUNDARIES_PER_RANGE = 25.0
-# Failures by chance have a Beta(1, _COMPLETIONS) prior on their rate.
-_COMPLETIONS = 20.0
+# The odds of a boundary behind a lone failure, for each range's length in which it could lie.
+_BOUNDARIES_PER_RANGE = 1.8
+# The factor on those odds for another failure that the boundary explains, and for one that it does not. The
+# latter suggests a machine that fails by chance, but all of them together cannot rule a boundary out.
+_EXPLAINED, _UNEXPLAINED, _ALL_UNEXPLAINED = 2000.0, 0.1, 0.003
+# The factor for surprising bad news, which is far less often chance than a failure is.
+_READING = 4.0
 # A recommendation is run again and again, so it must be surer than one trial.
-_ACCEPTED_CHANCE, _ACCEPTED_FOR_BEST = 0.035, 0.005
+_ACCEPTED_CHANCE, _ACCEPTED_FOR_BEST = 0.015, 5e-4
 
 
 @functools.cache
@@ -52,16 +55,24 @@ def chance_of_trip(points: Float[Array, "points dims"], situation: Situation) ->
     is_outside = (gaps > 1e-9).any(axis=1)
     rows = top(jnp.where(is_outside, jnp.arange(history.capacity), -jnp.inf), _HAZARDS_KEPT)
     gaps = jnp.where(is_outside[rows, None], gaps[rows], 0)
-    # Failures among the completed trials can only be chance, and so they measure its rate.
-    odds = (_COMPLETIONS + passed.sum()) / (1 + (verdicts.hazard & ~is_outside).sum()) / _COMPLETIONS
+    enclosed = (verdicts.hazard & ~is_outside).sum()
     beyond = jnp.maximum(along_normals(points) - hull[None], 0)
 
     def include(number: Array, chance: Values) -> Values:
         gap = jnp.maximum(gaps[number], 1e-12)
-        # A boundary is the more likely, the more of the other failures it explains.
-        shared = jnp.where((jnp.arange(len(rows)) != number)[:, None], jnp.minimum(gaps / gap[None], 1), 0)
-        weights = _BOUNDARIES_PER_RANGE * odds * prior * gaps[number]
-        weights *= (1 + (_COMPLETIONS * odds - 1) * shared).prod(axis=0)
+        others = (is_outside[rows] & (jnp.arange(len(rows)) != number))[:, None]
+        shared = jnp.minimum(gaps / gap[None], 1)
+        support = jnp.where(others, 1 + (_EXPLAINED - 1) * shared, 1).prod(axis=0)
+        doubt = jnp.maximum(_UNEXPLAINED ** (enclosed + (others & (gaps <= 0)).sum(axis=0)), _ALL_UNEXPLAINED)
+        is_reading = ~verdicts.tripped[rows[number]]
+        weights = (
+            _BOUNDARIES_PER_RANGE
+            * prior
+            * gaps[number]
+            * support
+            * doubt
+            * jnp.where(is_reading, _READING, 1)
+        )
         own = jnp.minimum(beyond / gap[None], 1) @ weights / (1 + weights.sum())
         # A failure amid completed trials may also mark a hole, so keep away as long as nothing is nearer.
         hazard = history.points[rows[number]][None]

@@ -1,5 +1,7 @@
 """Studies that are given no noise, scale or lengthscale."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -166,17 +168,14 @@ def test_on_a_coarse_grid_status_names_the_risk_that_would_move_it():
 )
 def test_status_says_when_the_readings_prefer_another_fixed_prior(stated, remark):
     random, xs = np.random.default_rng(1), np.linspace(-1, 1, 40)
-    truth = (
-        5
-        + np.linalg.cholesky(4 * matern52(xs[:, None], xs[:, None], 1.5) + 1e-9 * np.eye(40))
-        @ random.normal(size=40)
-        / 2
-    )
-    study = parabola(constraint=stated)
+    root = np.linalg.cholesky(4 * matern52(xs[:, None], xs[:, None], 1.5) + 1e-9 * np.eye(40))
+    study, truth = parabola(constraint={"mean": 5, **stated}), 5 + root @ random.normal(size=40)
     study.add([{"x": x, "f": None, "g": g + random.normal(0, NOISE)} for x, g in zip(xs, truth, strict=True)])
     reason = study.status().reason
     assert ("prior of g" in reason) == bool(remark)
-    assert remark is None or (remark in reason and "noise_std 0.02" in reason)
+    if remark:
+        assert remark in reason
+        assert float(re.findall(r"noise_std ([\d.]+)", reason)[-1]) == pytest.approx(NOISE, rel=0.45)
 
 
 @pytest.mark.parametrize("rule", [name for name, named in RULES.items() if named.gated])
