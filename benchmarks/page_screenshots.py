@@ -69,12 +69,16 @@ def stuck(path: Path) -> None:
 
 
 def nine_parameters(path: Path) -> None:
+    """The priors are stated, since learning them from 2,000 trials takes many minutes."""
     names = [f"{kind} {number}" for kind in ("quadrupole", "corrector", "solenoid") for number in (1, 2, 3)]
     random, weights = np.random.default_rng(0), np.geomspace(1.5, 0.05, 9)
     study = Study(
         {name: Range(-5, 5) for name in names},
-        Objective("pulse energy"),
-        [Constraint("beam loss", at_most=2.0), Constraint("orbit", at_least=-1.0, at_most=1.0)],
+        Objective("pulse energy", noise_std=4.0, scale=100.0),
+        [
+            Constraint("beam loss", at_most=2.0, noise_std=0.03, scale=1.0),
+            Constraint("orbit", at_least=-1.0, at_most=1.0, noise_std=0.02, scale=0.5),
+        ],
         [dict.fromkeys(names, 0.0)],
         storage=path,
     )

@@ -49,7 +49,7 @@ function limitShapes(output, [bottom, top]) {
     .filter(([limit]) => limit !== null)
     .flatMap(([limit, end]) => [
       { ...across, type: "rect", y0: limit, y1: end, fillcolor: colour("bad-wash"), line: { width: 0 } },
-      { ...across, type: "line", layer: "between", y0: limit, y1: limit, line: { color: colour("bad"), width: 1.5 } },
+      { ...across, type: "line", layer: "above", y0: limit, y1: limit, line: { color: colour("bad"), width: 1.5 } },
     ]);
 }
 
