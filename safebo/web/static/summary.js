@@ -10,7 +10,10 @@ const ALARMS = {
 const ALARMS_SHOWN = 2;
 
 function showState(view) {
-  const { state, reason } = view.status;
+  const { state } = view.status;
+  // A remark on a stated prior ends in a long list of numbers, which is folded away.
+  const [reason, ...remarks] = view.status.reason.split(/ (?=The prior of )/);
+  const folded = (remark) => element("details", element("summary", remark.split(": ")[0]), element("p.hint", remark));
   const isNew = state === "progressing" && !view.status.complete;
   byId("state").classList.toggle("attention", state === "stuck");
   fill(
@@ -18,6 +21,7 @@ function showState(view) {
     element("h2", "State"),
     element(`p.figure${{ stuck: ".warn", converged: ".good" }[state] ?? ""}`, isNew ? "Ready to start" : STATES[state]),
     element("p", reason),
+    remarks.map(folded),
     isNew && element("p.hint", "It starts from a setting that you vouched for, and moves only where readings show room."),
   );
 }
