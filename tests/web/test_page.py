@@ -98,6 +98,7 @@ def test_a_person_runs_and_corrects_trials_from_the_keyboard(page, path):
         page.get_by_role("button", name="It failed").press("Enter")
         page.get_by_role("button", name="The setting is to blame").press("Enter")
         expect(page.locator("#table tbody tr").first).to_contain_text("failed")
+        expect(page.locator("#alarms")).to_contain_text("Trial 1 gave no usable reading")
         assert (study.trials[1].state, study.trials[1].retry) == ("failed", False)
 
         page.get_by_role("button", name="Correct trial 0").press("Enter")

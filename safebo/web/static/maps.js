@@ -24,7 +24,7 @@ function mapAxis(axis, { ticks, edges, zoomed, stepped }) {
     showgrid: false,
     ticks: "outside",
     tickcolor: colour("edge"),
-    ...(stepped && { tickvals: ticks }),
+    ...(stepped && { tickvals: ticks, ticktext: ticks.map((tick) => settingText(axis, tick)) }),
     ...(axis.names && { tickvals: axis.names.map((_, at) => at), ticktext: axis.names.map(chartText) }),
   };
 }

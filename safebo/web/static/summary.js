@@ -6,13 +6,16 @@ const ALARMS = {
   violation: ["bad", "A limit was broken"],
   change: ["bad", "The machine has changed"],
   surprise: ["warn", "A surprising reading"],
+  trip: ["warn", "A trial failed"],
 };
 const ALARMS_SHOWN = 2;
+
+const isTrip = (trial) => trial.state === "failed" && !trial.retry;
 
 function showState(view) {
   const { state } = view.status;
   // A remark on a stated prior ends in a long list of numbers, which is folded away.
-  const [reason, ...remarks] = view.status.reason.split(/ (?=The prior of )/);
+  const [reason, ...remarks] = view.status.reason.split(/ (?=The (?:readings make the )?prior of )/);
   const folded = (remark) => element("details", element("summary", remark.split(": ")[0]), element("p.hint", remark));
   const isNew = state === "progressing" && !view.status.complete;
   byId("state").classList.toggle("attention", state === "stuck");
@@ -58,7 +61,7 @@ function showBest(view) {
 
 function showHarm(view) {
   const { violations, failed, surprises, complete, violations_left: left } = view.status;
-  const trips = view.trials.filter((trial) => trial.state === "failed" && !trial.retry).length;
+  const trips = view.trials.filter(isTrip).length;
   const [spent, allowed] = [violations.length + trips, view.max_violations];
   const [hasBudget, isGone] = [allowed !== null, left === 0];
   byId("harm").classList.toggle("attention", isGone && spent > 0);
@@ -78,11 +81,22 @@ function showHarm(view) {
   );
 }
 
+/** A failure that bars its setting spends the budget, so whoever watches should hear of it too. */
+function tripAlarms(view) {
+  const tripped = new Set(view.trials.filter(isTrip).map((trial) => trial.id));
+  const closings = view.history.filter((entry) => !entry.undone && entry.kind !== "ask");
+  return closings.flatMap(({ number: event, time, trials }) => {
+    const ids = trials.filter((id) => tripped.has(id));
+    const message = `Trial ${ids.join(", ")} gave no usable reading, so the study keeps away from there.`;
+    return ids.length ? [{ kind: "trip", event, time, message }] : [];
+  });
+}
+
 /** Acknowledging hides alarms in this browser alone, and changes nothing in the study. */
 function showAlarms(view) {
   const key = `acknowledged ${view.identity}`;
   const seen = report ? 0 : Number(localStorage.getItem(key));
-  const fresh = view.alarms.filter((alarm) => alarm.event > seen).sort((a, b) => b.event - a.event);
+  const fresh = [...view.alarms, ...tripAlarms(view)].filter((alarm) => alarm.event > seen).sort((a, b) => b.event - a.event);
   const acknowledge = () => {
     localStorage.setItem(key, fresh[0].event);
     showAlarms(view);
@@ -102,7 +116,7 @@ function showAlarms(view) {
       if (action) action.dataset.event = alarm.event; // A newer alarm then gets a button of its own.
       return banner(tone, [title, " ", element("small", clock(alarm.time))], capitalized(alarm.message.replace(`${title}: `, "")), action);
     }),
-    earlier > 0 && element("p.hint", `The history lists ${count(earlier, "earlier alarm")}.`),
+    earlier > 0 && element("p.hint", `And ${count(earlier, "earlier alarm")}: see the trials and the history.`),
   );
   const flag = fresh.length || revoked.length ? "⚠ " : "";
   document.title = `${flag}${view.name}: ${view.status.state}`;
