@@ -71,7 +71,7 @@ def _one_world(
         risk=risk,
         seed=seed,
     )
-    suggestions, probes = [], []
+    suggestions, probes = list[tuple[float, bool]](), list[tuple[float, bool]]()
     for number in range(trials):
         trial = study.ask()
         point = np.array([list(trial.params.values())])
@@ -138,8 +138,7 @@ def _ratio(counts: list[float], totals: list[int]) -> tuple[float, float]:
 def stopping(seeds: range) -> None:
     stops, regrets, names = [], [], ["kp", "ki", "kd"]
     for seed in seeds:
-        rig = RIGS["rig-pid"].simulator(seed)
-        assert rig.truth is not None
+        rig: Any = RIGS["rig-pid"].simulator(seed)
         start = np.asarray(rig.seeds)[0]
         study = Study(
             dict.fromkeys(names, Range(0, 1)),

@@ -157,8 +157,11 @@ class ExactPosterior(Posterior, Surrogate):
         return posterior._observe(there, jnp.int32(0), jnp.int32(-1), readings)
 
     def forget(self) -> Self:
+        prior, diagonal = self.from_prior(self.priors, self.points, self.capacity), jnp.arange(self.capacity)
+        # Made from the old factor, the identity is not built ahead in every round that might need it.
+        identity = (0 * self.cholesky).at[diagonal, diagonal].set(1)
         # Skipping a number tells rules that what they carried over no longer holds.
-        return replace(self.from_prior(self.priors, self.points, self.capacity), updates=self.updates + 2)
+        return replace(prior, cholesky=identity, updates=self.updates + 2)
 
     def _observe(self, source: Self, row: Int[Array, ""], index: Int[Array, ""], readings: Readings) -> Self:
         is_read = jnp.isfinite(readings).all() & (self.count < self.capacity)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _VOID_BETA = 1e12
 # The reach grows from this share of its full length, until the margins vary by this share of the widest.
 _LEAST_REACH, _FULL_VARIATION = 0.6, 0.35
+# A machine that has changed may be steeper than the one that the prior was learned on.
+_AFTER_CHANGE = 0.6
 
 
 def predicted(state: State, points: Points, valid: Mask) -> Belief:
@@ -203,8 +205,10 @@ def _in_reach(optimizer: "Optimizer", belief: Belief, situation: Situation) -> M
     )
     variation = jnp.std(margins, axis=0, where=trusted) / jnp.max(margins, axis=0, where=trusted, initial=0)
     growth = jnp.clip(jnp.nan_to_num(variation).min() / _FULL_VARIATION, 0, 1)
+    caution = jnp.where(situation.verdicts.since_change > 0, _AFTER_CHANGE, 1).astype(growth.dtype)
     reach = (
         optimizer.safeguards.reach
+        * caution
         * (_LEAST_REACH + (1 - _LEAST_REACH) * growth)
         * len(axes.span) ** 0.5
         * axes.span

@@ -7,7 +7,6 @@ confirms it.
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from safebo._pytrees import replace, select
@@ -24,8 +23,9 @@ _NEARBY = 0.1
 # In prior standard deviations: the most that a neighbour can confirm, and the least that is a penalty value.
 _PLAUSIBLE, _ABSURD = 10.0, 100.0
 _MOST_SET_ASIDE = 32
-# A learned prior allows for drift since the setting was last read, so less of a deviation fails a check.
-_LEARNED_CHECK = 3.5
+# A check also fails if it differs from the last reading there by this many noise deviations. The prediction
+# alone is not enough, because a learned prior can excuse almost anything as drift.
+_CLEARLY_DIFFERENT = 12.0
 
 
 def judge(state: State, outcome: Outcome, there: Belief, doubts: bool) -> tuple[Verdicts, Bool[Array, ""]]:
@@ -80,9 +80,19 @@ def judge(state: State, outcome: Outcome, there: Belief, doubts: bool) -> tuple[
         unchecked=(verdicts.unchecked & ~checked & ~confirmed).at[row].set(is_doubted),
         hazard=(verdicts.hazard & ~confirmed).at[row].set(outcome.tripped | (is_doubted & is_bad_news)),
     )
-    thresholds = np.array([_LEARNED_CHECK if there.is_learned(number) else SURPRISE for number in outputs])
-    has_changed = is_check & ((jnp.abs(deviations) > thresholds) & ~is_first).any()
+    noise_stds = jnp.fmax(outcome.noise_std, jnp.stack([each.noise_std[0] for each in mixtures]))
+    has_changed = is_check & (is_surprise.any() | _differs_from_last(situation, outcome, noise_stds))
     return replace(verdicts, changed=verdicts.changed.at[row].set(has_changed)), has_changed
+
+
+def _differs_from_last(situation: Situation, outcome: Outcome, noise_stds: ByOutput) -> Bool[Array, ""]:
+    history, verdicts = situation.history, situation.verdicts
+    repeats = situation.axes.same(outcome.point[None], history.points)[0][:, None] & verdicts.trusted
+    last, outputs = history.capacity - 1 - repeats[::-1].argmax(axis=0), jnp.arange(len(noise_stds))
+    largest = _CLEARLY_DIFFERENT * jnp.fmax(noise_stds, verdicts.noise_std[last, outputs])
+    return (
+        repeats.any(axis=0) & (jnp.abs(outcome.readings - history.readings[last, outputs]) > largest)
+    ).any()
 
 
 def _confirmed(situation: Situation, outcome: Outcome, deviations: ByOutput, is_plausible: Array) -> Rows:

@@ -25,8 +25,8 @@ _BOUNDARIES_PER_RANGE = 1.8
 # The factor on those odds for another failure that the boundary explains, and for one that it does not. The
 # latter suggests a machine that fails by chance, but all of them together cannot rule a boundary out.
 _EXPLAINED, _UNEXPLAINED, _ALL_UNEXPLAINED = 2000.0, 0.1, 0.003
-# The factor for surprising bad news, which is far less often chance than a failure is.
-_READING = 4.0
+# Surprising bad news is less often chance than a failure is, but says less about where a boundary runs.
+_NEWS_ODDS, _NEWS_EXPLAINED = 4.0, 20.0
 # A recommendation is run again and again, so it must be surer than one trial.
 _ACCEPTED_CHANCE, _ACCEPTED_FOR_BEST = 0.015, 5e-4
 
@@ -56,22 +56,22 @@ def chance_of_trip(points: Float[Array, "points dims"], situation: Situation) ->
     rows = top(jnp.where(is_outside, jnp.arange(history.capacity), -jnp.inf), _HAZARDS_KEPT)
     gaps = jnp.where(is_outside[rows, None], gaps[rows], 0)
     enclosed = (verdicts.hazard & ~is_outside).sum()
+    explained = jnp.where(verdicts.tripped[rows], _EXPLAINED, _NEWS_EXPLAINED)[:, None]
     beyond = jnp.maximum(along_normals(points) - hull[None], 0)
 
     def include(number: Array, chance: Values) -> Values:
         gap = jnp.maximum(gaps[number], 1e-12)
         others = (is_outside[rows] & (jnp.arange(len(rows)) != number))[:, None]
         shared = jnp.minimum(gaps / gap[None], 1)
-        support = jnp.where(others, 1 + (_EXPLAINED - 1) * shared, 1).prod(axis=0)
+        support = jnp.where(others, 1 + (explained - 1) * shared, 1).prod(axis=0)
         doubt = jnp.maximum(_UNEXPLAINED ** (enclosed + (others & (gaps <= 0)).sum(axis=0)), _ALL_UNEXPLAINED)
-        is_reading = ~verdicts.tripped[rows[number]]
         weights = (
             _BOUNDARIES_PER_RANGE
             * prior
             * gaps[number]
             * support
             * doubt
-            * jnp.where(is_reading, _READING, 1)
+            * jnp.where(verdicts.tripped[rows[number]], 1, _NEWS_ODDS)
         )
         own = jnp.minimum(beyond / gap[None], 1) @ weights / (1 + weights.sum())
         # A failure amid completed trials may also mark a hole, so keep away as long as nothing is nearer.
