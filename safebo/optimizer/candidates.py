@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from safebo.optimizer.core import Optimizer
 
 _KNOWN_FOR_BEST, _ROUNDS_FOR_BEST = 192, 8
+# A prior that was learned before a change may fit less well, so the search aims for this share of the risk.
+_RISK_AFTER_CHANGE = 0.05
 # Matérn 5/2's correlation at one lengthscale, by which any kernel's lengthscale is measured.
 _CORRELATION = 0.524
 
@@ -60,12 +62,14 @@ def _with_known(scout: Scout, situation: Situation, others: Points) -> tuple[Poi
 
 def _scout(optimizer: "Optimizer", state: State, situation: Situation, size: int, *forces: Force) -> Scout:
     axes, known = situation.axes, _known(situation, size)
+    caution = jnp.where(situation.verdicts.since_change > 0, _RISK_AFTER_CHANGE, 1).astype(known.dtype)
+    cautious = replace(state, belief=replace(state.belief, risk=state.belief.risk * caution))
     # The gate will weigh the readings in doubt. The search saves that work.
     undoubting = replace(optimizer, safeguards=replace(optimizer.safeguards, doubt_surprises=False))
 
     def look(points: Points) -> Belief:
         points = axes.in_context(points, situation.context)
-        belief = certification.view(undoubting, state, points, jnp.ones(len(points), bool)).belief
+        belief = certification.view(undoubting, cautious, points, jnp.ones(len(points), bool)).belief
         return replace(
             belief, allowed=belief.allowed & ~excluded(optimizer.all_exclusions, belief, situation, *forces)
         )

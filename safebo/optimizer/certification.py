@@ -26,7 +26,7 @@ _VOID_BETA = 1e12
 # The reach grows from this share of its full length, until the margins vary by this share of the widest.
 _LEAST_REACH, _FULL_VARIATION = 0.6, 0.35
 # A machine that has changed may be steeper than the one that the prior was learned on.
-_AFTER_CHANGE = 0.6
+_AFTER_CHANGE = 0.55
 
 
 def predicted(state: State, points: Points, valid: Mask) -> Belief:

@@ -26,7 +26,7 @@ _BOUNDARIES_PER_RANGE = 1.8
 # latter suggests a machine that fails by chance, but all of them together cannot rule a boundary out.
 _EXPLAINED, _UNEXPLAINED, _ALL_UNEXPLAINED = 2000.0, 0.1, 0.003
 # Surprising bad news is less often chance than a failure is, but says less about where a boundary runs.
-_NEWS_ODDS, _NEWS_EXPLAINED = 4.0, 20.0
+_NEWS_ODDS, _NEWS_EXPLAINED = 2.0, 20.0
 # A recommendation is run again and again, so it must be surer than one trial.
 _ACCEPTED_CHANCE, _ACCEPTED_FOR_BEST = 0.015, 5e-4
 
