@@ -253,9 +253,7 @@ class WeightedGPs(Surrogate):
         covariance = self._prior_of(chosen).kernel(self.points[slots], self.points[slots]) * fading
         diagonal = jnp.where(used, self._noise_stds(chosen, self._own_noise_or_penalty[slots]) ** 2, 1)
         matrix = jnp.where(related, covariance, 0) + jnp.diag(diagonal)
-        # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
-        cholesky = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-        return cholesky, solve_triangular(cholesky, jnp.where(used, self.fitted[slots], 0), lower=True)
+        return _factor_and_whiten(matrix, jnp.where(used, self.fitted[slots], 0))
 
     def _moved(self, weighed_by: Weights) -> Self:
         """Resample and move the GPs. `weighed_by` is the evidence that their weights already account for."""
@@ -319,6 +317,18 @@ class WeightedGPs(Surrogate):
         )
 
 
+# On a CPU, a batched LAPACK call waits for the very thread pool that it runs in, so as many such calls at
+# once as there are cores wait for ever. Under vmap, these two therefore take one matrix at a time.
+@jax.custom_batching.sequential_vmap
+def _factor_and_whiten(
+    matrix: Float[Array, "rows rows"], values: Float[Array, " rows"]
+) -> tuple[Array, Array]:
+    # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
+    cholesky = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+    return cholesky, solve_triangular(cholesky, values, lower=True)
+
+
+@jax.custom_batching.sequential_vmap
 def _inverse(factor: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
     return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
 
