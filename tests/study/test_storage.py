@@ -45,6 +45,19 @@ def test_a_study_of_format_1_opens_whole(tmp_path):
     assert (seen.mean["overshoot"][0], seen.std["overshoot"][0]) == pytest.approx((0.037193838, 0.019190388))
 
 
+def test_a_study_of_format_2_opens_whole(tmp_path):
+    study = Study.load(shutil.copy(Path(__file__).with_name("format-2.db"), tmp_path))
+    kinds = ["add", "add", "add", "correct", "discard", "add", "amend", "change"]
+    assert [entry.kind for entry in study.history()] == kinds
+    _, corrected, tripped = study.trials
+    assert (corrected.params, corrected.readings) == ({"taps": 9, "phase": 355}, {"error": 0.7, "peak": 0.04})
+    assert (corrected.noise_std, corrected.notes) == ({"peak": 0.002}, {"operator": "=night shift"})
+    assert (tripped.id, tripped.state) == (3, "failed")
+    stated = study._service.specification
+    assert (stated.risk, stated.max_violations, stated.constraints[0].at_most) == (0.01, 3, 0.08)
+    assert (stated.parameters["phase"].periodic, len(stated.inequalities)) == (True, 1)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
