@@ -69,10 +69,13 @@ def _scout(optimizer: "Optimizer", state: State, situation: Situation, size: int
 
     def look(points: Points) -> Belief:
         points = axes.in_context(points, situation.context)
-        belief = certification.view(undoubting, cautious, points, jnp.ones(len(points), bool)).belief
-        return replace(
-            belief, allowed=belief.allowed & ~excluded(optimizer.all_exclusions, belief, situation, *forces)
-        )
+        seen = certification.view(undoubting, cautious, points, jnp.ones(len(points), bool))
+        allowed = seen.belief.allowed & ~excluded(optimizer.all_exclusions, seen.belief, situation, *forces)
+        if situation.is_for_best:
+            # A known region admits more than `best` may return, and a climb would end out there.
+            is_known = situation.seeds_at(points).any(axis=1) | situation.at(points, situation.completed)
+            allowed &= seen.proven | is_known
+        return replace(seen.belief, allowed=allowed)
 
     windows = [window for each in optimizer.all_exclusions if (window := each.window(situation)) is not None]
     window = None
