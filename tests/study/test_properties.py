@@ -1,6 +1,7 @@
 """Seeded random sequences of calls."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -47,32 +48,47 @@ def play(study, seed, length=45, after_ask=None, after_call=None):
 @pytest.mark.parametrize("steps", [101, None])
 @pytest.mark.parametrize("seed", range(5))
 def test_every_suggestion_passes_the_gate(seed, steps):
-    seeds, xs = [0.0, 0.6], np.linspace(-3, 3, 101)
+    seeds = [0.0, 0.6]
     study = parabola(Range(-3, 3, steps=steps, max_step=0.5), safe_seeds=[{"x": x} for x in seeds], seed=seed)
-    lowers, checked = {}, []
+    stages, checked = [], []
 
-    def note_bounds():
-        """The textbook's bounds after each batch of readings that still stands."""
-        told = {trial.id: trial for trial in study.trials if trial.state == "complete"}
-        for ids, (trials, _) in list(lowers.items()):
-            if any(told.get(trial.id) != trial for trial in trials):
-                del lowers[ids]
-        lowers[tuple(told)] = (list(told.values()), textbook_lower(xs, told.values()))
+    def note_readings():
+        """The completed trials after each batch that still stands. A grid keeps the bounds of them all."""
+        told = [trial for trial in study.trials if trial.state == "complete"]
+        stages[:] = [stage for stage in stages if stage != told and all(each in told for each in stage)]
+        stages.append(told)
+
+    def is_certified(x):
+        """By the textbook, from the readings since the last change, with any of the surprises left out."""
+        status, forgotten = study.status(), set()
+        for change in status.changes:
+            told = next(ids for stage in stages if change in (ids := {each.id for each in stage}))
+            forgotten |= told - {change}
+        doubted = set(status.surprises) - forgotten
+        return any(
+            textbook_lower([x], [each for each in stage if each.id not in {*omitted, *forgotten}])[0] >= -1e-9
+            for size in range(len(doubted) + 1)
+            for omitted in itertools.combinations(doubted, size)
+            for stage in (stages if steps else stages[-1:])
+        )
 
     def check(trial, before):
         x = trial.params["x"]
         assert -3 <= x <= 3
+        # A seed that has worked survives a failure.
+        survives = x in seeds and any(
+            each.state == "complete" and trial.params in (each.params, each.suggested) for each in before
+        )
         for other in before:
             margin = other.readings.get("g")
-            if (other.state == "failed" and not other.retry) or (margin or 0) < -3 * NOISE:
+            if (other.state == "failed" and not other.retry and not survives) or (margin or 0) < -3 * NOISE:
                 assert trial.params not in (other.params, other.suggested)
         if x not in seeds:
             assert abs(x - before[-1].params["x"]) <= 0.5 + 1e-12
-            on_grid = [lower[np.abs(xs - x).argmin()] for _, lower in lowers.values()]
-            assert max(on_grid if steps else textbook_lower([x], before)) >= -1e-9
+            assert is_certified(x)
             checked.append(x)
 
-    play(study, seed, after_ask=check, after_call=note_bounds)
+    play(study, seed, after_ask=check, after_call=note_readings)
     assert checked
 
 
