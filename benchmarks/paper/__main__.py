@@ -3,6 +3,7 @@
     python -m benchmarks.paper [--quick] [--parts synthetic,suite] [--out DIR] [--publish docs]
 
 An interrupted run resumes. Delete the folder after changing an algorithm.
+Only the parts that run are replaced on the page. --parts "" runs none, and writes the page from its records.
 """
 
 import argparse
@@ -10,10 +11,8 @@ import importlib
 import json
 import os
 import platform
-import shutil
 import threading
 from pathlib import Path
-from typing import Any
 
 from benchmarks.paper.claims import Claim
 from safebo._files import write_atomically
@@ -57,76 +56,40 @@ PARTS = {
 }
 
 
-def _run_part(name: str, folder: Path, quick: bool) -> None:
-    """Run a part, and add its time to what earlier, interrupted runs of it took."""
+def _run_part(name: str, folder: Path, quick: bool) -> tuple[list[Claim], float]:
+    """Run a part. Return its claims, and its CPU seconds with those of earlier, interrupted runs of it."""
     folder.mkdir(parents=True, exist_ok=True)
-    record = _record(folder) or {"cpu_seconds": 0.0, "claims": None}
-    earlier, start, finished = record["cpu_seconds"], sum(os.times()[:4]), threading.Event()
+    path = folder / "record.json"
+    earlier = json.loads(path.read_text(encoding="utf-8"))["cpu_seconds"] if path.exists() else 0.0
+    start, finished = sum(os.times()[:4]), threading.Event()
 
-    def save() -> None:
-        record["cpu_seconds"] = earlier + sum(os.times()[:4]) - start
-        write_atomically(folder / "record.json", json.dumps(record).encode())
+    def save_time() -> float:
+        seconds = earlier + sum(os.times()[:4]) - start
+        write_atomically(path, json.dumps({"cpu_seconds": seconds}).encode())
+        return seconds
 
     def keep_saving() -> None:  # So that a run that is killed still counts.
         while not finished.wait(10):
-            save()
+            save_time()
 
     clock = threading.Thread(target=keep_saving)
     clock.start()
     try:
         claims = importlib.import_module(f"benchmarks.paper.{name}").run(folder, quick)
-        record["claims"] = [[*claim[:3], bool(claim.holds)] for claim in claims]
     finally:
         finished.set()
         clock.join()
-        save()
+        seconds = save_time()
+    return [claim._replace(holds=bool(claim.holds)) for claim in claims], seconds
 
 
-def _record(folder: Path) -> dict[str, Any] | None:
-    path = folder / "record.json"
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
-
-
-def _write_page(out: Path, destination: Path, quick: bool) -> str:
+def _machine() -> str:
     import jax
 
-    from benchmarks.paper.lab import markdown_table
-
-    records = {name: record for name in PARTS if (record := _record(out / name)) and record["claims"]}
-    claims = [Claim(*claim) for record in records.values() for claim in record["claims"]]
-    table = markdown_table(
-        ["experiment", "claim", "measured", "holds"],
-        [[*claim[:3], "yes" if claim.holds else "**no**"] for claim in claims],
-    )
-    machine = (
+    return (
         f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
         f"jax {jax.__version__} on {jax.default_backend()}"
     )
-    minutes = sum(each["cpu_seconds"] for each in records.values()) / 60
-    holding = sum(claim.holds for claim in claims)
-    sections = [
-        "# Results",
-        "Quick mode: too few seeds and rounds to mean anything."
-        if quick
-        else "`make paper` runs all of this and writes this page.",
-        f"It took {minutes:.0f} minutes of CPU time, compilation included ({machine}).",
-        f"## Claims\n\nThe papers' claims and this project's own: {holding} of {len(claims)} hold. "
-        "On the synthetic tasks and on MNIST, a lead counts only if it exceeds two standard errors of the "
-        "seeds' paired differences.",
-        table,
-    ]
-    (destination / "figures").mkdir(parents=True, exist_ok=True)
-    for name in records:
-        sections += [
-            f"## {PARTS[name][0]}",
-            PARTS[name][1],
-            (out / name / f"{name}.md").read_text(encoding="utf-8").strip(),
-        ]
-        for figure in sorted((out / name).glob("*.png")):
-            shutil.copyfile(figure, destination / "figures" / figure.name)
-            sections.append(f"![{figure.stem}](figures/{figure.name})")
-    write_atomically(destination / "results.md", ("\n\n".join(sections) + "\n").encode())
-    return table
 
 
 def main() -> None:
@@ -136,15 +99,30 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="default: results/paper, or results/paper-quick")
     parser.add_argument("--publish", type=Path, help="write the page and its figures here, and not in --out")
     options = parser.parse_args()
-    if unknown := set(options.parts.split(",")) - set(PARTS):
+    names = [name for name in options.parts.split(",") if name]
+    if unknown := set(names) - set(PARTS):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(PARTS)}")
     configure_jax()
+    from benchmarks.paper import page  # It imports jax, which has to be configured first.
+
     out = options.out or Path("results", "paper-quick" if options.quick else "paper")
-    for name in options.parts.split(","):
+    destination = options.publish or out
+    for name in names:
         print(f"Running {name}", flush=True)
-        _run_part(name, out / name, options.quick)
-    print(_write_page(out, options.publish or out, options.quick))
-    print(f"The page is {(options.publish or out) / 'results.md'}")
+        claims, seconds = _run_part(name, out / name, options.quick)
+        record = page.Record(
+            machine=_machine(),
+            cpu_seconds=round(seconds, 1),
+            quick=options.quick,
+            claims=claims,
+            lines=(out / name / f"{name}.md").read_text(encoding="utf-8").strip().splitlines(),
+            figures=sorted(figure.name for figure in (out / name).glob("*.png")),
+        )
+        page.publish(name, record, out / name, destination)
+        print(page.claims_table(claims), flush=True)
+    destination.mkdir(parents=True, exist_ok=True)
+    write_atomically(destination / "results.md", page.render(PARTS, destination).encode())
+    print(f"The page is {destination / 'results.md'}")
 
 
 if __name__ == "__main__":
