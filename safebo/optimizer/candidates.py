@@ -74,6 +74,7 @@ def _scout(optimizer: "Optimizer", state: State, situation: Situation, size: int
         if situation.is_for_best:
             # A known region admits more than `best` may return, and a climb would end out there.
             is_known = situation.seeds_at(points).any(axis=1) | situation.at(points, situation.completed)
+            assert seen.proven is not None
             allowed &= seen.proven | is_known
         return replace(seen.belief, allowed=allowed)
 
