@@ -4,6 +4,7 @@
 
 An interrupted run resumes. Delete the folder after changing an algorithm.
 Only the parts that run are replaced on the page. --parts "" runs none, and writes the page from its records.
+--publish also renews the count of claims in the README beside that folder.
 """
 
 import argparse
@@ -122,6 +123,10 @@ def main() -> None:
         print(page.claims_table(claims), flush=True)
     destination.mkdir(parents=True, exist_ok=True)
     write_atomically(destination / "results.md", page.render(PARTS, destination).encode())
+    if options.publish and (readme := options.publish.parent / "README.md").exists():
+        text = readme.read_text(encoding="utf-8")
+        if (counted := page.with_present_count(text, PARTS, destination)) != text:
+            write_atomically(readme, counted.encode())
     print(f"The page is {destination / 'results.md'}")
 
 

@@ -4,12 +4,16 @@ from typing import Any, NamedTuple
 
 
 class Claim(NamedTuple):
-    """`measured` and `holds` are computed from the run, never typed in."""
+    """`measured` and `holds` are computed from the run, never typed in.
+
+    `own` marks a target or a check of this project's, which the count of the papers' claims leaves out.
+    """
 
     experiment: str
     claim: str
     measured: str
     holds: bool
+    own: bool = False
 
 
 def clearly_above(first: Any, second: Any) -> bool:

@@ -42,6 +42,7 @@ def run(out: Path, quick: bool) -> list[Claim]:
                     claim,
                     f"{violating:.1%} violate, {growing:.1%} grow",
                     violating <= promised and growing >= 0.8,
+                    own=True,
                 )
             )
     header = [

@@ -2,13 +2,16 @@
 
 import dataclasses
 import json
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchmarks.paper.claims import Claim
 from benchmarks.paper.lab import markdown_table
 from safebo._files import write_atomically
+
+_README_COUNT = re.compile(r"\d+ of \d+(?= claims from the papers)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +58,23 @@ def claims_table(claims: list[Claim]) -> str:
     )
 
 
+def _records(names: Iterable[str], destination: Path) -> dict[str, Record]:
+    return {name: record for name in names if (record := _read(destination, name))}
+
+
+def _papers_claims(records: Mapping[str, Record]) -> list[Claim]:
+    return [claim for record in records.values() for claim in record.claims if not claim.own]
+
+
+def _count(claims: list[Claim]) -> str:
+    return f"{sum(claim.holds for claim in claims)} of {len(claims)}"
+
+
+def with_present_count(readme: str, names: Iterable[str], destination: Path) -> str:
+    """The README's text, with its count of the papers' claims taken from the records."""
+    return _README_COUNT.sub(_count(_papers_claims(_records(names, destination))), readme)
+
+
 def _provenance(name: str, record: Record) -> str:
     if record.quick:
         return "Quick mode: too few seeds and rounds to mean anything."
@@ -64,18 +84,25 @@ def _provenance(name: str, record: Record) -> str:
 
 def render(parts: Mapping[str, tuple[str, str]], destination: Path) -> str:
     """The page for the records in `destination`. `parts` gives each one's heading and introduction."""
-    records = {name: record for name in parts if (record := _read(destination, name))}
-    claims = [claim for record in records.values() for claim in record.claims]
+    records = _records(parts, destination)
+    papers = _papers_claims(records)
+    own = [claim for record in records.values() for claim in record.claims if claim.own]
     sections = [
         "# Results",
         "`make paper` runs all of this and writes this page. "
         "`python -m benchmarks.paper --parts NAME --publish docs` reruns one section, with its figures and "
         "claims, and keeps the others. Times include compilation.",
         "## Claims",
-        f"The papers' claims and this project's own: {sum(claim.holds for claim in claims)} of {len(claims)} "
-        "hold. On the synthetic tasks and on MNIST, a lead counts only if it exceeds two standard errors of "
-        "the seeds' paired differences.",
-        claims_table(claims),
+        f"{_count(papers)} claims from the papers reproduce, and {_count(own)} of this project's own hold. "
+        "A paper's claim counts once for each task or scenario that has a row here. Where rules are compared "
+        "on the synthetic tasks and on MNIST, a lead counts only if it exceeds two standard errors of the "
+        "seeds' paired differences.",
+        "### Claims that do not reproduce",
+        claims_table([claim for claim in papers if not claim.holds]),
+        "### Claims that reproduce",
+        claims_table([claim for claim in papers if claim.holds]),
+        "### This project's own claims",
+        claims_table(own),
     ]
     for name, record in records.items():
         heading, introduction = parts[name]

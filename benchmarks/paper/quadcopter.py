@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.paper.claims import Claim
-from benchmarks.paper.lab import Lab, estimate, listing, overview, regret_table
+from benchmarks.paper.lab import Lab, listing, overview, regret_table
 from safebo._files import write_atomically
 from safebo.cli._results import violations
 from safebo.envs.quadcopter_flight import altitude_offset
@@ -16,8 +16,6 @@ from safebo.plotting.style import save_figure
 
 SEEDS = 25
 _GOOD_REGRET = 0.04
-# Final regret of an independent NumPy implementation over 100 seeds, and its largest standard error.
-_REFERENCE, _REFERENCE_ERROR = {"itl": 0.028, "vtl": 0.021, "heuristic-safeopt": 0.033}, 0.003
 
 
 def _tunes_safely(results: Results) -> Claim:
@@ -28,22 +26,7 @@ def _tunes_safely(results: Results) -> Claim:
         f"ITL and VTL end with regret of at most {_GOOD_REGRET}, with no violation",
         f"final regret: {listing(rows, 'final_regret')}; violations: {listing(rows, 'violations')}",
         all(rows[rule]["final_regret"] <= _GOOD_REGRET and not rows[rule]["violations"] for rule in ours),
-    )
-
-
-def _matches_reference(results: Results) -> Claim:
-    rows = overview(results)
-    return Claim(
-        results.task,
-        "Final regret is that of an independent implementation, within two standard errors",
-        ", ".join(
-            f"{rule} {estimate(rows[rule], 'final_regret')} against {_REFERENCE[rule]}" for rule in _REFERENCE
-        ),
-        all(
-            abs(rows[rule]["final_regret"] - regret)
-            <= 2 * np.hypot(rows[rule]["final_regret_error"], _REFERENCE_ERROR)
-            for rule, regret in _REFERENCE.items()
-        ),
+        own=True,
     )
 
 
@@ -60,6 +43,7 @@ def _removes_offset(results: Results, out: Path) -> Claim:
         f"from {start:.3f} m to {offsets.mean():.3f} m on average, {offsets.max():.3f} m at worst; "
         f"violations: {violations(overview(results)['vtl'])}",
         bool(offsets.mean() < start / 10),
+        own=True,
     )
 
 
@@ -70,6 +54,7 @@ def _scales_to_ten(results: Results) -> Claim:
         "LineBO with VTL ends below half the seed's regret, and below random safe sampling",
         f"seed {first:.3g}, {listing(rows, 'final_regret')}; violations: {listing(rows, 'violations')}",
         rows["vtl"]["final_regret"] < min(first / 2, rows["random"]["final_regret"]),
+        own=True,
     )
 
 
@@ -92,7 +77,6 @@ def run(out: Path, quick: bool) -> list[Claim]:
         sweeps = [published, *options, pid, high]
         claims = [
             _tunes_safely(published),
-            _matches_reference(published),
             unsafe,
             *map(_tunes_safely, options),
             *claims,

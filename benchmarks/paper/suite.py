@@ -91,11 +91,13 @@ def run(out: Path, quick: bool) -> list[Claim]:
             ", ".join(f"{rules[row]} {scores[row]:.2f}" for row in leaders)
             + f"; it leads in {wins.mean():.0%} of resamples",
             rules[leaders[0]] == DEFAULT_RULE,
+            own=True,
         ),
         Claim(
             "suite",
             "Every run reaches its last round",
             f"{failures} of {sum(regret.size for regret in regrets)} failed",
             failures == 0,
+            own=True,
         ),
     ]
