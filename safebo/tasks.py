@@ -84,6 +84,7 @@ class Task(eqx.Module):
         default_method: The rule or method that runs if none is named, by its name in `safebo list`.
         name: What tables and figures call a task that is given as an object.
         harm_from: The first round, counted from 0, whose violations count towards the harm.
+        learn: As for a `Method`. It holds for every method that states no `learn`, priors or surrogates.
     """
 
     domain: Domain
@@ -106,6 +107,7 @@ class Task(eqx.Module):
     default_method: str | None = eqx.field(default=None, static=True, kw_only=True, metadata=ADDED_LATER)
     name: str | None = eqx.field(default=None, static=True, kw_only=True, metadata=ADDED_LATER)
     harm_from: int = eqx.field(default=0, static=True, kw_only=True, metadata=ADDED_LATER)
+    learn: bool | str = eqx.field(default=False, static=True, kw_only=True, metadata=ADDED_LATER)
 
     def __check_init__(self) -> None:
         check_count("rounds", self.rounds)
@@ -115,6 +117,8 @@ class Task(eqx.Module):
         if not isinstance(self.name, str | None):
             raise InputError(f"A task's name must be text, but is {self.name!r:.60}.")
         check_count("harm_from", self.harm_from, minimum=0)
+        if not (isinstance(self.learn, bool) or self.learn == "from-scratch"):
+            raise InputError(f"learn must be True, False or 'from-scratch', but is {self.learn!r:.60}.")
         if not (isinstance(self.world, World | Simulator | SimulatorFamily) or callable(self.world)):
             raise InputError(
                 f"world must be a World, a function key -> World or a Simulator, but is {self.world!r:.60}."

@@ -97,7 +97,7 @@ class Plan:
             "certificate": "default",
             "beta": self.task.beta,
             "safeguards": self.task.has_simulator,
-            "learn": False,
+            "learn": self.task.learn,
         }
         if isinstance(self.task.domain, Finite):
             ours.pop("search", None)

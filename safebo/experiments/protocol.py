@@ -192,6 +192,8 @@ def build_optimizer(
     check_count("rounds", rounds)
     check_count("batch", batch)
     method = as_method(rule)
+    if method.learn is None and method.priors is None and method.surrogates is None:
+        method = dataclasses.replace(method, learn=task.learn)
     task, published = _with_priors(task, method), None
     chosen = default_rule_for(task) if method.rule is None else method.rule
     if isinstance(chosen, str):
