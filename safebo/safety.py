@@ -18,7 +18,15 @@ from safebo.errors import InputError
 from safebo.history import History
 from safebo.lipschitz import Cover, Lipschitz, as_lipschitz, grow, margin_bounds, start_cover
 
-__all__ = ["BoundedNoise", "Certificate", "ConfidenceBounds", "KnownRegion", "LipschitzBounds", "NoGate"]
+__all__ = [
+    "BoundedNoise",
+    "Certificate",
+    "ConfidenceBounds",
+    "ConfidenceOrLipschitz",
+    "KnownRegion",
+    "LipschitzBounds",
+    "NoGate",
+]
 
 # Where readings have left less than this share of the prior variance, the mean says something.
 _INFORMED_SHARE = 0.75
@@ -147,6 +155,39 @@ class LipschitzFromReadings(Certificate):
     def proven(self, belief: Belief, certified: Mask) -> Mask:
         # A spreading set holds the seeds from the start.
         return certified & (~belief.safe | belief.model_certifies) if self.spreads else certified
+
+
+class ConfidenceOrLipschitz(Certificate):
+    """The union of the GP's set and the Lipschitz one, in which either may grow from the other's points.
+
+    It holds what `ConfidenceBounds` admits, and each z with l_g(x) - L·d(x, z) >= 0 for some x in it. So the
+    kernel can carry it across unsafe ground, and L can extend it where the kernel is too timid. Safe as long
+    as both the confidence bounds and the Lipschitz constants hold.
+    """
+
+    lipschitz: Lipschitz = eqx.field(converter=as_lipschitz)
+
+    def certify(self, memory: None, belief: Belief, history: History) -> tuple[None, Mask]:
+        # Nothing is remembered, so a point leaves the set when the bounds behind it restart or are relearned.
+        margins = margin_bounds(belief)[0]
+        start = start_cover(belief.safe | belief.model_certifies, margins)
+        return None, grow(start, belief, self.lipschitz, margins, belief.valid).members
+
+    def safeguarded(self, on_fixed_grid: bool) -> Certificate:
+        return self if on_fixed_grid else _ConfidenceOrReadings(LipschitzFromReadings(self.lipschitz, False))
+
+    def proven(self, belief: Belief, certified: Mask) -> Mask:
+        # The set holds the seeds from the start.
+        return certified & (~belief.safe | belief.model_certifies)
+
+
+class _ConfidenceOrReadings(Certificate):
+    """The union off a fixed grid, where the Lipschitz set may grow only from places that were read."""
+
+    balls: LipschitzFromReadings
+
+    def certify(self, memory: None, belief: Belief, history: History) -> tuple[None, Mask]:
+        return None, belief.model_certifies | self.balls.certify(None, belief, history)[1]
 
 
 class _Balls(eqx.Module):

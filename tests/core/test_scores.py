@@ -13,7 +13,7 @@ from safebo.gp.factor import factor_prior
 from safebo.gp.precision import Precision
 from safebo.kernels import RBF, Matern52
 from safebo.rules.ise import _gain_per_correlation, _safety_gain
-from safebo.safety import LipschitzBounds
+from safebo.safety import ConfidenceOrLipschitz, LipschitzBounds
 from safebo.targets import FixedRegion, PotentialExpanders, Targets, Thompson
 from tests.core.oracle import best
 from tests.core.problems import POINTS, Twin, init
@@ -171,6 +171,18 @@ def test_the_lipschitz_safe_set_is_the_closure_of_the_last():
         sizes.append(expected.sum())
         twin.tell(best(twin.dense.width, expected))
     assert sizes[-1] > sizes[0]
+
+
+@pytest.mark.parametrize(("slope", "adds_points"), [(0.5, True), (500.0, False)])
+def test_the_union_is_the_closure_of_the_kernels_set(slope, adds_points):
+    twin, certificate, added = Twin("smooth"), ConfidenceOrLipschitz(slope), 0
+    for _ in range(8):
+        belief = replace(twin.state.belief, safe=np.zeros_like(twin.dense.safe))
+        _, safe = jax.jit(ConfidenceOrLipschitz.certify)(certificate, None, belief, twin.state.history)
+        assert_array_equal(safe, twin.dense.closure(twin.dense.safe, twin.dense.low_margin, slope))
+        added += (safe & ~twin.dense.safe).sum()
+        twin.tell(best(twin.dense.width, twin.dense.safe))
+    assert (added > 0) == adds_points
 
 
 def test_thinned_itl_is_a_close_lower_bound():

@@ -7,7 +7,7 @@ import pytest
 from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.confidence import ConstantWidth
 from safebo.kernels import Matern52
-from safebo.safety import BoundedNoise, ConfidenceBounds, LipschitzBounds
+from safebo.safety import BoundedNoise, ConfidenceBounds, ConfidenceOrLipschitz, LipschitzBounds
 from safebo.study import NoSafeSettingError, RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
 from tests.study.problems import (
     GRID,
@@ -327,3 +327,13 @@ def test_a_fit_warns_of_what_it_revokes_and_of_a_prior_that_certifies_everything
     fit_gives(0.5, 1.5)
     with pytest.warns(StudyWarning, match="prior alone certifies g .* undo the fit"):
         study.fit()
+
+
+def test_the_union_of_two_safe_sets_on_a_range_holds_both_and_grows_only_from_readings():
+    union = ConfidenceOrLipschitz(1.0)
+    study = parabola(Range(-3, 3), certificate=union, safe_seeds=[])
+    study.add({"x": 0, "f": 0, "g": 1.01})
+    lower = textbook_lower(XS, study.trials)
+    ball = np.abs(XS) <= lower[50]
+    assert (ball & (lower < 0)).any()
+    np.testing.assert_array_equal(study.predict(GRID).safe, ball | (lower >= 0))
