@@ -21,3 +21,10 @@ os.environ["XDG_CACHE_HOME"] = _cache.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    from safebo.optimizer import lookahead  # Only now, since safebo reads jax's settings as it is imported.
+
+    # Compiling ahead of need would mostly be for rounds that a test never plays.
+    lookahead.is_enabled = False

@@ -50,14 +50,14 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add_notes_option(parser)
 
 
-def open_study(path: str, rule: str | None = None) -> "Study":
-    service = open_service(path, rule)
+def open_study(path: str, rule: str | None = None, *, for_many_rounds: bool = False) -> "Study":
+    service = open_service(path, rule, for_many_rounds=for_many_rounds)
     from safebo.study import Study
 
     return Study._from_service(service)
 
 
-def open_service(path: str, rule: str | None = None) -> "Service":
+def open_service(path: str, rule: str | None = None, *, for_many_rounds: bool = False) -> "Service":
     if Process.is_ours:
         # Importing and tracing make a million objects and little garbage, and the process ends soon after.
         gc.set_threshold(200_000)
@@ -65,9 +65,11 @@ def open_service(path: str, rule: str | None = None) -> "Service":
     folder = configure_jax()
     import jax
 
-    from safebo.optimizer import programs
+    from safebo.optimizer import lookahead, programs
     from safebo.study.service import Service
 
+    if Process.is_ours:
+        lookahead.is_enabled = for_many_rounds
     if Process.is_ours and rule is None and folder is not None and jax.default_backend() == "cpu":
         programs.keep_in(folder)
         # A program that was itself loaded from jax's cache cannot be stored again.

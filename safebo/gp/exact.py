@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over
 from safebo._pytrees import replace
 from safebo.domains import Point, Points
+from safebo.gp import tiles
 from safebo.gp.posterior import Posterior, Readings, Update, least_noise_variance, prior_fields
 from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
 from safebo.gp.surrogate import Surrogate
@@ -73,6 +74,14 @@ class ExactPosterior(Posterior, Surrogate):
 
     def _project(self, points: Points) -> Float[Array, "points capacity"]:
         """V for these points."""
+        if len(points) == 1 and len(self.points) > 1 and self.capacity > tiles.SIZE and self.fading is None:
+            # With many readings the solve is most of a round, and V is known at the posterior's own points.
+            is_own = (self.points == points).all(axis=1)
+            return jax.lax.cond(
+                is_own.any(),
+                lambda: self.projection[is_own.argmax()][None],
+                lambda: self._whiten(self.kernel(points, self.read_points)),
+            )
         if len(points) < 4 * self.capacity:
             return self._whiten(self._faded(self.kernel(points, self.read_points)))
         # For many points a product with L⁻ᵀ beats the solve, and it can skip the slots that are still empty.

@@ -4,6 +4,7 @@ Each reading reweighs the GPs by how well they predicted it. When the weights gr
 resampled and moved by Metropolis steps. All randomness comes from one key and the number of readings.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,12 +12,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Values
 from safebo._pytrees import replace
 from safebo.domains import Point, Points
+from safebo.gp import tiles
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.hyperprior import Hyperparameters, Hyperprior, without_penalties
 from safebo.gp.posterior import Readings
@@ -56,6 +57,7 @@ class Learned(SurrogateBuilder):
     ) -> "WeightedGPs":
         count = _LIMITED_PARTICLES if sides else _OTHER_PARTICLES
         count = max(_LEAST_PARTICLES, min(count, count * _WINDOW**2 // capacity**2))
+        capacity = tiles.room_for(capacity)
         hyperprior = Hyperprior.around(prior, sides, point, self.scale_stated, self.noise_stated)
         draws = jax.random.normal(key, (count // 2, hyperprior.size), point.dtype)
         draws, blank = jnp.concatenate([draws, -draws]), jnp.zeros(capacity, point.dtype)
@@ -63,7 +65,7 @@ class Learned(SurrogateBuilder):
             hyperprior=hyperprior,
             prior=jax.tree.map(jnp.asarray, prior),
             key=jax.random.key_data(key),
-            points=jnp.broadcast_to(point, (capacity, len(point))),
+            coordinates=jnp.broadcast_to(point[:, None], (len(point), capacity)),
             residuals=blank,
             own_noise=blank + jnp.nan,
             epochs=jnp.zeros(capacity, jnp.int32),
@@ -84,12 +86,13 @@ class WeightedGPs(Surrogate):
     """GPs of one output that differ in their hyperparameters, each weighted by its evidence.
 
     Attributes:
+        coordinates: Where the readings were taken, by dimension, so that the kernel's loops vectorize.
         residuals: The readings, less the prior mean and the offset.
         epochs: How many changes of the machine preceded each reading. Different epochs are independent.
         offset: The present epoch's first reading, if that is the prior mean.
         draws: Each GP's hyperparameters, as standard normal coordinates of the hyperprior.
         tilts: The log of the factor by which each GP was favoured when they were last moved.
-        whiteners: Each GP's inverse Cholesky factor of the readings' covariance, padded with the identity.
+        whiteners: Each GP's factor of the readings' covariance, in `tiles`.
         innovations: Each GP's whitened residuals.
         fitted: The residuals as the GPs took them, that is, without penalty values.
         moved_at: The number of readings when the GPs were last moved.
@@ -98,7 +101,7 @@ class WeightedGPs(Surrogate):
     hyperprior: Hyperprior
     prior: Prior
     key: Array
-    points: Float[Array, "capacity dims"]
+    coordinates: Float[Array, "dims capacity"]
     residuals: Float[Array, " capacity"]
     own_noise: Float[Array, " capacity"]
     epochs: Int[Array, " capacity"]
@@ -112,6 +115,10 @@ class WeightedGPs(Surrogate):
     innovations: Float[Array, "particles capacity"]
     fitted: Float[Array, " capacity"]
     moved_at: Int[Array, ""]
+
+    @property
+    def points(self) -> Float[Array, "capacity dims"]:
+        return self.coordinates.T
 
     @property
     def weights(self) -> Weights:
@@ -146,7 +153,8 @@ class WeightedGPs(Surrogate):
     def _project(self, chosen: Hyperparameters, whitener: Array, points: Points) -> tuple[Array, Values]:
         """Under one GP, the whitened covariance between the readings and some points, and their variance."""
         kernel, rows = self._prior_of(chosen).kernel, len(whitener)
-        projected = whitener @ (kernel(self.points[:rows], points) * self._fading(chosen)[:rows, None])
+        covariance = kernel(points, self.points[:rows]) * self._fading(chosen)[None, :rows]
+        projected = tiles.whiten(whitener, covariance.T, self.count)
         return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=0), 0)
 
     def _on_used_rows(self, compute: Callable[[int], Any], rows: int) -> Any:
@@ -159,7 +167,7 @@ class WeightedGPs(Surrogate):
             ExactPosterior.from_prior((self._prior_of(chosen),), self.points[:1], capacity),
             read_points=self.points,
             read_noise=self._noise_stds(chosen, self._own_noise_or_penalty),
-            cholesky=_inverse(self.whiteners[number]),
+            cholesky=tiles.as_cholesky(self.whiteners[number], self.count),
             innovations=self.innovations[number][None],
             offset=self.offset[None],
             fading=self._fading(chosen),
@@ -176,7 +184,8 @@ class WeightedGPs(Surrogate):
             return _each(marginal, gps, len(points) * rows)
 
         weights, chosen, capacity = self.weights, self.hyperparameters, len(self.points)
-        means, stds = self._on_used_rows(marginals, capacity) if len(points) > 1 else marginals(capacity)
+        is_one_tile = len(points) > 1 and capacity <= tiles.SIZE
+        means, stds = self._on_used_rows(marginals, capacity) if is_one_tile else marginals(capacity)
         means += self.offset + self.prior.mean_at(points)[None]
         # Rules see the GP that is nearest to the middle of the posterior.
         centred = self.draws - (weights @ self.draws)[None]
@@ -211,8 +220,8 @@ class WeightedGPs(Surrogate):
             chosen, whitener, innovations = gp
             projected, variance = self._project(chosen, whitener, point[None])
             scale = jax.lax.rsqrt(variance[0] + self._noise_stds(chosen, noise_std) ** 2)
-            row = (-projected[:, 0] @ whitener).at[slot].set(1)
-            return row * scale, (fitted[slot] - projected[:, 0] @ innovations) * scale
+            row = tiles.next_row(whitener, projected[:, 0], scale, slot)
+            return row, (fitted[slot] - projected[:, 0] @ innovations) * scale
 
         rows, innovations = jax.vmap(extension)((self.hyperparameters, self.whiteners, self.innovations))
         evidence = jnp.log(rows[:, slot]) - innovations**2 / 2
@@ -221,7 +230,7 @@ class WeightedGPs(Surrogate):
         )
         grown = replace(
             self,
-            points=self.points.at[slot].set(point),
+            coordinates=self.coordinates.at[:, slot].set(point),
             residuals=residuals,
             own_noise=self.own_noise.at[slot].set(noise_std),
             epochs=self.epochs.at[slot].set(self.epoch),
@@ -243,17 +252,22 @@ class WeightedGPs(Surrogate):
 
         return jax.lax.fori_loop(0, is_due.astype(jnp.int32), move, grown)
 
-    def _factor(self, draw: Array, slots: Int[Array, " rows"]) -> tuple[Array, Array]:
-        """The Cholesky factor and the whitened residuals of some readings, under one draw."""
-        chosen, used, epochs = self.hyperprior.at(draw), slots < self.count, self.epochs[slots]
-        related = used[:, None] & used[None] & (epochs[:, None] == epochs[None])
+    def _covariance(self, draw: Array, rows: Int[Array, " rows"], columns: Int[Array, " columns"]) -> Array:
+        """A block of the readings' covariance under one draw, padded with the identity."""
+        chosen, used = self.hyperprior.at(draw), rows < self.count
+        related = used[:, None] & (columns < self.count)[None]
+        related &= self.epochs[rows][:, None] == self.epochs[columns][None]
         # This is exp(-drift × readings apart), without an exponential for every pair.
-        later, earlier = jnp.exp(-chosen.drift * slots), jnp.exp(chosen.drift * slots)
-        fading = jnp.minimum(later[:, None] * earlier[None], later[None] * earlier[:, None])
-        covariance = self._prior_of(chosen).kernel(self.points[slots], self.points[slots]) * fading
-        diagonal = jnp.where(used, self._noise_stds(chosen, self._own_noise_or_penalty[slots]) ** 2, 1)
-        matrix = jnp.where(related, covariance, 0) + jnp.diag(diagonal)
-        return _factor_and_whiten(matrix, jnp.where(used, self.fitted[slots], 0))
+        fading = jnp.minimum(
+            jnp.exp(-chosen.drift * rows)[:, None] * jnp.exp(chosen.drift * columns)[None],
+            jnp.exp(chosen.drift * rows)[:, None] * jnp.exp(-chosen.drift * columns)[None],
+        )
+        kernel = self._prior_of(chosen).kernel
+        covariance = kernel(self.points[rows], self.coordinates[:, columns].T) * fading
+        diagonal = jnp.where(used, self._noise_stds(chosen, self._own_noise_or_penalty[rows]) ** 2, 1)
+        return jnp.where(related, covariance, 0) + jnp.where(
+            rows[:, None] == columns[None], diagonal[:, None], 0
+        )
 
     def _moved(self, weighed_by: Weights) -> Self:
         """Resample and move the GPs. `weighed_by` is the evidence that their weights already account for."""
@@ -261,6 +275,7 @@ class WeightedGPs(Surrogate):
         key = jax.random.fold_in(jax.random.wrap_key_data(self.key, impl="threefry2x32"), self.count)
         slots = jnp.arange(min(capacity, _WINDOW))
         slots = slots * jnp.maximum(self.count, len(slots)) // len(slots)
+        fitted = jnp.where(self._used, self.fitted, 0)
         # Fewer GPs take more steps each.
         steps = _STEPS * max(1, _OTHER_PARTICLES // count)
         normals = jax.random.normal(key, (steps + 1, count, size + 2), self.draws.dtype)
@@ -278,7 +293,12 @@ class WeightedGPs(Surrogate):
         tilt = tilt if self.hyperprior.limits else 0 * tilt
 
         def evidence_of(draws: Draws, rows: int) -> Weights:
-            factors, innovations = _each(lambda draw: self._factor(draw, slots[:rows]), draws, rows**2)
+            seen = slots[:rows]
+            factors, innovations = _each(
+                lambda draw: tiles.cholesky_and_solve(self._covariance(draw, seen, seen), fitted[seen]),
+                draws,
+                rows**2,
+            )
             evidence = -(jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)) + innovations**2 / 2).sum(axis=1)
             return jnp.where(jnp.isfinite(evidence), evidence, -jnp.inf)
 
@@ -303,34 +323,21 @@ class WeightedGPs(Surrogate):
             return jax.lax.cond(number > 0, lambda: stepped, lambda: resample(draws, found))
 
         draws, _ = jax.lax.fori_loop(0, steps + 1, step, (self.draws, weighed_by))
-        factors, innovations = _each(
-            lambda draw: self._factor(draw, jnp.arange(capacity)), draws, capacity**2
-        )
+
+        def factorize(draw: Array) -> tuple[Array, Array]:
+            whitener = tiles.factorize(functools.partial(self._covariance, draw), capacity, self.count)
+            return whitener, tiles.whiten(whitener, fitted, self.count)
+
+        whiteners, innovations = _each(factorize, draws, min(capacity, tiles.SIZE) ** 2)
         return replace(
             self,
             draws=draws,
             log_weights=jax.nn.log_softmax(-draws @ tilt),
             tilts=draws @ tilt,
-            whiteners=jax.vmap(_inverse)(factors),
+            whiteners=whiteners,
             innovations=innovations,
             moved_at=self.count,
         )
-
-
-# On a CPU, a batched LAPACK call waits for the very thread pool that it runs in, so as many such calls at
-# once as there are cores wait for ever. Under vmap, these two therefore take one matrix at a time.
-@jax.custom_batching.sequential_vmap
-def _factor_and_whiten(
-    matrix: Float[Array, "rows rows"], values: Float[Array, " rows"]
-) -> tuple[Array, Array]:
-    # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
-    cholesky = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-    return cholesky, solve_triangular(cholesky, values, lower=True)
-
-
-@jax.custom_batching.sequential_vmap
-def _inverse(factor: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
-    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
 
 
 def _each(function: Callable[[Any], Any], gps: Any, entries: int) -> Any:

@@ -22,19 +22,28 @@ from jax.experimental import serialize_executable
 
 from safebo._files import write_atomically
 from safebo.errors import StorageError
+from safebo.optimizer import lookahead
+
+# Programs for a study's first few trials are not optimized at all. They compile in half the time, and
+# their rounds are quick anyway.
+HASTY_CAPACITY = 32
 
 _folder: Path | None = None
 
 
-def keep_in(folder: Path) -> None:
+def keep_in(cache: Path) -> None:
     global _folder
-    _folder = folder
+    _folder = cache
     # Lowering is what binds jax's LAPACK routines, and a kept program calls them without being lowered.
     jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
 
 
+def folder() -> Path | None:
+    return _folder
+
+
 @functools.cache
-def _surroundings() -> str:
+def surroundings() -> str:
     """All that decides what a function compiles to, besides its arguments."""
     sources = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
@@ -62,11 +71,20 @@ def _load_or_compile(function: Any, arguments: tuple[Any, ...], path: Path) -> C
     return compiled
 
 
+def starts_hastily() -> bool:
+    """Whether programs for `HASTY_CAPACITY` compile any sooner than the others."""
+    return not jax.config.values["jax_disable_most_optimizations"]
+
+
 def _compiler_options() -> dict[str, Any]:
     """These programs are many small operations. Optimizing them less halves the wait, and costs no speed."""
     if jax.config.values["jax_disable_most_optimizations"]:
         return {}
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+    options: dict[str, Any] = {
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_prefer_vector_width": 512,
+    }
     return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 
@@ -75,17 +93,23 @@ def compiled(step: Callable[..., Any], consumes: str | None = None) -> Any:
 
     It may reuse the memory of the argument that it `consumes`.
     """
-    function = jax.jit(step, donate_argnames=consumes, compiler_options=_compiler_options())
+    options = _compiler_options()
+    usual, hasty = (
+        jax.jit(step, donate_argnames=consumes, compiler_options=options | changes)
+        for changes in ({}, {"xla_backend_optimization_level": 0})
+    )
     loaded: dict[Any, Callable[..., Any]] = {}
 
-    @functools.wraps(function)
+    @functools.wraps(usual)
     def call(*arguments: Any) -> Any:
+        lookahead.wait_for_turn()
+        function = hasty if getattr(arguments[0], "capacity", None) == HASTY_CAPACITY else usual
         if _folder is None:
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
         signature = (structure, tuple(map(jax.typeof, leaves)))
         if signature not in loaded:
-            name = hashlib.sha256(repr((step.__name__, signature, _surroundings())).encode()).hexdigest()
+            name = hashlib.sha256(repr((step.__name__, signature, surroundings())).encode()).hexdigest()
             loaded[signature] = _load_or_compile(function, arguments, _folder / f"study-{name}")
         return loaded[signature](*arguments)
 

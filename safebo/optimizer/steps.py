@@ -13,6 +13,7 @@ from safebo._blocks import Mask
 from safebo._devices import on_cpu
 from safebo._pytrees import full_precision, replace
 from safebo.domains import Point, Points
+from safebo.gp.exact import ExactPosterior
 from safebo.gp.weighted import WeightedGPs
 from safebo.model import Model
 from safebo.optimizer import rounds
@@ -107,6 +108,20 @@ def observe(optimizer: Optimizer, state: State, outcome: Outcome, flags: Bool[Ar
 @full_precision
 def finish(optimizer: Optimizer, state: State) -> State:
     return rounds.finish(optimizer, state, state.fault)[0]
+
+
+@functools.partial(compiled, consumes="state")
+@full_precision
+def move_exact_gps(state: State, points: Points) -> State:
+    # Skipping a number tells rules that what they carried over no longer holds.
+    return state.with_surrogates(
+        tuple(
+            replace(each.moved(points), updates=each.updates + 2)
+            if isinstance(each, ExactPosterior)
+            else each
+            for each in state.surrogates
+        )
+    )
 
 
 @compiled

@@ -170,9 +170,11 @@ def order_batch(situation: Situation, outcomes: Outcome, there: Belief) -> Int[A
         precisions.append(jax.scipy.linalg.cho_solve(factor, jnp.eye(size, dtype=noise.dtype)))
         residuals.append(jnp.where(read, residual, 0))
 
-    def set_aside(number: Int[Array, ""], carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    most = min(size, _MOST_SET_ASIDE)
+
+    def set_aside(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         # Each reading's deviation from what all the others predict comes from the precision matrix.
-        precision, residual, ranks = carry
+        number, precision, residual, ranks = carry
         weights, diagonal = jnp.einsum("oij,oj->oi", precision, residual), jnp.diagonal(precision, 0, 1, 2)
         is_left = is_read & (ranks < size)[None]
         squares = jnp.where(is_left, weights**2 / diagonal, 0)
@@ -189,10 +191,11 @@ def order_batch(situation: Situation, outcomes: Outcome, there: Belief) -> Int[A
         precision -= column[:, :, None] * (column / jnp.where(found, diagonal[:, worst], 1)[:, None])[:, None]
         is_worst = found & (rows == worst)
         return (
+            jnp.where(found, number + 1, most),
             precision,
             jnp.where(is_worst[None], 0, residual),
             jnp.where(is_worst, 2 * size - number, ranks),
         )
 
-    start = (jnp.stack(precisions), jnp.stack(residuals), jnp.where(leads, -1, rows))
-    return jnp.argsort(jax.lax.fori_loop(0, min(size, _MOST_SET_ASIDE), set_aside, start)[2], stable=True)
+    start = (jnp.array(0), jnp.stack(precisions), jnp.stack(residuals), jnp.where(leads, -1, rows))
+    return jnp.argsort(jax.lax.while_loop(lambda carry: carry[0] < most, set_aside, start)[3], stable=True)

@@ -55,12 +55,14 @@ class Engine:
         self.replay, self.units = replay, priors.choose_units(self.outputs, replay.first_readings())
         capacity = capacity_for(len(replay.records) + room, learns=self._learns)
         seeds = np.array(replay.seeds).reshape(-1, len(self.space.axes))
-        basis = (capacity, replay.restart, seeds.tobytes(), np.array(self.units).tobytes())
+        basis = (replay.restart, seeds.tobytes(), np.array(self.units).tobytes())
         keys = [step.key for step in replay.steps]
         is_current = basis == self._basis and keys[: len(self._keys)] == self._keys
-        self._basis = None  # Each step consumes the state, so an interruption must force a fresh start.
-        if not is_current:
+        self._basis = None  # An interruption must force a fresh start.
+        # Results depend on the capacity in their last digits, so it must be what reopening would choose.
+        if not is_current or capacity < self.runner.optimizer.capacity:
             self._start(seeds, capacity)
+        self.runner.reserve(capacity)
         for step in replay.steps[len(self._keys) :]:
             self._take(step, restart=step.event < replay.restart)
         self.verdicts = self.runner.verdicts

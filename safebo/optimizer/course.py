@@ -1,0 +1,148 @@
+"""An optimizer's state at one capacity, and the compiled steps that take it through a list of trials."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from safebo._pytrees import replace
+from safebo.gp import tiles
+from safebo.gp.exact import ExactPosterior
+from safebo.optimizer import checkpoints, steps
+from safebo.optimizer.core import Optimizer
+from safebo.optimizer.safeguards import Outcome, Verdicts
+from safebo.optimizer.state import Proposal, State
+
+Points = Float[np.ndarray, "points dims"]
+
+# A batch with more trials than this is taken a block at a time.
+_BLOCK = 128
+
+
+class Step(NamedTuple):
+    """A batch of trials, or with None a change of the machine."""
+
+    outcomes: Outcome | None
+    restarts: bool
+
+
+class Question(NamedTuple):
+    """The circumstances of one suggestion. Rows of NaN are padding."""
+
+    draw: Int[np.ndarray, " 2"]
+    context: Float[np.ndarray, " contexts"]
+    pending: Points
+    recent: Points | None
+
+    @property
+    def has_pending(self) -> bool:
+        return not np.isnan(self.pending).all()
+
+
+def padded(rows: np.ndarray, size: int, filler: Any = np.nan) -> np.ndarray:
+    whole = np.full((size, *rows.shape[1:]), filler, rows.dtype)
+    whole[: len(rows)] = rows
+    return whole
+
+
+def padded_to_usual_size(rows: np.ndarray) -> np.ndarray:
+    """To 8, 64, 128, 256 rows and so on, so that few shapes are ever compiled."""
+    return padded(rows, 8 if len(rows) <= 8 else max(64, 1 << (len(rows) - 1).bit_length()))
+
+
+class Course:
+    """Call its methods under `steps.own_settings`.
+
+    Attributes:
+        rows: For each row of the optimizer's history, which of the trials it is.
+    """
+
+    def __init__(self, optimizer: Optimizer, seeds: Points, seed: int) -> None:
+        self.optimizer, self._origin = optimizer, (optimizer, seeds, np.int64(seed))
+        self.rows: list[int] = []
+        self._state: State = steps.start(*self._origin)
+        self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
+        self._verdicts: Verdicts | None = None
+
+    def follow(self, all_steps: Sequence[Step]) -> None:
+        """Take those of the steps that are new."""
+        new = len(all_steps) - self._steps_taken
+        if new and not self._steps_taken and checkpoints.are_kept(self.optimizer.capacity):
+            self._restore(all_steps)
+        for step in all_steps[self._steps_taken :]:
+            self._take(step)
+            self._steps_taken += 1
+        if new and checkpoints.is_due(self.optimizer.capacity, len(self.rows) - self._rows_saved):
+            checkpoints.save(self._origin, all_steps[: self._steps_taken], self._state, self.rows)
+            self._rows_saved = len(self.rows)
+
+    def _restore(self, all_steps: Sequence[Step]) -> None:
+        if (found := checkpoints.load(self._origin, all_steps, self._state)) is not None:
+            self._steps_taken, self._state, self.rows = found
+            self._rows_saved, self._is_finished, self._verdicts = len(self.rows), False, None
+
+    def _take(self, step: Step) -> None:
+        # Bounds that this step will restart anyway need not be brought up to date first.
+        if not step.restarts:
+            self._finish()
+        self._is_finished, self._verdicts, outcomes = False, None, step.outcomes
+        if outcomes is None:
+            self._state = steps.mark_change(self._state)
+            return
+        size, first, order = len(outcomes.point), len(self.rows), [0]
+        if size > 1:
+            ranked = np.asarray(steps.order(self._state, jax.tree.map(padded_to_usual_size, outcomes)))
+            order = ranked[ranked < size].tolist()
+        # A GP learns fastest at its own points, so for a long batch it visits them, and then goes home.
+        homes = [np.array(each.points) for each in self._state.surrogates if isinstance(each, ExactPosterior)]
+        visits = size > _BLOCK and self.optimizer.capacity > tiles.SIZE and bool(homes)
+        for place, row in enumerate(order):
+            if visits and place % _BLOCK == 0:
+                block = outcomes.point[np.resize(order[place : place + _BLOCK], _BLOCK)]
+                self._state = steps.move_exact_gps(self._state, np.nan_to_num(block))
+            outcome = jax.tree.map(lambda each, row=row: each[row], outcomes)
+            flags = np.array([place == 0, place == 0 and not outcomes.tripped.all(), step.restarts])
+            self._state = steps.observe(self.optimizer, self._state, outcome, flags)
+            self.rows.append(first + row)
+        if visits:
+            self._state = steps.move_exact_gps(self._state, homes[0])
+
+    def _finish(self) -> None:
+        if not self._is_finished and self.optimizer.tracks_grid:
+            self._state = steps.finish(self.optimizer, self._state)
+        self._is_finished = True
+
+    @property
+    def state(self) -> State:
+        self._finish()
+        return self._state
+
+    @property
+    def verdicts(self) -> Verdicts:
+        if self._verdicts is None:
+            self._verdicts = jax.tree.map(np.array, jax.device_get(self.state.verdicts))
+        assert self._verdicts is not None
+        return self._verdicts
+
+    @property
+    def calm(self) -> Optimizer:
+        """The optimizer without the safeguards that act on trips and surprises, which compile slowly."""
+        idle = replace(self.optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
+        return replace(self.optimizer, safeguards=idle)
+
+    @property
+    def needed(self) -> Optimizer:
+        """The calm optimizer, unless the other has something to act on."""
+        return self.optimizer if self.verdicts.hazard.any() or self.verdicts.unchecked.any() else self.calm
+
+    def ask(self, optimizer: Optimizer, question: Question) -> Proposal:
+        choice = (question.draw, question.pending if question.has_pending else None, question.recent)
+        if optimizer.tracks_grid:
+            memory, proposal = steps.choose(optimizer, self.state, *choice)
+            self._state = replace(self._state, rule_memory=memory)
+        else:
+            found = steps.candidates(optimizer, self.state, *question)
+            proposal = steps.choose_among(optimizer, self.state, *found, *choice)
+        return jax.tree.map(np.asarray, proposal)

@@ -1,0 +1,104 @@
+"""Doing a runner's slow work ahead of need, in a thread, while its caller waits for the machine.
+
+Tracing holds Python's lock and would slow a round down, so chores wait until no runner has been called for a
+moment. A loop that never pauses therefore gains nothing and loses nothing. Chores only save time: whatever
+they leave undone, or fail at, the runner does itself when it has to.
+"""
+
+import collections
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+Chore = Callable[[], object]
+
+# Longer than the gaps within a round, such as storing a reading, and shorter than any experiment.
+_PAUSE_SECONDS = 0.1
+
+is_enabled = True
+_callers: set[int] = set()
+_last_call = 0.0
+_here = threading.local()
+
+
+class _Abandoned(Exception):
+    pass
+
+
+def is_in_chore() -> bool:
+    return hasattr(_here, "chores")
+
+
+@contextlib.contextmanager
+def serving_caller() -> Iterator[None]:
+    """Chores keep out of the way of this block."""
+    global _last_call
+    thread = threading.get_ident()
+    if is_in_chore() or thread in _callers:
+        yield
+        return
+    _callers.add(thread)
+    try:
+        yield
+    finally:
+        _last_call = time.monotonic()
+        _callers.discard(thread)
+
+
+def wait_for_turn() -> None:
+    """Within a chore, wait for the callers to pause. Elsewhere, return at once."""
+    if not is_in_chore():
+        return
+    while not _here.chores.is_abandoned and threading.main_thread().is_alive():
+        if _here.chores.is_urgent or not (_callers or time.monotonic() < _last_call + _PAUSE_SECONDS):
+            return
+        time.sleep(_PAUSE_SECONDS / 5)
+    raise _Abandoned
+
+
+class Chores:
+    """Work that one thread does in order, until an error. If it `is_urgent`, it waits for no pause."""
+
+    def __init__(self, *, is_urgent: bool = False) -> None:
+        self.is_urgent, self.is_abandoned, self._has_failed = is_urgent, False, False
+        self._waiting: collections.deque[Chore] = collections.deque()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def add(self, chore: Chore) -> None:
+        with self._lock:
+            if self._has_failed:
+                return
+            self._waiting.append(chore)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="safebo-lookahead", daemon=False)
+                self._thread.start()
+
+    def _work(self) -> None:
+        _here.chores = self
+        try:
+            while True:
+                wait_for_turn()
+                with self._lock:
+                    if not self._waiting:
+                        self._thread = None
+                        return
+                    chore = self._waiting.popleft()
+                chore()
+        except Exception:  # The runner will meet the same error, where its caller can see it.
+            self._has_failed = True
+
+    def abandon(self) -> None:
+        self.is_abandoned = True
+
+    def stop(self) -> bool:
+        """Drop the chores that have not begun, wait for one that has, and say whether all went well."""
+        with self._lock:
+            self._waiting.clear()
+            thread = self._thread
+        if thread is not None:
+            self.is_urgent = True
+            thread.join()
+            self.is_urgent = False
+        return not self._has_failed

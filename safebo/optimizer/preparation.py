@@ -1,0 +1,128 @@
+"""What a runner prepares in the background, so that no round waits for compilation."""
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from safebo.optimizer import lookahead
+from safebo.optimizer.core import Optimizer
+from safebo.optimizer.course import Course, Points, Question, Step, padded_to_usual_size
+from safebo.optimizer.lookahead import Chores
+from safebo.optimizer.safeguards import Outcome
+from safebo.optimizer.steps import own_settings
+
+# Something that the caller asks of a course, under its calm or its full optimizer.
+Query = Callable[[Course, Optimizer], Any]
+
+# A second state is held for a while, which would take gigabytes at the largest capacities.
+_LARGEST_PREPARED = 1024
+
+# The programs that some runner of this process has already had compiled.
+_rehearsed: set[Hashable] = set()
+
+
+class Preparation:
+    """Compiles programs by running them on a spare course, and replays the trials at the next capacity.
+
+    Args:
+        steps: The runner's own list, which it keeps appending to.
+    """
+
+    def __init__(self, seeds: Points, seed: int, steps: list[Step]) -> None:
+        self._seeds, self._steps = seeds, steps
+        self._new_course = functools.partial(Course, seeds=seeds, seed=seed)
+        self._habits: dict[Hashable, Query] = {}
+        self._considered: set[Hashable] = set()
+        self._successors: dict[int, Course] = {}
+        self._chores = Chores()
+        weakref.finalize(self, self._chores.abandon)
+
+    def course(self, optimizer: Optimizer) -> Course:
+        """A course for this optimizer, which may have taken some of the steps already."""
+        is_sound = self._chores.stop()
+        prepared = self._successors.get(optimizer.capacity)
+        self._successors.clear()
+        if is_sound and prepared is not None:
+            return prepared
+        # The caller is about to compile one half of a round, so the other half goes to another core.
+        other_half = _ask if self._steps else _tell
+        self._rehearse(Chores(is_urgent=True), optimizer, "first round", other_half, is_calm=True)
+        return self._new_course(optimizer)
+
+    def note(self, kind: Hashable, query: Query) -> None:
+        """Expect more queries of this kind."""
+        self._habits[kind] = query
+
+    def expect_trouble(self, optimizer: Optimizer) -> None:
+        """Compile what the first trip or surprise will need."""
+        self._rehearse_habits(optimizer, is_calm=False)
+
+    def expect_growth(self, larger: Optimizer) -> None:
+        """Keep a course with more capacity up to date, and compile for it."""
+        if not _can_prepare(larger):
+            return
+        successors, steps, new_course = self._successors, self._steps, self._new_course
+
+        def follow() -> None:
+            if larger.capacity not in successors:
+                successors[larger.capacity] = new_course(larger)
+            successors[larger.capacity].follow(steps)
+            _ = successors[larger.capacity].verdicts
+
+        _add(self._chores, follow)
+        self._rehearse_habits(larger, is_calm=True)
+        self._rehearse_habits(larger, is_calm=False)
+
+    def _rehearse_habits(self, optimizer: Optimizer, *, is_calm: bool) -> None:
+        for kind, query in self._habits.items():
+            self._rehearse(self._chores, optimizer, kind, query, is_calm=is_calm)
+
+    def _rehearse(
+        self, chores: Chores, optimizer: Optimizer, kind: Hashable, query: Query, *, is_calm: bool
+    ) -> None:
+        if (optimizer.capacity, kind, is_calm) in self._considered or not _can_prepare(optimizer):
+            return
+        self._considered.add((optimizer.capacity, kind, is_calm))
+        leaves, structure = jax.tree.flatten((optimizer, self._seeds))
+        programs, new_course = (kind, is_calm, structure, tuple(map(np.shape, leaves))), self._new_course
+
+        def rehearse() -> None:
+            spare = new_course(optimizer)
+            query(spare, spare.calm if is_calm else optimizer)
+            _rehearsed.add(programs)
+
+        if programs not in _rehearsed:
+            _add(chores, rehearse)
+
+
+def _can_prepare(optimizer: Optimizer) -> bool:
+    return lookahead.is_enabled and optimizer.capacity <= _LARGEST_PREPARED
+
+
+def _add(chores: Chores, chore: Callable[[], None]) -> None:
+    """jax's settings belong to a thread, so the chore is given those of its caller."""
+    device = jax.config.values["jax_default_device"]
+
+    def in_callers_settings() -> None:
+        with jax.default_device(device), own_settings():
+            chore()
+
+    chores.add(in_callers_settings)
+
+
+def _ask(course: Course, optimizer: Optimizer) -> None:
+    assert optimizer.axes is not None
+    nowhere = padded_to_usual_size(np.empty((0, optimizer.domain.dims)))
+    course.ask(
+        optimizer, Question(np.zeros(2, np.int64), np.zeros(optimizer.axes.contexts), nowhere, nowhere)
+    )
+
+
+def _tell(course: Course, optimizer: Optimizer) -> None:
+    point, readings = np.zeros((1, optimizer.domain.dims)), np.zeros((1, len(optimizer.model.priors)))
+    course.follow([Step(Outcome(point, point, readings, readings, np.zeros(1, bool)), False)])  # type: ignore[arg-type]
+    _ = course.verdicts

@@ -1,0 +1,148 @@
+"""What keeps long studies quick must change no result. The thresholds are lowered, so that short ones do."""
+
+import threading
+import time
+
+import jax
+import numpy as np
+import pytest
+
+from safebo import Study
+from safebo.gp import tiles
+from safebo.gp.weighted import Learned
+from safebo.kernels import Matern52
+from safebo.model import Prior
+from safebo.optimizer import checkpoints, course, lookahead, programs, runner, steps
+from tests.study.problems import GRID, assert_same_beliefs, parabola, read, run, textbook
+from tests.study.test_learned import XS, dense, noisy
+
+pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
+
+
+@pytest.fixture(autouse=True)
+def small_sizes(monkeypatch):
+    monkeypatch.setattr(tiles, "SIZE", 8)
+    monkeypatch.setattr(course, "_BLOCK", 5)
+    monkeypatch.setattr(runner, "_CAPACITIES", (6, 40))
+    monkeypatch.setattr(runner, "_NOTICE", 6)
+    monkeypatch.setattr(programs, "HASTY_CAPACITY", -1)
+
+
+@pytest.fixture
+def observed(monkeypatch):
+    """The name of the thread that took each trial, and at what capacity."""
+    calls, observe = [], steps.observe
+
+    def counted(optimizer, *arguments):
+        calls.append((threading.current_thread().name, optimizer.capacity))
+        return observe(optimizer, *arguments)
+
+    monkeypatch.setattr(steps, "observe", counted)
+    return calls
+
+
+def test_weighted_gps_in_tiles_match_the_dense_formulas():
+    random, point = np.random.default_rng(0), np.zeros(1)
+    xs = random.uniform(-1, 1, 27)
+    readings = np.sin(3 * xs) + random.normal(0, 0.03, len(xs))
+    gps = Learned().build(Prior(Matern52(1.2), 0.03), (), jax.numpy.asarray(point), 30, jax.random.key(0))
+    learn, predict = jax.jit(type(gps).learn), jax.jit(type(gps).predict)
+    has_moved = set()
+    for count, (x, reading) in enumerate(zip(xs, readings, strict=True), 1):
+        gps = learn(gps, point + x, point + reading, np.nan)
+        has_moved.add((count > 16, int(gps.moved_at) == count))
+        found, (middle, mixture) = jax.tree.map(np.asarray, gps.hyperparameters), predict(gps, XS[:, None])
+        each_gp = zip(1.2 * found.stretch[:, 0], found.scale, found.noise_std, found.drift, strict=True)
+        expected = np.array([dense(xs[:count], readings[:count], XS, *each)[1:] for each in each_gp])
+        np.testing.assert_allclose(np.stack([mixture.means, mixture.stds], 1), expected, atol=1e-6)
+        assert np.abs(expected - [middle.mean[0], middle.variance**0.5]).max(axis=(1, 2)).min() < 1e-6
+    assert has_moved >= {(True, True), (True, False)}, "factors of several tiles were both built and extended"
+
+
+def test_a_long_batch_is_taken_in_blocks_and_its_glitch_set_aside():
+    random, study = np.random.default_rng(0), parabola()
+    xs = [0.0, *random.choice(XS[35:66], 11), *random.uniform(-0.9, 0.9, 11)]
+    rows = [{"x": x} | noisy(number)({"x": x}) for number, x in enumerate(xs)]
+    study.add([*rows[:7], {"x": 0.3, "f": 0.3, "g": 40.0}, *rows[7:]])
+    study.add({"x": 0.0, "f": 0.0, "g": 1.0})
+    mean, std = textbook(XS, [*xs, 0], [*(row["g"] for row in rows), 1])
+    np.testing.assert_allclose(study.predict(GRID).mean["g"], mean, atol=1e-8)
+    np.testing.assert_allclose(study.predict(GRID).std["g"], std, atol=1e-8)
+
+
+def wait_for_chores():
+    for thread in threading.enumerate():
+        if thread.name == "safebo-lookahead":
+            thread.join()
+
+
+@pytest.mark.parametrize("pause", [wait_for_chores, lambda: time.sleep(0.11), lambda: None])
+def test_working_ahead_changes_no_suggestion(monkeypatch, observed, pause):
+    plain = parabola()
+    expected = run(plain, 9)
+    monkeypatch.setattr(lookahead, "is_enabled", True)
+    observed.clear()
+    study = parabola()
+    for params in expected:
+        trial = study.ask()
+        assert trial.params == params
+        pause()
+        study.tell(trial, read(params))
+    assert_same_beliefs(study, plain)
+    if pause is wait_for_chores:
+        # Only the trial told just before the room ran out was left for the caller to take again.
+        assert observed.count(("MainThread", 40)) <= 3 + 1
+        assert observed.count(("safebo-lookahead", 40)) >= 5
+    wait_for_chores()
+
+
+def test_an_error_in_the_background_costs_only_time(monkeypatch):
+    plain, observe = parabola(), steps.observe
+    expected = run(plain, 9)
+
+    def fails_in_background(*arguments):
+        state = observe(*arguments)
+        if lookahead.is_in_chore():
+            raise MemoryError
+        return state
+
+    monkeypatch.setattr(steps, "observe", fails_in_background)
+    monkeypatch.setattr(lookahead, "is_enabled", True)
+    study = parabola()
+    assert run(study, 9, lambda params: wait_for_chores() or read(params)) == expected
+    assert_same_beliefs(study, plain)
+
+
+def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_path, monkeypatch, observed):
+    monkeypatch.setattr(programs, "folder", lambda: tmp_path)
+    monkeypatch.setattr(checkpoints, "_LEAST_CAPACITY", 40)
+    monkeypatch.setattr(checkpoints, "_TRIALS_BETWEEN", 4)
+    live = parabola(storage=tmp_path / "study.db")
+    run(live, 12, noisy(0))
+
+    def trials_replayed():
+        observed.clear()
+        reopened = Study.load(tmp_path / "study.db")
+        reopened.predict(GRID)
+        count = len(observed)
+        assert_same_beliefs(reopened, live)
+        return count
+
+    assert trials_replayed() == 2
+    for path in tmp_path.glob("model-*"):
+        content = bytearray(path.read_bytes())
+        content[content.index(np.float64(live.trials[1].params["x"]).tobytes(), 9000)] ^= 1
+        path.write_bytes(content)
+    assert [trials_replayed(), trials_replayed()] == [12, 0]
+
+    def without_checkpoints(change):
+        with monkeypatch.context() as patch:
+            patch.setattr(programs, "folder", lambda: None)
+            change()
+            live.predict(GRID)
+
+    without_checkpoints(lambda: live.correct(2, {"g": 0.8}))
+    assert trials_replayed() == 12
+    without_checkpoints(lambda: live.amend(beta=2.5))
+    assert trials_replayed() == 12
+    assert len(list(tmp_path.glob("model-*"))) == 4
