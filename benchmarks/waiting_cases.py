@@ -12,6 +12,7 @@ import resource  # noqa: E402
 import statistics  # noqa: E402
 import sys  # noqa: E402
 import warnings  # noqa: E402
+from typing import Any  # noqa: E402
 
 import numpy as np  # noqa: E402
 
@@ -24,7 +25,7 @@ random = np.random.default_rng(0)
 
 def new_study(kind: str, storage: str) -> Study:
     """Stated priors on a "grid" of 2,500 settings or on a "box", or "learned" priors on that box."""
-    prior = {} if kind == "learned" else {"noise_std": NOISE, "scale": 1.0}
+    prior: dict[str, Any] = {} if kind == "learned" else {"noise_std": NOISE, "scale": 1.0}
     return Study(
         {name: Range(0, 4.9, steps=50 if kind == "grid" else None) for name in "xy"},
         Objective("f", **prior),

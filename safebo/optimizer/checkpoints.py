@@ -58,13 +58,13 @@ def save(origin: Any, steps: Sequence[Any], state: State, rows: list[int]) -> No
 
 def load(origin: Any, steps: Sequence[Any], example: State) -> tuple[int, State, list[int]] | None:
     """The latest checkpoint on the way through these steps: the steps before it, its state and its rows."""
-    structure = jax.tree.structure(example)
+    blank, structure = jax.tree.flatten(example)
     for taken, path in reversed(list(enumerate(_paths(origin, steps), 1))):
         # The archive has a checksum for each array, which reading verifies.
         with (
             contextlib.suppress(OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile),
             np.load(path) as kept,
         ):
-            leaves = [kept[f"arr_{number}"] for number in range(structure.num_leaves)]
-            return taken, jax.device_put(structure.unflatten(leaves)), kept["rows"].tolist()
+            leaves = [kept[f"arr_{number}"] for number in range(len(blank))]
+            return taken, jax.device_put(jax.tree.unflatten(structure, leaves)), kept["rows"].tolist()
     return None
