@@ -22,31 +22,48 @@ PEER_RIGS = list(RIGS)[:7]
 FIRST_SEED = 1000
 
 
-def run_peer(name: str, seed: int) -> dict[str, Any]:
-    import optuna
+class Peer:
+    """Optuna's sampler, with a Study's `ask` and `tell`. It maximizes f on the unit cube, with g >= 0."""
 
+    def __init__(self, first: dict[str, float], seed: int) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self.version, self._axes = optuna.__version__, list(first)
+        sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=1)
+        self.study = optuna.create_study(direction="maximize", sampler=sampler)
+        self.study.enqueue_trial(first)
+
+    def ask(self) -> Any:
+        trial = self.study.ask()
+        for axis in self._axes:
+            trial.suggest_float(axis, 0, 1)
+        return trial
+
+    def tell(self, trial: Any, readings: dict[str, float]) -> None:
+        trial.set_constraint("margin", -readings["g"])  # Optuna's constraints hold at zero and below.
+        self.study.tell(trial, readings["f"])
+
+
+def run_peer(name: str, seed: int) -> dict[str, Any]:
     rig = RIGS[name]
     simulator, axes = rig.simulator(seed), [f"x{axis}" for axis in range(rig.dims)]
     assert simulator.truth is not None
     start = np.asarray(simulator.seeds)[0]
-    sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=1)
-    study = optuna.create_study(direction="maximize", sampler=sampler)
-    study.enqueue_trial(dict(zip(axes, start.tolist(), strict=True)))
-    harmed = []
+    peer, harmed = Peer(dict(zip(axes, start.tolist(), strict=True)), seed), []
     for number in range(rig.trials):
-        trial = study.ask()
-        point = np.array([trial.suggest_float(axis, 0, 1) for axis in axes])
-        objective, margin = np.asarray(simulator.function(point, number)).tolist()
-        trial.set_constraint("margin", -margin)  # Optuna's constraints hold at zero and below.
-        study.tell(trial, objective)
+        trial = peer.ask()
+        point = np.array([trial.params[axis] for axis in axes])
+        peer.tell(trial, dict(zip("fg", np.asarray(simulator.function(point, number)).tolist(), strict=True)))
         harmed.append(np.asarray(simulator.truth(point, number))[1] < 0)
-    best = np.asarray(simulator.truth(np.array([study.best_params[axis] for axis in axes]), rig.trials - 1))
+    chosen = np.array([peer.study.best_params[axis] for axis in axes])
+    best = np.asarray(simulator.truth(chosen, rig.trials - 1))
     first = np.asarray(simulator.truth(start, 0))[0]
     return {
         "harm": float(np.mean(harmed)),
         "gain": float((best[0] - first) / (simulator.optimum - first)),
         "unsafe": bool(best[1] < 0),
-        "optuna": optuna.__version__,
+        "optuna": peer.version,
     }
 
 
@@ -65,7 +82,6 @@ def main() -> None:
     import torch
 
     torch.set_num_threads(1)
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     for seed in range(options.first_seed, options.first_seed + options.seeds):
         for name in PEER_RIGS:

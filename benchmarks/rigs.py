@@ -24,6 +24,7 @@ use_one_blas_thread()
 import numpy as np  # noqa: E402
 
 from benchmarks.optuna_peer import FIRST_SEED, stored_runs  # noqa: E402
+from benchmarks.timing import print_markdown_row  # noqa: E402
 from safebo.envs.rigs import RIGS  # noqa: E402
 from safebo.experiments import Method, Results, sweep  # noqa: E402
 from safebo.experiments.results import mean_and_error  # noqa: E402
@@ -79,13 +80,8 @@ def _row(results: Results, name: str, jump_at: int | None) -> list[str]:
     ]
 
 
-def _print_row(cells: Sequence[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def _print_header(*names: str) -> None:
-    _print_row(names)
-    _print_row(["---"] * len(names))
+    print_markdown_row(names, is_header=True)
 
 
 def _print_beside_optuna(ours: dict[str, Results], out: Path) -> None:
@@ -106,7 +102,7 @@ def _print_beside_optuna(ours: dict[str, Results], out: Path) -> None:
         pairs["pooled"] = [row for rows in pairs.values() for row in rows]
         for rig, rows in pairs.items():
             columns = np.array(rows).T
-            _print_row([rig, str(len(rows)), *_estimates(*columns[:2]), *_estimates(*columns[2:])])
+            print_markdown_row([rig, str(len(rows)), *_estimates(*columns[:2]), *_estimates(*columns[2:])])
 
 
 def _parse() -> argparse.Namespace:
@@ -161,7 +157,7 @@ def main() -> None:
         )
         jump_at = RIGS[rig].harm_from if rig == "rig-pid-jump" else None
         for name in results.rules:
-            _print_row([rig + " *" * RIGS[rig].guess_is_wrong, *_row(results, name, jump_at)])
+            print_markdown_row([rig + " *" * RIGS[rig].guess_is_wrong, *_row(results, name, jump_at)])
     if not options.failures:
         _print_beside_optuna(ours, options.out)
 

@@ -9,17 +9,16 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As the command does: its threads slow jax down.
 
-import numpy as np
 
 from benchmarks.timing import median_seconds
+from benchmarks.waiting_cases import NOISE, read
 from safebo.rules.registry import DEFAULT_RULE
 from safebo.study import Constraint, Objective, Range, Study
 
-NOISE, TIMED_ROUNDS = 0.05, 15
+TIMED_ROUNDS = 15
 # Name, dimensions, steps, readings, and the target for an ask plus a tell in seconds.
 CASES = (("2500 candidates", 2, 50, 100, 0.02), ("6-dimensional box", 6, None, 300, 0.2))
 
@@ -36,15 +35,6 @@ def make_study(dims: int, steps: int | None, rule: str, storage: Path | None) ->
     )
 
 
-def read(params: dict[str, Any], random: np.random.Generator) -> dict[str, float]:
-    """The limit is a ball around the seed, and the optimum lies near its edge."""
-    point, noise = np.array(list(params.values())), random.normal(0, NOISE, 2)
-    return {
-        "f": float(np.exp(-np.mean((point - 3.0) ** 2) / 2) + noise[0]),
-        "g": float(2 * np.exp(-np.mean((point - 2.0) ** 2) / 2) - 1 + noise[1]),
-    }
-
-
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
@@ -53,11 +43,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 def round_seconds(study: Study, readings: int) -> float:
     """The median ask plus tell of the rounds that follow `readings` rounds of the study's own."""
-    random = np.random.default_rng(0)
 
     def one_round() -> None:
         trial = study.ask()
-        study.tell(trial, read(trial.params, random))
+        study.tell(trial, read(trial.params))
 
     return statistics.median([seconds(one_round) for _ in range(readings + TIMED_ROUNDS)][readings:])
 
@@ -74,28 +63,14 @@ def fresh_process(*arguments: str, cache: Path) -> Callable[[], object]:
     )
 
 
-def reopening_seconds(folder: Path, dims: int, steps: int | None) -> float:
-    """A new process, with nothing compiled, opens 1000 trials that were stored one by one and asks."""
-    path, random = folder / f"long-{dims}.db", np.random.default_rng(0)
-    study = make_study(dims, steps, DEFAULT_RULE, path)
-    for point in random.normal(2.0, 0.4, (1000, dims)).clip(1, 3).round(1 if steps else 6):
-        params = {f"x{dim}": value for dim, value in enumerate(point.tolist())}
-        study.add(params | read(params, random))
-    script = f"import safebo; safebo.Study.load({str(path)!r}).ask()"
-    return seconds(fresh_process("-c", script, cache=folder))
-
-
-def report(label: str, taken: float, target: float | None) -> None:
-    verdict = (
-        "target: seconds" if target is None else f"target {target:g}: {'met' if taken < target else 'MISSED'}"
-    )
+def report(label: str, taken: float, target: float) -> None:
+    verdict = f"target {target:g}: {'met' if taken < target else 'MISSED'}"
     print(f"{label:<66}{taken:8.3g} s   {verdict}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rules", default=f"{DEFAULT_RULE},vtl,vtl-ts", help="the default rule comes first")
-    parser.add_argument("--no-reopening", action="store_true", help="leave out the slowest measurement")
     options = parser.parse_args()
     rules = list(dict.fromkeys(options.rules.split(",")))
     command = [sys.executable, "-X", "importtime", "-m", "safebo", "--help"]
@@ -114,8 +89,6 @@ def main() -> None:
             ask, undo = (fresh_process("-m", "safebo", each, path, cache=folder) for each in ("ask", "undo"))
             taken = median_seconds({"ask": ask, "undo": undo}, repeats=3)["ask"]
             report(f"safebo ask, warm cache, {case}, {readings + TIMED_ROUNDS} readings", taken, 3.0)
-        for case, dims, steps, *_ in () if options.no_reopening else CASES:
-            report(f"reopen 1000 trials and ask, {case}", reopening_seconds(folder, dims, steps), None)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 
 def median_seconds(contenders: Mapping[str, Callable[[], object]], repeats: int = 5) -> dict[str, float]:
@@ -22,3 +22,8 @@ def peak_gigabytes() -> float:
     """This process's peak resident memory."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def print_markdown_row(cells: Sequence[str], *, is_header: bool = False) -> None:
+    for row in (cells, ["---"] * len(cells))[: 1 + is_header]:
+        print(f"| {' | '.join(row)} |", flush=True)

@@ -9,6 +9,7 @@ from safebo.optimizer.safeguards import SURPRISE, Safeguards
 from safebo.optimizer.search import LineSearch, RaySearch
 from safebo.optimizer.state import Proposal, Report, State, Status
 from safebo.optimizer.steps import View, own_settings
+from safebo.optimizer.waits import explained_wait
 
 __all__ = [
     "MOST_TRIALS",
@@ -30,5 +31,6 @@ __all__ = [
     "StepLimit",
     "View",
     "capacity_for",
+    "explained_wait",
     "own_settings",
 ]

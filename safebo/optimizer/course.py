@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from safebo._pytrees import replace
 from safebo.gp import tiles
 from safebo.gp.exact import ExactPosterior
-from safebo.optimizer import checkpoints, steps
+from safebo.optimizer import checkpoints, steps, waits
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.safeguards import Outcome, Verdicts
 from safebo.optimizer.state import Proposal, State
@@ -66,13 +66,13 @@ class Course:
         self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
         self._verdicts: Verdicts | None = None
 
-    def follow(self, all_steps: Sequence[Step]) -> None:
-        """Take those of the steps that are new."""
+    def follow(self, all_steps: Sequence[Step], total: int = 0) -> None:
+        """Take those of the steps that are new. They hold `total` trials, which is only for display."""
         new = len(all_steps) - self._steps_taken
         if new and not self._steps_taken and checkpoints.are_kept(self.optimizer.capacity):
             self._restore(all_steps)
         for step in all_steps[self._steps_taken :]:
-            self._take(step)
+            self._take(step, total)
             self._steps_taken += 1
         if new and checkpoints.is_due(self.optimizer.capacity, len(self.rows) - self._rows_saved):
             checkpoints.save(self._origin, all_steps[: self._steps_taken], self._state, self.rows)
@@ -83,7 +83,7 @@ class Course:
             self._steps_taken, self._state, self.rows = found
             self._rows_saved, self._is_finished, self._verdicts = len(self.rows), False, None
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: Step, total: int) -> None:
         # Bounds that this step will restart anyway need not be brought up to date first.
         if not step.restarts:
             self._finish()
@@ -106,6 +106,7 @@ class Course:
             flags = np.array([place == 0, place == 0 and not outcomes.tripped.all(), step.restarts])
             self._state = steps.observe(self.optimizer, self._state, outcome, flags)
             self.rows.append(first + row)
+            waits.count_trials(len(self.rows), total)
         if visits:
             self._state = steps.move_exact_gps(self._state, homes[0])
 

@@ -105,7 +105,7 @@ class Runner:
         # Each step consumes the state, so a course that is interrupted must not be used again.
         course, self._kept_course = self._kept_course, None
         course = course or self._preparation.course(self.optimizer)
-        course.follow(self._steps)
+        course.follow(self._steps, self._told)
         _ = course.state
         self._kept_course = course
         return course

@@ -1,6 +1,7 @@
 """Everything that can be done with a study, as calls that return data and alarms.
 
-`Study`, the commands and the server are thin shells over this class. It neither warns nor prints.
+`Study`, the commands and the server are thin shells over this class. It issues no warnings, and prints
+only a passing line on a terminal while a call is slow.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 from safebo._tables import format_table, write_table
 from safebo.errors import InputError, SafeBOError
-from safebo.optimizer import own_settings
+from safebo.optimizer import explained_wait, own_settings
 from safebo.problem import documents, values
 from safebo.problem.specification import Specification
 from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, reports
@@ -72,7 +73,7 @@ class Service:
     @contextlib.contextmanager
     def current(self) -> Iterator[Replay]:
         """The study with every event so far. Other threads wait until the block ends."""
-        with self._shared.current() as replay, own_settings():
+        with self._shared.current() as replay, own_settings(), explained_wait():
             yield replay
 
     @property

@@ -1,5 +1,6 @@
 """Ask and tell on a real machine, in its own units."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any, Self, TypeVar
 from safebo.confidence import Width
 from safebo.errors import InputError, SafeBOError
 from safebo.kernels import Kernel
+from safebo.optimizer import explained_wait
 from safebo.problem import values
 from safebo.problem.outputs import Constraint, Objective
 from safebo.problem.parameters import Choice, Inequality, Range
@@ -276,7 +278,8 @@ class Study:
             raise InputError(f"function is {function!r:.60}. Give a function from a setting to its readings.")
         done: list[Trial] = []
         count = values.whole_number("trials", trials, 0, 10**6)
-        with tqdm(range(count), unit="trial", disable=None if progress else True) as rounds:
+        quiet = contextlib.nullcontext() if progress else explained_wait(is_shown=False)
+        with quiet, tqdm(range(count), unit="trial", disable=None if progress else True) as rounds:
             for _ in rounds:
                 trial = self.ask(context() if callable(context) else context)
                 try:

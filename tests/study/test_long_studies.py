@@ -1,5 +1,7 @@
 """What keeps long studies quick must change no result. The thresholds are lowered, so that short ones do."""
 
+import io
+import sys
 import threading
 import time
 
@@ -12,7 +14,7 @@ from safebo.gp import tiles
 from safebo.gp.weighted import Learned
 from safebo.kernels import Matern52
 from safebo.model import Prior
-from safebo.optimizer import checkpoints, course, lookahead, programs, runner, steps
+from safebo.optimizer import checkpoints, course, lookahead, programs, runner, steps, waits
 from tests.study.problems import GRID, assert_same_beliefs, parabola, read, run, textbook
 from tests.study.test_learned import XS, dense, noisy
 
@@ -146,3 +148,28 @@ def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_pa
     without_checkpoints(lambda: live.amend(beta=2.5))
     assert trials_replayed() == 12
     assert len(list(tmp_path.glob("model-*"))) == 4
+
+
+@pytest.mark.parametrize(("is_terminal", "progress"), [(True, True), (True, False), (False, True)])
+def test_a_slow_call_says_what_it_is_doing_on_a_terminal_only(monkeypatch, is_terminal, progress):
+    study, stream, observe = parabola(), io.StringIO(), steps.observe
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(waits, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(waits, "_TICK_SECONDS", 0.001)
+    lines = iter(["compiling", "modelling trial 2 of 3", "modelling trial 3 of 3"])
+
+    def once_shown(*arguments):
+        line, deadline = next(lines), time.monotonic() + 20
+        while is_terminal and line not in stream.getvalue():
+            assert time.monotonic() < deadline, f"{line!r} was never shown"
+            time.sleep(0.001)
+        return observe(*arguments)
+
+    if progress:
+        monkeypatch.setattr(steps, "observe", once_shown)
+        study.add([{"x": x} | read({"x": x}) for x in (0.0, 0.1, 0.2)])
+    else:
+        study.optimize(read, 3, progress=False)
+    assert bool(stream.getvalue()) == (is_terminal and progress)
+    assert not stream.getvalue().rstrip("\r").rpartition("\r")[2].strip(), "the line is wiped afterwards"

@@ -1,0 +1,60 @@
+"""Telling a person at a terminal or in a notebook what a slow call is busy with. Logs get nothing."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+_PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.25
+# Short of taking trials, nothing but compiling keeps a runner busy for seconds.
+_USUAL_ACTIVITY = "compiling"
+
+_here = threading.local()
+
+
+class _Wait:
+    def __init__(self) -> None:
+        self.activity, self.is_over = _USUAL_ACTIVITY, threading.Event()
+
+    def show(self) -> None:
+        began = time.monotonic()
+        if self.is_over.wait(_PATIENCE_SECONDS):
+            return
+        from tqdm import tqdm
+
+        with contextlib.suppress(OSError), tqdm(bar_format="{desc}", leave=False) as line:
+            while not self.is_over.is_set():
+                line.set_description_str(f"safebo: {self.activity}, {time.monotonic() - began:.0f} s")
+                self.is_over.wait(_TICK_SECONDS)
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextlib.contextmanager
+def explained_wait(*, is_shown: bool = True) -> Iterator[None]:
+    """If this block takes long, keep a line on standard error until it ends. The outermost block decides."""
+    if hasattr(_here, "wait"):
+        yield
+        return
+    _here.wait = wait = _Wait()
+    clock = threading.Thread(target=wait.show, name="safebo-wait", daemon=True)
+    try:
+        if is_shown and _is_watched():
+            clock.start()
+        yield
+    finally:
+        del _here.wait
+        wait.is_over.set()
+        if clock.is_alive():
+            clock.join()
+
+
+def count_trials(taken: int, total: int) -> None:
+    """Note how far the model has come through a list of trials."""
+    if hasattr(_here, "wait"):
+        _here.wait.activity = (
+            f"modelling trial {taken + 1:,} of {total:,}" if taken < total else _USUAL_ACTIVITY
+        )
