@@ -123,10 +123,15 @@ def _number(name: str, value: Any) -> float:
     return float(value)
 
 
+def positive_number(name: str, value: Any) -> float:
+    number = _number(name, value)
+    check_positive(name, number)
+    return number
+
+
 def _length(name: str, value: Any) -> float:
     """A positive number whose square float32 can hold."""
-    length = _number(name, value)
-    check_positive(name, length)
+    length = positive_number(name, value)
     if not 1e-18 < length < 1e18:
         raise InputError(
             f"{name} must lie between 1e-18 and 1e18, but is {length:g}. Rescale the embeddings."

@@ -1,7 +1,7 @@
 """Embeddings φ(x) of a JAX model, under which it is read as a linear GP."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -34,13 +34,19 @@ def check_model(model: Any) -> None:
         raise InputError("model must be a safebo.selection.Model(features, head) of two functions.")
 
 
-def as_examples(name: str, inputs: Any) -> np.ndarray | Array:
+def as_examples(name: str, inputs: Any, like: np.ndarray | Array | None = None) -> np.ndarray | Array:
+    """`inputs` as an array of examples, each shaped as the examples of `like` are."""
     try:
         array = inputs if isinstance(inputs, jax.Array) else np.asarray(inputs)
     except ValueError:
         raise InputError(f"{name} has examples of different shapes. Pad them to one shape.") from None
     if array.ndim == 0 or len(array) == 0 or array.dtype.kind in "OUS":
         raise InputError(f"{name} must be a numeric array with at least one example along its first axis.")
+    if like is not None and array.shape[1:] != like.shape[1:]:
+        raise InputError(
+            f"An example in {name} has shape {array.shape[1:]}, but the candidates have {like.shape[1:]}. "
+            "Give both as inputs of the model."
+        )
     return array
 
 
@@ -75,6 +81,10 @@ def _logits(model: Model, params: PyTree, hidden: Array) -> Float[Array, " class
 
 def _last_layer(model: Model, params: PyTree, x: Array) -> Array:
     return jnp.ravel(model.features(params, x))
+
+
+def _outputs(model: Model, params: PyTree, x: Array) -> Array:
+    return jnp.ravel(model(params, x))
 
 
 def _probabilities(model: Model, params: PyTree, x: Array) -> Array:
@@ -148,6 +158,28 @@ def tangent_embeddings(
     return _over_examples(_tangent, model, (params, output, width, jax.random.key(seed)), inputs, batch_size)
 
 
+def output_embeddings(
+    model: Model, params: PyTree, inputs: Any, *, batch_size: int = 256
+) -> Float[np.ndarray, "examples outputs"]:
+    """φ(x) = f(x), the network's outputs before any softmax."""
+    return _over_examples(_outputs, model, (params,), inputs, batch_size)
+
+
+def ensemble_embeddings(
+    model: Model, members: Sequence[PyTree], inputs: Any, *, batch_size: int = 256
+) -> Float[np.ndarray, "examples members*outputs"]:
+    """φ(x) = (f₁(x) - f̄(x), ..., f_K(x) - f̄(x)) / √K, where `members` lists the parameters of K networks.
+
+    An inner product is then the covariance of two examples' outputs over the members, summed over outputs.
+    """
+    if not isinstance(members, list | tuple) or len(members) < 2:
+        raise InputError("members must be a list with the parameters of each network, and at least two.")
+    if len({jax.tree.structure(params) for params in members}) > 1:
+        raise InputError("The members' parameters differ in structure. Give several trainings of one model.")
+    outputs = np.stack([output_embeddings(model, each, inputs, batch_size=batch_size) for each in members], 1)
+    return (outputs - outputs.mean(axis=1, keepdims=True)).reshape(len(outputs), -1) / len(members) ** 0.5
+
+
 def class_probabilities(
     model: Model, params: PyTree, inputs: Any, *, batch_size: int = 256
 ) -> Float[np.ndarray, "examples classes"]:
@@ -159,4 +191,5 @@ EMBEDDINGS: dict[str, Callable[[Model, PyTree, Any], np.ndarray]] = {
     "last-layer": last_layer_embeddings,
     "loss-gradient": loss_gradient_embeddings,
     "tangent": tangent_embeddings,
+    "outputs": output_embeddings,
 }

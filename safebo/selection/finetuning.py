@@ -1,8 +1,9 @@
 """The active fine-tuning loop: embed, select, label, train, repeat."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,13 +13,17 @@ from jaxtyping import Int, PyTree
 from safebo._checks import check_count, check_finite
 from safebo.errors import InputError, unknown_name
 from safebo.selection.batch import Selection, as_indices, select
+from safebo.selection.eig import eig_scores
 from safebo.selection.embeddings import EMBEDDINGS, Model, as_examples, check_model, class_probabilities
-from safebo.selection.registry import find_rule
+from safebo.selection.laplace import laplace_embeddings
+from safebo.selection.registry import RULES, find_rule
 from safebo.selection.rows import as_matrix
 from safebo.selection.training import Loss, check_classes, cross_entropy, padded, train
 
 _ADAM = optax.adam(1e-3)  # One object, so that every call shares its compiled training.
 _OPTIONS = ("noise_std", "max_targets", "min_gain", "allow_copies", "radius", "dtype")
+
+_Scorer: TypeAlias = Callable[[Model, PyTree, Any, Any], Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,7 +47,7 @@ def finetune(
     *,
     rounds: int,
     k: int = 10,
-    rule: str = "vtl",
+    rule: str | _Scorer = "vtl",
     embedding: str | Callable[[Model, PyTree, Any], Any] = "last-layer",
     normalize: bool = False,
     labelled: Any = (),
@@ -66,7 +71,10 @@ def finetune(
         labels: Every pool item's label, or a function from pool indices to their labels, which is asked
             once about each item.
         rounds: How many batches to select. `min_gain` may end the loop earlier.
-        embedding: "last-layer", "loss-gradient", "tangent", or a function `(model, params, inputs)`.
+        rule: One of `RULES`, "eig", or a function `(model, params, inputs, targets)` that gives a score for
+            each input. The last two take the `k` best scores, and use no embedding.
+        embedding: "last-layer", "loss-gradient", "tangent", "outputs", "laplace" (fitted to the items
+            labelled so far), or a function `(model, params, inputs)`.
         normalize: Scale each embedding to length 1, so that `noise_std` keeps its meaning as they grow.
         labelled: Pool items to train on before the first round.
         condition_on_labelled: Condition on earlier rounds' picks. Otherwise they are only excluded, and
@@ -78,7 +86,7 @@ def finetune(
         options: Passed to `select`: noise_std, max_targets, min_gain, allow_copies, radius and dtype.
     """
     check_model(model)
-    method = find_rule(rule)
+    scorer = _scorer(rule)
     for name, count in {"rounds": rounds, "k": k, "steps": steps, "minibatch": minibatch}.items():
         check_count(name, count)
     check_count("seed", seed, minimum=0)
@@ -91,7 +99,7 @@ def finetune(
         raise InputError("optimizer must be one of optax's, such as optax.adam(1e-3).")
     embed = _embedder(model, embedding, normalize)
     pool = as_examples("pool", pool)
-    targets = _target_examples(targets, pool, rule) if method.needs_targets else None
+    targets = _target_examples(targets, pool, rule)
     first = as_indices("labelled", labelled, len(pool))
     capacity = len(first) + rounds * k
     if capacity > len(pool):
@@ -105,24 +113,28 @@ def finetune(
     def choose(current: PyTree, labelled: np.ndarray) -> Selection:
         random = np.random.default_rng([seed, len(labelled), 0])
         unlabelled = np.setdiff1d(np.arange(len(pool)), labelled)
-        known = labelled if condition_on_labelled else labelled[:0]
+        known = labelled if condition_on_labelled and scorer is None else labelled[:0]
         rows = np.union1d(known, random.permutation(unlabelled)[:max_candidates])
         inputs = pool if len(rows) == len(pool) else pool[rows]
+        if scorer is not None:
+            subset = None if targets is None else _subset(targets, options.get("max_targets"), random)
+            return _best_scores(scorer(model, current, inputs, subset), rows, k, options.get("min_gain"))
+        method, trained_on = find_rule(str(rule)), pool[labelled]
         needs_probabilities = method.needs_probabilities or (rule == "probcover" and loss is None)
-        embedded = embed(current, inputs) if method.needs_embeddings else np.ones((len(rows), 1))
+        embedded = embed(current, inputs, trained_on) if method.needs_embeddings else np.ones((len(rows), 1))
         # `select` would name a row among this round's candidates, which the caller never sees.
         if len(broken := rows[~np.isfinite(embedded).all(axis=1)]):
             raise InputError(
                 f"The embedding of pool item {broken[0]} holds NaN or infinity. Check the item and the model."
             )
-        wanted = None if targets is None else embed(current, targets)
+        wanted = None if targets is None else embed(current, targets, trained_on)
         # Trained on a few labels, a network can be so sure of every target that its loss gradients vanish.
         is_blind = wanted is not None and len(labelled) > 0 and not wanted.any()
         selection = select(
             embedded,
             None if is_blind else wanted,
             k,
-            "random" if is_blind else rule,
+            "random" if is_blind else str(rule),
             chosen=np.searchsorted(rows, known),
             probabilities=class_probabilities(model, current, inputs) if needs_probabilities else None,
             seed=int(random.integers(2**31)),
@@ -160,12 +172,42 @@ def finetune(
     return loop()
 
 
-def _embedder(model: Model, embedding: Any, normalize: bool) -> Callable[[PyTree, Any], np.ndarray]:
-    if not callable(embedding) and embedding not in EMBEDDINGS:
-        raise unknown_name("embedding", embedding, EMBEDDINGS)
-    function = embedding if callable(embedding) else EMBEDDINGS[embedding]
+def _scorer(rule: Any) -> _Scorer | None:
+    """The function that scores inputs, for a rule that needs the model itself. None for one of `select`."""
+    if callable(rule):
+        return rule
+    if rule not in (names := (*RULES, "eig")):
+        raise unknown_name("selection rule", rule, names)
+    return eig_scores if rule == "eig" else None
 
-    def embed(params: PyTree, inputs: Any) -> np.ndarray:
+
+def _subset(examples: Any, size: int | None, random: np.random.Generator) -> Any:
+    return examples[np.sort(random.permutation(len(examples))[:size])]
+
+
+def _best_scores(scores: Any, rows: Int[np.ndarray, " rows"], k: int, min_gain: float | None) -> Selection:
+    scores = np.asarray(scores, dtype=np.float64)
+    if scores.shape != rows.shape:
+        raise InputError(
+            f"The rule gave scores of shape {scores.shape} for {len(rows)} inputs. Give one each."
+        )
+    if len(broken := rows[~np.isfinite(scores)]):
+        raise InputError(
+            f"The score of pool item {broken[0]} is NaN or infinite. Check the inputs and the model."
+        )
+    best = np.argsort(-scores, kind="stable")[:k]
+    best = best if min_gain is None else best[scores[best] >= min_gain]
+    return Selection(rows[best], scores[best])
+
+
+def _embedder(model: Model, embedding: Any, normalize: bool) -> Callable[[PyTree, Any, Any], np.ndarray]:
+    if not callable(embedding) and embedding not in (names := (*EMBEDDINGS, "laplace")):
+        raise unknown_name("embedding", embedding, names)
+
+    def embed(params: PyTree, inputs: Any, trained_on: Any) -> np.ndarray:
+        by_name = dict(EMBEDDINGS)
+        by_name["laplace"] = functools.partial(laplace_embeddings, trained_on=trained_on)
+        function = embedding if callable(embedding) else by_name[embedding]
         rows = np.asarray(as_matrix("The embedding", function(model, params, inputs)))
         if len(rows) != len(inputs):
             raise InputError(f"The embedding gave {len(rows)} rows for {len(inputs)} inputs. Give one each.")
@@ -179,16 +221,12 @@ def _embedder(model: Model, embedding: Any, normalize: bool) -> Callable[[PyTree
     return embed
 
 
-def _target_examples(targets: Any, pool: Any, rule: str) -> Any:
-    if targets is None:
+def _target_examples(targets: Any, pool: Any, rule: Any) -> Any:
+    """The checked targets, or None for a rule that does without. A function of the user's may do either."""
+    is_directed = targets is not None if callable(rule) else rule == "eig" or find_rule(rule).needs_targets
+    if is_directed and targets is None:
         raise InputError(f"{rule} needs targets. Give some example inputs, or use undirected-vtl.")
-    targets = as_examples("targets", targets)
-    if targets.shape[1:] != pool.shape[1:]:
-        raise InputError(
-            f"A pool item has shape {pool.shape[1:]} and a target {targets.shape[1:]}. "
-            "Give both as inputs of the model."
-        )
-    return targets
+    return as_examples("targets", targets, like=pool) if is_directed else None
 
 
 def _labeller(labels: Any, count: int, classes: int | None) -> Callable[[np.ndarray], np.ndarray]:

@@ -1,18 +1,25 @@
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
+from scipy.stats import entropy
 
 from safebo import InputError, select
 from safebo.selection import (
     Model,
     class_probabilities,
+    eig_scores,
+    ensemble_embeddings,
     finetune,
+    laplace_embeddings,
     last_layer_embeddings,
     loss_gradient_embeddings,
+    output_embeddings,
     tangent_embeddings,
 )
 
@@ -64,6 +71,115 @@ def test_the_sketch_keeps_inner_products_on_average():
     assert sketches[0].shape == (4, 16)
     kernel = exact @ exact.T
     np.testing.assert_allclose(np.mean([s @ s.T for s in sketches], axis=0), kernel, atol=0.1 * kernel.max())
+
+
+def test_an_ensembles_inner_products_are_the_covariance_of_its_outputs():
+    lasts = np.random.default_rng(1).normal(size=(4, 6, 3))
+    np.testing.assert_allclose(output_embeddings(MODEL, PARAMS, POOL), HIDDEN @ PARAMS["last"])
+    rows = ensemble_embeddings(MODEL, [{**PARAMS, "last": last} for last in lasts], POOL)
+    expected = sum(np.cov(HIDDEN @ lasts[:, :, output].T, bias=True) for output in range(3))
+    np.testing.assert_allclose(rows @ rows.T, expected, atol=1e-12)
+
+
+def head_loss(last, hidden, label):
+    logits = hidden @ last
+    return -jax.nn.log_softmax(jnp.append(0, logits) if len(logits) == 1 else logits)[label]
+
+
+@pytest.mark.parametrize("outputs", [3, 1])
+def test_laplace_inverts_autodiffs_hessian_where_it_is_a_kronecker_product(outputs):
+    params = {**PARAMS, "last": PARAMS["last"][:, :outputs]}
+    hessian = jax.jit(jax.hessian(head_loss))(params["last"], HIDDEN[0], 0).transpose(1, 0, 3, 2)
+    precision = 3 * np.reshape(hessian, (6 * outputs, -1)) + 0.2 * np.eye(6 * outputs)
+    gradients = loss_gradient_embeddings(MODEL, params, POOL)
+    rows = laplace_embeddings(MODEL, params, POOL, trained_on=POOL[[0, 0, 0]], prior_precision=0.2)
+    np.testing.assert_allclose(rows @ rows.T, gradients @ np.linalg.solve(precision, gradients.T), atol=1e-10)
+
+
+@pytest.mark.parametrize("count", [0, 4, 40])
+def test_laplace_is_the_dense_kronecker_formula(count):
+    hidden, probabilities = HIDDEN[:count], softmax(HIDDEN @ PARAMS["last"], axis=1)[:count]
+    precision = 0.5 * np.eye(18)
+    for p in probabilities:
+        precision += np.kron((np.diag(p) - np.outer(p, p)) / count, hidden.T @ hidden)
+    gradients = loss_gradient_embeddings(MODEL, PARAMS, POOL)
+    rows = laplace_embeddings(
+        MODEL, PARAMS, POOL, trained_on=POOL[:count], prior_precision=0.5, batch_size=16
+    )
+    np.testing.assert_allclose(rows @ rows.T, gradients @ np.linalg.solve(precision, gradients.T), atol=1e-10)
+
+
+@pytest.mark.parametrize("outputs", [3, 1])
+def test_eig_is_the_entropy_lost_by_really_taking_each_step(outputs, monkeypatch):
+    last, gradient = PARAMS["last"][:, :outputs], jax.jit(jax.grad(head_loss))
+    target_hidden = np.tanh(TARGETS @ PARAMS["first"])
+
+    def predict(hidden, last):
+        return expit(hidden @ last * [-1, 1]) if outputs == 1 else softmax(hidden @ last, axis=-1)
+
+    def doubt(last):
+        return entropy(predict(target_hidden, np.asarray(last)), axis=1).mean()
+
+    expected = [
+        doubt(last)
+        - sum(p * doubt(last - 0.3 * gradient(last, h, y)) for y, p in enumerate(predict(h, last)))
+        for h in HIDDEN
+    ]
+    monkeypatch.setattr("safebo.selection.eig._BLOCK_ENTRIES", 200)
+    scores = eig_scores(MODEL, {**PARAMS, "last": last}, POOL, TARGETS, learning_rate=0.3)
+    np.testing.assert_allclose(scores, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "options", "message"),
+    [
+        (ensemble_embeddings, (PARAMS, POOL), {}, "must be a list"),
+        (ensemble_embeddings, ([PARAMS], POOL), {}, "at least two"),
+        (ensemble_embeddings, ([PARAMS, {"first": 0.0}], POOL), {}, "differ in structure"),
+        (laplace_embeddings, (PARAMS, POOL), {"trained_on": [0, 1]}, "inputs of the model"),
+        (laplace_embeddings, (PARAMS, POOL), {"trained_on": None}, "trained_on must be"),
+        (laplace_embeddings, (PARAMS, POOL), {"trained_on": np.nan * POOL}, "NaN"),
+        (laplace_embeddings, (PARAMS, POOL), {"trained_on": POOL, "prior_precision": 0}, "above zero"),
+        (eig_scores, (PARAMS, POOL, TARGETS[:, :2]), {}, "inputs of the model"),
+        (eig_scores, (PARAMS, POOL, TARGETS), {"learning_rate": -1}, "above zero"),
+    ],
+)
+def test_bad_input_to_an_embedding_or_a_score_is_named(function, arguments, options, message):
+    with pytest.raises(InputError, match=message):
+        function(MODEL, *arguments, **options)
+
+
+def test_eig_takes_the_best_scores_among_the_unlabelled():
+    params, labelled = PARAMS, []
+    for step in rounds(rule="eig"):
+        order = np.argsort(-eig_scores(MODEL, params, POOL, TARGETS))
+        labelled += [index for index in order if index not in labelled][:4]
+        params = step.params
+        assert step.labelled.tolist() == labelled
+
+
+def test_a_scoring_function_gets_a_subset_of_the_targets_and_can_end_the_loop():
+    sizes = []
+
+    def first_feature(model, params, inputs, targets):
+        sizes.append(len(targets))
+        return inputs[:, 0]
+
+    order = np.argsort(-POOL[:, 0])
+    *_, last = rounds(rule=first_feature, max_targets=2, min_gain=POOL[order[5], 0])
+    assert last.labelled.tolist() == order[:6].tolist()
+    assert sizes == [2, 2, 2]
+    with pytest.raises(InputError, match="Give one each"):
+        next(rounds(rule=lambda *_: [1.0], targets=None))
+    with pytest.raises(InputError, match="pool item 39 is NaN"):
+        next(rounds(rule=lambda *_: [0.0] * 39 + [np.nan]))
+
+
+def test_the_laplace_prior_is_fitted_to_what_is_labelled():
+    first, second, _ = rounds(embedding="laplace", condition_on_labelled=False)
+    embed = functools.partial(laplace_embeddings, MODEL, first.params, trained_on=POOL[first.labelled])
+    expected = select(embed(POOL), embed(TARGETS), 4, exclude=first.labelled)
+    np.testing.assert_allclose(second.selection.gains, expected.gains)
 
 
 @pytest.mark.parametrize("condition", [True, False])
@@ -167,6 +283,8 @@ def test_a_broken_item_is_named_by_its_place_in_the_pool():
         ({"noise": 1}, "Did you mean 'noise_std'"),
         ({"noise_std": -1, "labelled": [0], "labels": lambda _: 1 / 0}, "above zero"),
         ({"targets": None}, "needs targets"),
+        ({"targets": None, "rule": "eig"}, "needs targets"),
+        ({"rule": "EIG"}, "Did you mean 'eig'"),
         ({"targets": TARGETS[:, :2]}, "inputs of the model"),
         ({"labels": LABELS + 1}, "A label is 3"),
         ({"labels": LABELS[:5]}, "for 40 items"),
