@@ -28,6 +28,8 @@ class Mixture(eqx.Module):
         leniency: Deviations are divided by this. It is above 1 while too little has been read to say what is
             surprising.
         most_noise_std: The most noise that may excuse a reading beyond a limit, whatever has been learned.
+        lag_variances: Added to each component's variance in chances and quantiles, but not when judging
+            whether a reading is surprising.
     """
 
     weights: Float[Array, " components"]
@@ -36,6 +38,7 @@ class Mixture(eqx.Module):
     noise_stds: Float[Array, "components #points"]
     leniency: Float[Array, ""] | float = 1.0
     most_noise_std: Float[Array, ""] | float = np.inf
+    lag_variances: Float[Array, "components 1"] | float = 0.0
 
     @property
     def mean(self) -> Values:
@@ -53,13 +56,17 @@ class Mixture(eqx.Module):
     def _positive_stds(self) -> Float[Array, "components points"]:
         return jnp.maximum(self.stds, 1e-6 * self.noise_stds)
 
+    @property
+    def _wary_stds(self) -> Float[Array, "components points"]:
+        return jnp.sqrt(self._positive_stds**2 + self.lag_variances)
+
     def chance_beyond(self, side: Side) -> Values:
         """The probability that the output, without its noise, breaks one side of a limit."""
-        return self.weights @ ndtr(-side.margin(self.means) / self._positive_stds)
+        return self.weights @ ndtr(-side.margin(self.means) / self._wary_stds)
 
     def quantile(self, tail: ArrayLike, sign: int) -> Values:
         """The value that the output falls below (sign 1) or above (sign -1) with probability `tail`."""
-        means, stds, target = sign * self.means, self._positive_stds, ndtri(jnp.asarray(tail))
+        means, stds, target = sign * self.means, self._wary_stds, ndtri(jnp.asarray(tail))
 
         def improve(_: int, bracket: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:
             # Newton's method on the probit of the CDF, which is a straight line for a single Gaussian.

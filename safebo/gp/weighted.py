@@ -36,6 +36,7 @@ _LEAST_EFFECTIVE_SHARE = 0.7
 _STEPS = 6
 # By how many posterior standard deviations the sample is shifted towards steepness, and towards drift.
 _TILT = (0.7, 0.9)
+_MOST_TRIALS_AHEAD = 12
 _CACHE_ENTRIES = 2**17
 # The GPs are also moved when the readings have grown by this factor, or the scale's centre has changed by it.
 _GROWTH = 1.3
@@ -174,6 +175,15 @@ class WeightedGPs(Surrogate):
             count=self.count,
         )
 
+    def _lag_variances(self, chosen: Hyperparameters) -> Weights:
+        """The GPs take drift for a random walk, and so lag behind a machine that wears or warms steadily.
+
+        A limit must therefore still hold after the drift of some more trials.
+        """
+        ahead = jnp.minimum((self._used & (self.epochs == self.epoch)).sum() / 2, _MOST_TRIALS_AHEAD)
+        ahead = ahead.astype(chosen.drift.dtype) if self.hyperprior.limits else 0
+        return -2 * chosen.scale**2 * jnp.expm1(-chosen.drift * ahead)
+
     def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:
         def marginal(gp: tuple[Hyperparameters, Array, Array]) -> tuple[Values, Values]:
             projected, variance = self._project(gp[0], gp[1], points)
@@ -191,9 +201,8 @@ class WeightedGPs(Surrogate):
         centred = self.draws - (weights @ self.draws)[None]
         distances = (centred**2 / (weights @ centred**2 + 1e-6)[None]).sum(axis=1)
         noise_stds, leniency = chosen.noise_std[:, None], self.hyperprior.leniency(self.count)
-        mixture = Mixture(
-            weights, means, stds, noise_stds, leniency, self.hyperprior.most_noise_std(self.count)
-        )
+        most_noise_std, lags = self.hyperprior.most_noise_std(self.count), self._lag_variances(chosen)
+        mixture = Mixture(weights, means, stds, noise_stds, leniency, most_noise_std, lags[:, None])
         return self._gp(distances.argmin()).moved(points), mixture
 
     def forget(self) -> Self:
