@@ -1,13 +1,16 @@
 """What the commands have in common: setting up jax, and printing tables and JSON."""
 
 import argparse
-import functools
+import atexit
+import gc
 import json
 import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from safebo._cache import cache_compilations, default_folder
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
@@ -28,6 +31,13 @@ def leave_accelerators_alone() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
 
 
+def collect_garbage_rarely() -> None:
+    """Importing and tracing make a million objects and little garbage, and a command's process soon ends."""
+    if Process.is_ours:
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+
+
 def configure_jax() -> Path | None:
     """Turn on float64 and the compilation cache. Only a command may do so: it owns its process.
 
@@ -38,43 +48,8 @@ def configure_jax() -> Path | None:
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_traceback_in_locations_limit", 0)  # They slow lowering, and serve only profilers.
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    folder = _cache_folder()
-    if folder is not None and jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        _replace_damaged_cache_entries()
-    return folder
-
-
-def _cache_folder() -> Path | None:
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safebo"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):  # The second means that the user has no home, as in some containers.
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-@functools.cache
-def _replace_damaged_cache_entries() -> None:
-    """A killed process or a full disk leaves a truncated entry. jax would warn of it in every later run.
-
-    It never overwrites an entry, and has no public way to remove one. Here, an entry that cannot be read is
-    deleted and counts as a miss, so that jax compiles it and stores it again.
-    """
-    import jax
-    from jax._src import compilation_cache
-
-    read: Any = getattr(compilation_cache, "get_executable_and_time", None)
-
-    def read_or_delete(cache_key: str, *arguments: Any, **options: Any) -> Any:
-        try:
-            return read(cache_key, *arguments, **options)
-        except Exception:
-            Path(jax.config.values["jax_compilation_cache_dir"], f"{cache_key}-cache").unlink(missing_ok=True)
-            return None, None
-
-    compilation_cache.get_executable_and_time = read_or_delete
+    cache_compilations()
+    return default_folder()
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

@@ -32,6 +32,7 @@ def run(options: argparse.Namespace) -> None:
         return
     from safebo.experiments import load_results
     from safebo.experiments.folder import SUMMARY, check_copy
+    from safebo.experiments.progress import for_standard_error
     from safebo.plotting import save_figures
 
     out = Path(options.out or options.path)
@@ -41,6 +42,7 @@ def run(options: argparse.Namespace) -> None:
     if not results.rules:
         raise StorageError(f"{options.path} holds no runs yet. Fill it with `safebo run`.")
     check_copy(Path(options.path), out)
-    figures = save_figures(results, out)
+    with for_standard_error(results.task) as progress, progress.doing("drawing", "figures"):
+        figures = save_figures(results, out)
     results.write_summary(out / SUMMARY)
     report(results, out, figures, options.json)

@@ -10,12 +10,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from safebo.cli._figures import Figures
 from safebo.cli._results import explain, report
-from safebo.cli._shared import Commands, add_json_flag, configure_jax
+from safebo.cli._shared import Commands, add_json_flag, collect_garbage_rarely, configure_jax
 from safebo.errors import InputError, SafeBOError, StorageError
 
 if TYPE_CHECKING:
     from safebo.experiments import Results
+    from safebo.experiments.progress import Progress
 
 
 def _seeds(text: str) -> int | range:
@@ -107,18 +109,6 @@ def _new_folder(task: str) -> Path:
     return folder
 
 
-class _Lines:
-    """Progress for a log file: a line at each tenth, where a terminal gets a bar."""
-
-    def __init__(self) -> None:
-        self._tenths = 0
-
-    def __call__(self, done: int, total: int) -> None:
-        if 10 * done // total > self._tenths:
-            self._tenths = 10 * done // total
-            print(f"{done}/{total} runs", file=sys.stderr, flush=True)
-
-
 def _methods(options: argparse.Namespace) -> Any:
     """The rules as they were named, or as methods if a flag changes them."""
     from safebo.experiments.methods import varied
@@ -135,7 +125,7 @@ def _methods(options: argparse.Namespace) -> Any:
     return [varied(name, flags) for name in rule_names(names)]
 
 
-def _sweep(options: argparse.Namespace, folder: Path) -> "Results":
+def _sweep(options: argparse.Namespace, folder: Path, progress: "Progress") -> "Results":
     from safebo.experiments import sweep
 
     passed = ("seeds", "rounds", "batch", "beta", "delta", "certificate", "dtype", "shard", "scheduler")
@@ -146,7 +136,7 @@ def _sweep(options: argparse.Namespace, folder: Path) -> "Results":
             _methods(options),
             options=dict(options.set),
             out=folder,
-            progress=not options.quiet and (sys.stderr.isatty() or _Lines()),
+            progress=progress,
             **{name: getattr(options, name) for name in (*passed, "threads", "chunk")},
         )
 
@@ -157,13 +147,25 @@ def _refuse_if_all_failed(results: "Results") -> None:
             raise SafeBOError(f"Every run of {row['rule']!r} failed. {explain(next(iter(row['statuses'])))}")
 
 
+def _sweep_and_draw(options: argparse.Namespace, folder: Path) -> tuple["Results", list[Path]]:
+    from safebo.experiments.progress import for_standard_error
+
+    with for_standard_error(options.task, quiet=options.quiet) as progress:
+        if options.no_plots:
+            return _sweep(options, folder, progress), []
+        with Figures(folder, progress) as figures:
+            results = _sweep(options, folder, progress)
+            return results, figures.finish() if results.rules else []
+
+
 def run(options: argparse.Namespace) -> None:
     if options.shard is not None and options.out is None:
         raise InputError("--shard needs --out, a folder that all the shards share.")
+    collect_garbage_rarely()
     configure_jax()
     folder = options.out or _new_folder(options.task)
     try:
-        results = _sweep(options, folder)
+        results, figures = _sweep_and_draw(options, folder)
     except KeyboardInterrupt:
         if any(folder.glob("runs/*/rule.json")):
             print(
@@ -175,11 +177,5 @@ def run(options: argparse.Namespace) -> None:
             with contextlib.suppress(OSError):  # They go only if they are empty.
                 folder.rmdir()
                 folder.parent.rmdir()
-    figures = []
-    if results.rules and not options.no_plots:
-        from safebo.experiments import load_results
-        from safebo.plotting import save_figures
-
-        figures = save_figures(load_results(folder), folder)
     report(results, folder, figures, options.json)
     _refuse_if_all_failed(results)

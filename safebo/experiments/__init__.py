@@ -1,5 +1,6 @@
 """Running rules on tasks: one run, sweeps over seeds, and their results."""
 
+from safebo._cache import cache_compilations
 from safebo.experiments.comparison import Comparison, compare
 from safebo.experiments.driver import simulate
 from safebo.experiments.folder import load_results
@@ -15,6 +16,7 @@ __all__ = [
     "Results",
     "Run",
     "build_optimizer",
+    "cache_compilations",
     "compare",
     "load_results",
     "simulate",

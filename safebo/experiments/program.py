@@ -21,6 +21,7 @@ from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part
 from safebo.experiments.run import Run
 from safebo.optimizer import Optimizer
+from safebo.optimizer.programs import _compiler_options
 from safebo.tasks import Task
 
 # Under vmap every seed waits for the slowest, so wider chunks gain little and report progress rarely.
@@ -94,13 +95,14 @@ class Program:
         chunk: int | None,
     ) -> None:
         vectorize = devices[0].platform != "cpu" if vectorize is None else vectorize
-        self._plan, self._rule, self._environment = plan, rule, describe_environment(devices)
+        self._plan, self.rule, self._environment = plan, rule, describe_environment(devices)
         mesh = Mesh(np.array(devices[:seeds]), ("seeds",))
         self._split = NamedSharding(mesh, PartitionSpec("seeds"))
         share = math.ceil(seeds / mesh.size)
         # In turn, one seed a call costs no speed, and the compilation cache then serves any number of seeds.
         width = chunk or (MOST_SEEDS_PER_DEVICE if vectorize else 1)
         available = device_bytes(devices[:seeds])
+        options = _compiler_options() if devices[0].platform == "cpu" else None
         with plan.working_on(rule):
             self._arguments = jax.device_put((plan.task, optimizer), NamedSharding(mesh, PartitionSpec()))
             function = _repeat_over_seeds(plan.rounds, plan.batch, mesh, vectorize)
@@ -108,7 +110,7 @@ class Program:
                 width = math.ceil(share / math.ceil(share / width))  # Even chunks waste least on padding.
                 self.size = width * mesh.size
                 shape = jax.ShapeDtypeStruct((self.size,), np.uint32, sharding=self._split)
-                self._compiled = function.lower(*self._arguments, shape).compile()
+                self._compiled = function.lower(*self._arguments, shape).compile(options)
                 fixed, working = _bytes_needed(self._compiled)
                 if width == 1 or fixed + working <= USABLE_SHARE * available:
                     break
@@ -120,7 +122,7 @@ class Program:
 
     def __call__(self, seeds: Sequence[int], pictured: Collection[int]) -> Part:
         padded = np.pad(np.array(seeds, np.uint32), (0, self.size - len(seeds)), mode="edge")
-        with self._plan.working_on(self._rule):
+        with self._plan.working_on(self.rule):
             runs = self._compiled(*self._arguments, jax.device_put(padded, self._split))
             # Copies, since a view would keep the whole chunk's buffer alive.
             pictures = {
@@ -131,7 +133,7 @@ class Program:
             runs = jax.tree.map(
                 lambda array: np.asarray(array)[: len(seeds)].copy(), replace(runs, picture=None)
             )
-        return Part(self._rule, np.array(seeds, np.int64), runs, pictures, self._environment)
+        return Part(self.rule, np.array(seeds, np.int64), runs, pictures, self._environment)
 
 
 def _bytes_needed(compiled: Any) -> tuple[int, int]:

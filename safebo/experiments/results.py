@@ -168,6 +168,9 @@ class Results:
         counts = ", ".join(f"{rule}: {len(seeds)} seeds" for rule, seeds in self.seeds.items())
         return f"<Results of {self.task}, {self.settings['rounds']} rounds; {counts or 'no runs'}>"
 
+    def _first_pictured(self, rule: str) -> int | None:
+        return min(self._part(rule).pictures, default=None)
+
     def run(self, rule: str, seed: int | None = None) -> Run:
         """One run, by default the first. It has its picture if the sweep kept that."""
         part = self._part(rule)

@@ -19,6 +19,7 @@ from safebo.experiments.folder import Folder
 from safebo.experiments.local import HEARTBEAT_SECONDS, build_optimizers, usable_cores
 from safebo.experiments.plan import Plan
 from safebo.experiments.program import describe_environment, make_room_for_code
+from safebo.experiments.progress import Progress
 from safebo.experiments.results import Part
 from safebo.experiments.simulator_run import Trial, run_on_simulator
 from safebo.experiments.steppers import Point
@@ -32,6 +33,7 @@ def run_simulators(
     plan: Plan,
     wanted: Mapping[str, Sequence[int]],
     folder: Folder | None,
+    progress: Progress,
     *,
     scheduler: Any,
     devices: Sequence[Any] | None,
@@ -42,20 +44,25 @@ def run_simulators(
     if scheduler is None:
         lanes = min(threads or usable_cores(), sum(map(len, wanted.values())))
         with local_callers(lanes, plan.dtype) as callers:
-            yield from _run_all(plan, wanted, folder, callers, device)
+            yield from _run_all(plan, wanted, folder, progress, callers, device)
         return
     with cluster.connected(scheduler) as client, cluster.explained_losses():
         while not client.nthreads():
             yield from cluster.pause()
         with cluster_callers(client) as callers:
-            yield from _run_all(plan, wanted, folder, callers, device)
+            yield from _run_all(plan, wanted, folder, progress, callers, device)
 
 
 def _run_all(
-    plan: Plan, wanted: Mapping[str, Sequence[int]], folder: Folder | None, callers: Callers, device: Any
+    plan: Plan,
+    wanted: Mapping[str, Sequence[int]],
+    folder: Folder | None,
+    progress: Progress,
+    callers: Callers,
+    device: Any,
 ) -> Generator[Part | None, None, None]:
     make_room_for_code()
-    optimizers, environment = build_optimizers(plan, wanted), describe_environment([device])
+    optimizers, environment = build_optimizers(plan, wanted, progress), describe_environment([device])
     stop = threading.Event()
     lost_calls: list[Exception] = []
 
@@ -78,7 +85,7 @@ def _run_all(
                 folder.add_trial(rule, seed, number, Trial(point, outcome), environment)
             return Trial(point, outcome)
 
-        with plan.working_on(rule), jax.default_device(device):
+        with plan.working_on(rule), jax.default_device(device), progress.doing("running", rule):
             simulator = plan.task.simulator(seed)
             run, trials = run_on_simulator(
                 plan.task, simulator, optimizers[rule], seed, perform, rounds=plan.rounds, batch=plan.batch

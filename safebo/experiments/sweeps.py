@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
-from tqdm import tqdm
 
 from safebo._checks import check_count
 from safebo.confidence import Width
@@ -19,6 +18,7 @@ from safebo.experiments import plan as plans
 from safebo.experiments.cluster import run_on_cluster
 from safebo.experiments.folder import Folder, refresh_summary
 from safebo.experiments.local import run_locally
+from safebo.experiments.progress import Bar, Progress
 from safebo.experiments.results import Part, Results, join
 from safebo.experiments.simulator_sweep import run_simulators
 from safebo.safety import Certificate
@@ -39,7 +39,7 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     shard: str | tuple[int, int] | None = None,
     scheduler: Any = None,
-    progress: bool | Callable[[int, int], object] = False,
+    progress: bool | Callable[[int, int], object] | Progress = False,
     pictures: int = 1,
     devices: Sequence[Any] | None = None,
     threads: int | None = None,
@@ -64,7 +64,8 @@ def sweep(
             finished calls of a `Simulator`.
         shard: "i/n" or (i, n): compute only every nth seed, starting with the ith.
         scheduler: The address of a Dask scheduler, or a Dask client.
-        progress: True for a progress bar, or a function of the numbers of runs done and wanted.
+        progress: True for a progress bar that names what is being compiled, or a function of the
+            numbers of runs done and wanted.
         pictures: How many of the first seeds keep `Run.picture`, which is large.
         devices: jax devices; by default, all local ones.
         threads: How many cores to keep busy; by default, all.
@@ -95,49 +96,40 @@ def sweep(
         rule: sorted(set(ours).difference(*(part.seeds.tolist() for part in parts[rule]))) for rule in parts
     }
     wanted = {rule: seeds for rule, seeds in missing.items() if seeds}
-    if plan.task.has_simulator:
-        stream = run_simulators(plan, wanted, folder, scheduler=scheduler, devices=devices, threads=threads)
-    elif scheduler is None:
-        devices = list(devices or jax.local_devices())
-        stream = run_locally(
-            plan, wanted, pictured, devices=devices, threads=threads, vectorize=vectorize, chunk=chunk
-        )
-    else:
-        stream = run_on_cluster(plan, wanted, pictured, scheduler=scheduler, vectorize=vectorize, chunk=chunk)
-
     total = len(ours) * len(parts)
-    done = total - sum(map(len, wanted.values()))
     with contextlib.ExitStack() as stack:
+        if isinstance(progress, Progress):
+            shown = progress  # A command's, which goes on after the sweep.
+        else:
+            shown = stack.enter_context(
+                Progress(plan.task_name, None if callable(progress) or not progress else Bar())
+            )
+        shown.expect(total - sum(map(len, wanted.values())), total)
+        layout: dict[str, Any] = {"vectorize": vectorize, "chunk": chunk}
+        if plan.task.has_simulator:
+            stream = run_simulators(
+                plan, wanted, folder, shown, scheduler=scheduler, devices=devices, threads=threads
+            )
+        elif scheduler is None:
+            devices = list(devices or jax.local_devices())
+            stream = run_locally(plan, wanted, pictured, shown, devices=devices, threads=threads, **layout)
+        else:
+            stream = run_on_cluster(plan, wanted, pictured, scheduler=scheduler, **layout)
         stack.callback(stream.close)
         if folder is not None:
             stack.callback(folder.flush)  # Also when interrupted.
-        bar = None
-        if progress and not callable(progress):
-            # The delay keeps a bar from standing before an error in the input.
-            bar = stack.enter_context(
-                tqdm(
-                    desc=plan.task_name,
-                    total=total,
-                    initial=done,
-                    unit="run",
-                    leave=False,
-                    miniters=0,
-                    smoothing=0,
-                    delay=0.1,
-                )
-            )
         for part in stream if wanted else ():
-            count = 0 if part is None else len(part.seeds)
-            done += count
             if part is not None:
                 part = dataclasses.replace(part, changes=plan.changes(part.rule))
                 parts[part.rule].append(part)
             if folder is not None:
                 folder.add(part)
-            if bar is not None:
-                bar.update(count)
-            elif count and callable(progress):
-                progress(done, total)
+            if part is not None:
+                shown.advance(len(part.seeds))
+                for listener in shown.listeners:
+                    listener(Results(settings, problem, [part]))
+                if callable(progress):
+                    progress(shown.done, total)
     if folder is not None and total:
         refresh_summary(folder.path)
     results = Results(settings, problem, [part for found in parts.values() for part in found])

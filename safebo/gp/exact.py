@@ -116,6 +116,11 @@ class ExactPosterior(Posterior, Surrogate):
     def columns(self, indices: Indices) -> Float[Array, "points block"]:
         return self.kernel(self.points, self.points[indices]) - self.projection @ self.projection[indices].T
 
+    @jax.jit
+    def rows(self, indices: Indices) -> Float[Array, "block points"]:
+        explained = jnp.einsum("bc,pc->bp", self.projection[indices], self.projection)
+        return self.kernel(self.points[indices], self.points) - explained
+
     def multiply(self, vector: Values, where: Mask | None = None) -> Values:
         def prior_product(indices: Indices) -> Float[Array, " block"]:
             return self.kernel(self.points[indices], self.points) @ vector

@@ -77,6 +77,10 @@ class Posterior(eqx.Module):
     def columns(self, indices: Indices) -> Float[Array, "points block"]:
         """k(·, indices)."""
 
+    def rows(self, indices: Indices) -> Float[Array, "block points"]:
+        """k(indices, ·). With the long axis last, a CPU applies a formula to it with vector instructions."""
+        return self.columns(indices).T
+
     @abc.abstractmethod
     def multiply(self, vector: Values, where: Mask | None = None) -> Values:
         """k · vector; if `where` is given, only those entries need be right."""
@@ -88,6 +92,10 @@ class Posterior(eqx.Module):
     @abc.abstractmethod
     def observe(self, index: Int[Array, ""], readings: Readings) -> Self:
         """Condition on a reading of each output at one of the points. Unless all are finite, do nothing."""
+
+    def with_room(self, readings: int) -> Self:
+        """The same posterior, with room to imagine so many more readings, if it can make room."""
+        return self
 
     def imagine(self, index: Int[Array, ""]) -> Self:
         """Condition the covariance on a reading that has not arrived. An index of -1 does nothing."""

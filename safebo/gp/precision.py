@@ -26,7 +26,7 @@ class Precision(eqx.Module):
         basis: T.
         matrix: TᵀΛT.
         peak: The largest that its diagonal has been in this basis, which sets the size of rounding errors.
-        factor: Its Cholesky factor, as of the last `reweighted`.
+        factor: Its upper Cholesky factor as of the last `reweighted`, which has the layout that LAPACK wants.
     """
 
     weights: Values
@@ -40,38 +40,50 @@ class Precision(eqx.Module):
         identity = jnp.eye(features.shape[1], dtype=features.dtype)
         return cls(jnp.zeros_like(features[:, 0]), identity, identity, jnp.ones_like(features[0]), identity)
 
-    def reweighted(self, features: Float[Array, "points rank"], weights: Values, block: int) -> "Precision":
-        """Λ for other weights, at a cost of rank² for each point whose weight has changed."""
+    @classmethod
+    def of_everywhere(cls, gram: Square, weights: Values) -> Self:
+        """Λ for one weight at every point, given ΦᵀΦ. It saves a pass where most points start with that."""
+        identity = jnp.eye(len(gram), dtype=gram.dtype)
+        matrix = identity + weights[0] * gram
+        return cls(weights, identity, matrix, jnp.diag(matrix), identity)
+
+    def reweighted(
+        self, features: Float[Array, "points rank"], weights: Values, block: int, needed: Array | bool = True
+    ) -> "Precision":
+        """Λ for other weights, if `needed`, at a cost of rank² for each point whose weight has changed."""
         Loop = tuple[Precision, Int[Array, ""], Bool[Array, ""]]
 
         def attempt(loop: Loop) -> Loop:
             precision, passes, _ = loop
-            precision = jax.lax.cond(passes > 0, Precision._renewed, lambda same: same, precision)
+            # A loop that runs once or not at all, since a branch would copy every matrix.
+            precision = jax.lax.fori_loop(0, jnp.minimum(passes, 1), lambda _, old: old._renewed(), precision)
             precision = precision._updated(features, weights, block)
             return precision, passes + 1, precision._is_accurate()
 
-        start = (self, jnp.int32(0), jnp.array(False))
+        start = (self, jnp.int32(0), jnp.logical_not(needed))
         return jax.lax.while_loop(lambda loop: ~loop[2] & (loop[1] < _MOST_PASSES), attempt, start)[0]
 
     def variance(self, features: Float[Array, "block rank"]) -> Float[Array, " block"]:
         """φᵀΛ⁻¹φ for each row."""
-        return (solve_triangular(self.factor, (features @ self.basis).T, lower=True) ** 2).sum(axis=0)
+        rows = jax.lax.optimization_barrier(features @ self.basis)
+        return (solve_triangular(self.factor.T, rows.T, lower=True) ** 2).sum(axis=0)
 
     def _updated(self, features: Float[Array, "points rank"], weights: Values, block: int) -> "Precision":
         change = weights - self.weights
 
         def add(carry: tuple[Square, Array], indices: Indices, is_member: Array) -> tuple[Square, Array]:
             rows = features[indices] @ self.basis
-            matrix = carry[0] + (jnp.where(is_member, change[indices], 0)[:, None] * rows).T @ rows
+            weighted = jnp.where(is_member, change[indices], 0)[:, None] * rows
+            matrix = carry[0] + jax.lax.optimization_barrier(weighted.T) @ rows
             return matrix, jnp.maximum(carry[1], jnp.diag(matrix))
 
         matrix, peak = fold(change != 0, block, add, (self.matrix, self.peak))
-        return Precision(weights, self.basis, matrix, peak, _cholesky(matrix))
+        return Precision(weights, self.basis, matrix, peak, _cholesky(matrix).T)
 
     def _is_accurate(self) -> Bool[Array, ""]:
         # Probes estimate tr(diag(peak)·matrix⁻¹), by which a solve magnifies rounding. NaN fails too.
         probes = np.random.default_rng(0).standard_normal((len(self.peak), _PROBES)).astype(self.peak.dtype)
-        solved = solve_triangular(self.factor, jnp.sqrt(self.peak)[:, None] * probes, lower=True)
+        solved = solve_triangular(self.factor.T, jnp.sqrt(self.peak)[:, None] * probes, lower=True)
         return (solved**2).sum() / _PROBES < len(self.peak) + jnp.finfo(self.peak.dtype).eps ** -0.5
 
     def _renewed(self) -> "Precision":
@@ -83,4 +95,4 @@ class Precision(eqx.Module):
 
 
 def _cholesky(matrix: Square) -> Square:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)

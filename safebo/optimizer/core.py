@@ -269,7 +269,10 @@ class Optimizer(eqx.Module):
             return (belief, memory, chosen), chosen
 
         keys = jax.random.split(jax.random.fold_in(key, size), size - 1)
-        _, rest = jax.lax.scan(choose_next, (state.belief, state.rule_memory, first), keys)
+        belief = replace(
+            state.belief, posteriors=tuple(each.with_room(size) for each in state.belief.posteriors)
+        )
+        _, rest = jax.lax.scan(choose_next, (belief, state.rule_memory, first), keys)
         return state, jax.tree.map(lambda head, tail: jnp.concatenate([head[None], tail]), first, rest)
 
     @full_precision

@@ -35,4 +35,5 @@ def imagine_all(belief: Belief, pending: Points) -> Belief:
 
     if not len(pending):
         return belief
-    return replace(belief, posteriors=jax.lax.fori_loop(0, is_real.sum(), step, belief.posteriors))
+    posteriors = tuple(each.with_room(len(pending)) for each in belief.posteriors)
+    return replace(belief, posteriors=jax.lax.fori_loop(0, is_real.sum(), step, posteriors))

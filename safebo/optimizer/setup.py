@@ -17,7 +17,7 @@ from safebo.domains import Box, Domain, Finite, Points, extent_of, find_rows, sa
 from safebo.errors import InputError, unknown_name
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import MAX_RANK, Factor, factor_prior
-from safebo.gp.low_rank import LowRankPosterior
+from safebo.gp.low_rank import factored_posterior
 from safebo.gp.posterior import Posterior
 from safebo.gp.surrogate import SurrogateBuilder
 from safebo.history import History
@@ -182,7 +182,7 @@ def _prior_posteriors(
     return tuple(
         ExactPosterior.from_prior(priors, points, capacity)
         if factor is None
-        else LowRankPosterior.from_prior(priors, points, factor)
+        else factored_posterior(priors, points, factor, capacity)
         for priors, factor in zip(groups, factors, strict=True)
     )
 

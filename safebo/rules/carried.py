@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Int
 
 from safebo._blocks import Mask, Values, column_block
 from safebo.belief import Belief
-from safebo.gp.low_rank import LowRankPosterior
+from safebo.gp.low_rank import FactoredPosterior
 from safebo.gp.posterior import Posterior
 
 
@@ -47,7 +47,7 @@ def remember(belief: Belief, targets: Mask, bounds: list[Values], summaries: lis
 def block_size(posterior: Posterior) -> int:
     """How many points to score exactly at a time."""
     size = len(posterior.variance)
-    if isinstance(posterior, LowRankPosterior):
+    if isinstance(posterior, FactoredPosterior):
         # Growing with the set keeps the number of blocks, each of which scans the set, about constant.
         return min(size, max(4, size // 300))
     return column_block(size)

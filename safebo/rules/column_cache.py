@@ -1,16 +1,18 @@
 """Columns of the covariance at safe points, kept current by rank-one updates within a fixed budget."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from safebo._blocks import Mask, Values, members
+from safebo._blocks import Indices, Mask, Values, members
 from safebo._pytrees import replace
 from safebo.gp.posterior import Posterior
 
 _BUDGET_ENTRIES = 2**21
-_CHUNK, _FILL = 32, 8
+_CHUNK, _FILL = 16, 8
 
 
 class ColumnCache(eqx.Module):
@@ -39,34 +41,48 @@ class ColumnCache(eqx.Module):
             .max(jnp.arange(len(self.owners)) < self.used)
         )
 
-    def follow(self, posterior: Posterior, wanted: Mask) -> "ColumnCache":
+    def follow(self, posterior: Posterior, wanted: Mask, weight: Values) -> tuple["ColumnCache", Values]:
         """Catch up with one update, and add wanted points while there is room.
 
         After anything else the cache is emptied and stays so for the round, so that it costs nothing where
         the points change every time.
+
+        Returns the new cache, and max over z of weight(z)·k(x, z)² at each point x that it holds.
         """
-        steps, size = posterior.updates - self.updates, len(wanted)
+        steps, slots = posterior.updates - self.updates, jnp.arange(len(self.owners))
         is_current = (steps == 0) | (steps == 1)
-        used, column = jnp.where(is_current, self.used, 0), posterior.latest.column
-        own = column[self.owners]
+        kept, column = jnp.where(is_current, self.used, 0), posterior.latest.column
+        cache = ColumnCache(self.values, self.owners, kept, posterior.updates)
+        cache = cache._filled(posterior, wanted & is_current & ~cache.held)
+        own = jnp.where((slots < kept) & (steps == 1), column[cache.owners], 0)
 
-        def update(chunk: Int[Array, ""], values: Array) -> Array:
-            rows, scale = (
-                jax.lax.dynamic_slice_in_dim(each, chunk * _CHUNK, _CHUNK) for each in (values, own)
-            )
-            return jax.lax.dynamic_update_slice_in_dim(
-                values, rows - scale[:, None] * column[None], chunk * _CHUNK, 0
-            )
+        # Each chunk is scanned right after its update, while the processor still has it at hand.
+        def update(chunk: Int[Array, ""], carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            (values, peaks), start = carry, chunk * _CHUNK
+            rows = _chunk_of(values, start) - _chunk_of(own, start)[:, None] * column[None]
+            values = jax.lax.dynamic_update_slice_in_dim(values, rows, start, 0, allow_negative_indices=False)
+            found = weighted_peaks(_chunk_of(values, start), weight)
+            return values, jax.lax.dynamic_update_slice_in_dim(peaks, found, start, 0)
 
-        values = jax.lax.fori_loop(0, jnp.where(steps == 1, -(-used // _CHUNK), 0), update, self.values)
-        cache = ColumnCache(values, self.owners, used, posterior.updates)
+        chunks = -(-cache.used // _CHUNK)
+        values, peaks = jax.lax.fori_loop(0, chunks, update, (cache.values, jnp.zeros_like(own)))
+        peaks = jnp.zeros_like(weight).at[cache.owners].max(jnp.where(slots < cache.used, peaks, 0))
+        return replace(cache, values=values), peaks
 
+    def rows(self, posterior: Posterior, block: Indices, matters: Array) -> Float[Array, "block points"]:
+        """k(block, ·), from the cache if it holds every row that matters."""
+        is_there = (self.owners[None] == block[:, None]) & (jnp.arange(len(self.owners)) < self.used)[None]
+        return jax.lax.cond(
+            (is_there.any(axis=1) | ~matters).all(),
+            lambda: self.values[is_there.argmax(axis=1)],
+            lambda: posterior.rows(block),
+        )
+
+    def _filled(self, posterior: Posterior, missing: Mask) -> "ColumnCache":
         def add(loop: tuple[ColumnCache, Mask]) -> tuple[ColumnCache, Mask]:
             cache, missing = loop
-            block, is_missing = members(missing, min(_FILL, size))
-            values = jax.lax.dynamic_update_slice_in_dim(
-                cache.values, posterior.columns(block).T, cache.used, 0
-            )
+            block, is_missing = members(missing, _FILL)
+            values = jax.lax.dynamic_update_slice_in_dim(cache.values, posterior.rows(block), cache.used, 0)
             owners = jax.lax.dynamic_update_slice_in_dim(cache.owners, block, cache.used, 0)
             used = cache.used + is_missing.sum(dtype=jnp.int32)
             return ColumnCache(values, owners, used, cache.updates), missing.at[block].set(False)
@@ -74,20 +90,26 @@ class ColumnCache(eqx.Module):
         def has_work(loop: tuple[ColumnCache, Mask]) -> Array:
             return loop[1].any() & (loop[0].used + _FILL <= len(self.owners))
 
-        return jax.lax.while_loop(has_work, add, (cache, wanted & is_current & ~cache.held))[0]
+        return jax.lax.while_loop(has_work, add, (self, missing))[0]
 
-    def peaks(self, weight: Values) -> Values:
-        """max over z of weight(z)·k(x, z)², at each point x that is held."""
 
-        def scan(chunk: Int[Array, ""], peaks: Array) -> Array:
-            rows = jax.lax.dynamic_slice_in_dim(self.values, chunk * _CHUNK, _CHUNK)
-            return jax.lax.dynamic_update_slice_in_dim(
-                peaks, (weight[None] * rows**2).max(axis=1), chunk * _CHUNK, 0
-            )
+def _chunk_of(array: Array, start: Int[Array, ""]) -> Array:
+    return jax.lax.dynamic_slice_in_dim(array, start, _CHUNK, allow_negative_indices=False)
 
-        peaks = jax.lax.fori_loop(0, -(-self.used // _CHUNK), scan, jnp.zeros(len(self.owners), weight.dtype))
-        return (
-            jnp.zeros_like(weight)
-            .at[self.owners]
-            .max(jnp.where(jnp.arange(len(peaks)) < self.used, peaks, 0))
-        )
+
+def weighted_peaks(rows: Float[Array, "rows points"], weight: Values) -> Float[Array, " rows"]:
+    """max over z of weight(z)·row(z)², for each row."""
+    # On a CPU a maximum along an axis takes one entry at a time, but one of several arrays takes a vector.
+    terms = weight[None] * rows**2
+    for pieces in (8, 4):
+        size = terms.shape[1]
+        width = -(-size // pieces)
+        starts = sorted({min(piece * width, size - width) for piece in range(pieces)})
+        terms = functools.reduce(_larger, [terms[:, at : at + width] for at in starts])
+        terms = jax.lax.optimization_barrier(terms)
+    return terms.max(axis=1)
+
+
+def _larger(first: Array, second: Array) -> Array:
+    """`jnp.maximum` without its care for NaN, which triples its cost."""
+    return jnp.where(first > second, first, second)

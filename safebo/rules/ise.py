@@ -11,9 +11,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from safebo._blocks import Indices, Values, best_of, column_block, map_over
 from safebo._checks import check_count
 from safebo.belief import Belief, Output, require_limits
+from safebo.gp.posterior import Posterior
 from safebo.information import squared_correlation
 from safebo.rules.base import Rule
-from safebo.rules.column_cache import ColumnCache
+from safebo.rules.column_cache import ColumnCache, weighted_peaks
 
 _C1 = 1 / (math.pi * math.log(2))
 _C2 = 2 * _C1 - 1
@@ -23,8 +24,9 @@ _DECIDED = 1e4  # An m at which every gain is zero
 def _safety_gain(decidedness: Array, correlation: Array) -> Array:
     """The expected drop in the entropy of "z is safe". It falls with m = μ²/σ² and rises with r²."""
     spread = 1 / (1 + _C2 * correlation)
-    after = jnp.sqrt((1 - correlation) * spread) * jnp.exp(-_C1 * decidedness * spread)
-    return math.log(2) * (jnp.exp(-_C1 * decidedness) - after)
+    # The common factor stands apart, since an exponential that underflows is several times slower.
+    kept = jnp.sqrt((1 - correlation) * spread) * jnp.exp(-_C1 * decidedness * (spread - 1))
+    return math.log(2) * jnp.exp(-_C1 * decidedness) * (1 - kept)
 
 
 def _gain_per_correlation(decidedness: Values, highest: Array) -> Values:
@@ -76,11 +78,17 @@ class ISE(_SafetyRule):
         return _best_ise(belief, memory, jnp.full_like(belief.uncertainty, -jnp.inf))
 
 
-def _ise_at(belief: Belief, block: Indices) -> Float[Array, " block"]:
+def _ise_at(belief: Belief, block: Indices, caches: _Caches | None = None) -> Float[Array, " block"]:
     require_limits(belief)
+
+    def rows(group: int, posterior: Posterior) -> Float[Array, "block points"]:
+        if caches is None or group not in caches:
+            return posterior.rows(block)
+        return caches[group].rows(posterior, block, belief.allowed[block])
+
     correlations = [
-        squared_correlation(each.columns(block).T, each.variance[None], each.reading_variance[block, None])
-        for each in belief.posteriors
+        squared_correlation(rows(group, each), each.variance[None], each.reading_variance[block, None])
+        for group, each in enumerate(belief.posteriors)
     ]
     gains = [
         _safety_gain(_decidedness(belief, each)[None], correlations[belief.model.locate(each.number)[0]])
@@ -94,32 +102,36 @@ def _highest_correlation(constraint: Output) -> Values:
     return constraint.variance / constraint.posterior.reading_variance
 
 
-def _screen(belief: Belief, constraint: Output, cache: ColumnCache) -> Values:
-    """An upper bound on the gain at each allowed point, which needs no exponential for each pair."""
+def _screen_weight(belief: Belief, constraint: Output) -> Values:
+    """w, such that w(z)·k(x, z)² / v(x) bounds the gain at an allowed x with no exponential for each pair."""
     highest = jnp.max(_highest_correlation(constraint), where=belief.allowed, initial=0)
     slope = _gain_per_correlation(_decidedness(belief, constraint), highest)
-    weight = jnp.where(constraint.variance > 0, slope / constraint.variance, 0)
+    return jnp.where(belief.valid & (constraint.variance > 0), slope / constraint.variance, 0)
+
+
+def _screen(belief: Belief, group: int, cache: ColumnCache) -> tuple[ColumnCache, Values]:
+    """The new cache, and an upper bound on the gain for the constraints that share one covariance."""
+    posterior = belief.posteriors[group]
+    sharing = [each for each in belief.constraints if belief.model.locate(each.number)[0] == group]
+    weight = jnp.stack([_screen_weight(belief, each) for each in sharing]).max(axis=0)
 
     def peak_at(block: Indices) -> Float[Array, " block"]:
-        terms = weight[:, None] * constraint.posterior.columns(block) ** 2
-        return jnp.where(belief.valid[:, None], terms, 0).max(axis=0)
+        return weighted_peaks(jnp.where(belief.valid[None], posterior.rows(block), 0), weight)
 
-    peaks = map_over(belief.allowed & ~cache.held, column_block(len(weight)), peak_at, cache.peaks(weight))
-    return peaks / constraint.posterior.reading_variance
+    cache, peaks = cache.follow(posterior, belief.allowed, weight)
+    peaks = map_over(belief.allowed & ~cache.held, column_block(len(weight)), peak_at, peaks)
+    return cache, peaks / posterior.reading_variance
 
 
 def _best_ise(belief: Belief, caches: _Caches, rival: Values) -> tuple[_Caches, Values]:
     """max(ISE, rival) wherever that may be the best."""
     require_limits(belief)
-    caches = {
-        group: cache.follow(belief.posteriors[group], belief.allowed) for group, cache in caches.items()
-    }
-    screened = [
-        _screen(belief, each, caches[belief.model.locate(each.number)[0]]) for each in belief.constraints
-    ]
-    ceiling = jnp.where(belief.allowed, jnp.stack(screened).max(axis=0), -jnp.inf)
+    screened = {group: _screen(belief, group, cache) for group, cache in caches.items()}
+    highest = jnp.stack([ceiling for _, ceiling in screened.values()]).max(axis=0)
     known = jnp.where(belief.allowed & ~jnp.isnan(rival), rival, -jnp.inf)
-    return caches, best_of(ceiling, column_block(len(rival), 8), lambda block: _ise_at(belief, block), known)
+    caches = {group: cache for group, (cache, _) in screened.items()}
+    ceiling, size = jnp.where(belief.allowed, highest, -jnp.inf), column_block(len(rival), 8)
+    return caches, best_of(ceiling, size, lambda block: _ise_at(belief, block, caches), known)
 
 
 class MES(Rule):

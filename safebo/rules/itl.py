@@ -13,7 +13,7 @@ from safebo import information
 from safebo._blocks import Indices, Mask, Values, best_first, map_over, members, top
 from safebo._checks import check_count
 from safebo.belief import Belief
-from safebo.gp.low_rank import LowRankPosterior
+from safebo.gp.low_rank import FactoredPosterior
 from safebo.gp.posterior import Posterior
 from safebo.gp.precision import Precision
 from safebo.rules.carried import Carried, Memory, block_size, remember
@@ -52,7 +52,7 @@ class ITL(TargetedRule):
         if self.targets.at_most:
             return None
         return tuple(
-            Carried.start(each, (_first_precision(each), each.variance)) for each in belief.posteriors
+            Carried.start(each, (_precision_of_all(each), each.variance)) for each in belief.posteriors
         )
 
     def step(self, memory: Memory, belief: Belief, key: PRNGKeyArray) -> tuple[Memory, Values]:
@@ -65,33 +65,29 @@ class ITL(TargetedRule):
         ]
         optimistic = jnp.where(belief.allowed, _itl_scores(belief, ceilings), -jnp.inf)
         known, highest = jnp.where(targets, optimistic, -jnp.inf), jnp.where(targets, -jnp.inf, optimistic)
-        summaries = [carried.summary[0] for carried in memory]
-
-        def search() -> tuple[list[Any], list[Values], Values]:
-            explainers = [
-                _explainer(posterior, targets, self.budget, summary)
-                for posterior, summary in zip(belief.posteriors, summaries, strict=True)
-            ]
-
-            def evaluate(ceilings: list[Values], block: Indices) -> tuple[list[Values], Array]:
-                exact = [explain(block) for _, explain in explainers]
-                refreshed = [
-                    ceiling.at[block].set(part) for ceiling, part in zip(ceilings, exact, strict=True)
-                ]
-                return refreshed, _itl_scores(belief, exact, block)
-
-            found = best_first(highest, _itl_block(belief), evaluate, ceilings, known)
-            return [summary for summary, _ in explainers], *found
-
-        def score_all() -> tuple[list[Any], list[Values], Values]:
-            exact = [_explained_by_few(each, targets, _FEW_TARGETS) for each in belief.posteriors]
-            return summaries, exact, _itl_scores(belief, exact)
-
         a_target_wins = highest.max() < known.max() - information.tie_margin(known.max())
-        path = jnp.where(a_target_wins, 0, jnp.where(targets.sum() <= min(_FEW_TARGETS, self.budget), 1, 2))
-        summaries, ceilings, scores = jax.lax.switch(
-            path, [lambda: (summaries, ceilings, known), score_all, search]
+        are_few = targets.sum() <= min(_FEW_TARGETS, self.budget)
+        must_search = ~a_target_wins & ~are_few
+        summaries, explainers = zip(
+            *(
+                _explainer(posterior, targets, self.budget, carried.summary[0], must_search)
+                for posterior, carried in zip(belief.posteriors, memory, strict=True)
+            ),
+            strict=True,
         )
+
+        def evaluate(ceilings: list[Values], block: Indices) -> tuple[list[Values], Array]:
+            exact = [explain(block) for explain in explainers]
+            refreshed = [ceiling.at[block].set(part) for ceiling, part in zip(ceilings, exact, strict=True)]
+            return refreshed, _itl_scores(belief, exact, block)
+
+        def score_all() -> tuple[list[Values], Values]:
+            exact = [_explained_by_few(each, targets, _FEW_TARGETS) for each in belief.posteriors]
+            return exact, _itl_scores(belief, exact)
+
+        highest = jnp.where(must_search, highest, -jnp.inf)
+        found = best_first(highest, _itl_block(belief), evaluate, ceilings, known)
+        ceilings, scores = jax.lax.cond(are_few & ~a_target_wins, score_all, lambda: found)
         # What is carried are bounds on σ²(x | f_A), which meet wherever a score is exact.
         variances = [each.variance for each in belief.posteriors]
         floors = [jnp.maximum(whole - part, 0) for whole, part in zip(variances, ceilings, strict=True)]
@@ -146,17 +142,27 @@ def _explained_variance(
 
 
 def _first_precision(posterior: Posterior) -> Precision | None:
-    return Precision.of_prior(posterior.features) if isinstance(posterior, LowRankPosterior) else None
+    return Precision.of_prior(posterior.features) if isinstance(posterior, FactoredPosterior) else None
+
+
+def _precision_of_all(posterior: Posterior) -> Precision | None:
+    """The precision with every point a target, as nearly every point is at first."""
+    if not isinstance(posterior, FactoredPosterior):
+        return None
+    return Precision.of_everywhere(
+        posterior.factor.gram, jnp.ones_like(posterior.variance) / posterior.jitter
+    )
 
 
 def _explainer(
-    posterior: Posterior, targets: Mask, budget: int, previous: Any
+    posterior: Posterior, targets: Mask, budget: int, previous: Any, needed: Array | bool = True
 ) -> tuple[Precision | None, Callable[[Indices], Float[Array, " block"]]]:
     """What to pass as `previous` next round, and a function that gives the explained variance of a block."""
-    if isinstance(posterior, LowRankPosterior):
+    if isinstance(posterior, FactoredPosterior):
         # Knowing f at a target is a reading there whose noise is the jitter.
-        features, block = posterior.features, min(len(targets), max(32, block_size(posterior)))
-        precision = previous.reweighted(features, posterior.precision + targets / posterior.jitter, block)
+        features, block = posterior.features, min(len(targets), max(48, block_size(posterior)))
+        weights = posterior.precision + targets / posterior.jitter
+        precision = previous.reweighted(features, weights, block, needed)
         return precision, lambda indices: posterior.variance[indices] - precision.variance(features[indices])
 
     def explained(indices: Indices) -> Float[Array, " block"]:

@@ -27,9 +27,9 @@ def sum_at(
 ) -> Float[Array, " block"]:
     """Σ over targets of `term`, for one block of candidates."""
     terms = term(
-        posterior.columns(candidates), lambda values: values[:, None], lambda values: values[None, candidates]
+        posterior.rows(candidates), lambda values: values[None], lambda values: values[candidates, None]
     )
-    return targets.astype(terms.dtype) @ terms
+    return terms @ targets.astype(terms.dtype)
 
 
 def sum_over_targets(

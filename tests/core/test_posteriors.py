@@ -12,7 +12,7 @@ from safebo import Finite, Limit, Model, Optimizer, Prior, TheoryWidth
 from safebo.confidence import Evidence
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import factor_prior
-from safebo.gp.low_rank import LowRankPosterior
+from safebo.gp.low_rank import FewReadingsPosterior, LowRankPosterior
 from safebo.kernels import RBF, Kernel, Matern12, Matern32
 from safebo.rules import ITL, MMITL, VTL
 from safebo.targets import PotentialExpanders, PotentialLevelSet, PotentialMaximizers
@@ -23,10 +23,11 @@ PUBLISHED = Path(__file__).parents[3] / "shared" / "data" / "scores.json"
 
 
 @pytest.mark.parametrize(
-    ("kind", "representation"), [("smooth", LowRankPosterior), ("rough", ExactPosterior)]
+    ("kind", "capacity", "representation"),
+    [("smooth", 40, FewReadingsPosterior), ("smooth", 1006, LowRankPosterior), ("rough", 40, ExactPosterior)],
 )
-def test_posteriors_bounds_and_sets_match_the_oracle(kind, representation):
-    twin = Twin(kind)
+def test_posteriors_bounds_and_sets_match_the_oracle(kind, capacity, representation):
+    twin = Twin(kind, capacity=capacity)
     for index in np.random.default_rng(1).integers(len(POINTS), size=6):
         twin.tell(index)
     belief, dense = twin.state.belief, twin.dense
@@ -40,6 +41,9 @@ def test_posteriors_bounds_and_sets_match_the_oracle(kind, representation):
         assert_allclose(output.upper, dense.upper[number], atol=1e-8)
         assert_allclose(
             output.covariance(rows, rows[:5]), dense.cov[number][np.ix_(rows, rows[:5])], atol=1e-10
+        )
+        assert_allclose(
+            jax.jit(representation.rows)(output.posterior, rows), dense.cov[number][rows], atol=1e-10
         )
         assert_allclose(output.multiply(vector), dense.cov[number] @ vector, atol=1e-9)
         assert_allclose(output.posterior.log_det, dense.log_det[number], atol=1e-8)

@@ -31,6 +31,7 @@ def keyless(belief): return belief.objective.upper
 
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
+    monkeypatch.setattr("safebo.experiments.progress.PATIENCE_SECONDS", float("inf"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     Path("users_own.py").write_text(MODULE)

@@ -1,0 +1,74 @@
+"""Keeping compiled programs on disk, through jax's own cache."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from safebo.errors import StorageError
+
+
+def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | None:
+    """From now on, keep what jax compiles in this process on disk, and reuse what is there already.
+
+    It turns on jax's persistent compilation cache, as the commands do, so it holds for your own programs too.
+    Whoever can write to the folder can run code in this process, so use one of your own.
+
+    Args:
+        folder: By default the one that jax has been given, or else the commands' own, `~/.cache/safebo`.
+
+    Returns:
+        The folder in use. None if there is no default folder that can be written, and so no cache.
+    """
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    present = jax.config.values["jax_compilation_cache_dir"]
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    if folder is None and present is not None:
+        return Path(present)
+    chosen = default_folder() if folder is None else _writable(Path(folder).expanduser().absolute())
+    if chosen is not None:
+        jax.config.update("jax_compilation_cache_dir", str(chosen))
+        compilation_cache.reset_cache()  # jax looks at that setting only when it first compiles.
+        _replace_damaged_entries()
+    return chosen
+
+
+def default_folder() -> Path | None:
+    try:
+        return _writable(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safebo")
+    except (StorageError, RuntimeError):  # The second means that the user has no home, as in some containers.
+        return None
+
+
+def _writable(folder: Path) -> Path:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"Cannot create the folder {folder}: {error.strerror}. Name another.") from error
+    if not os.access(folder, os.W_OK):
+        raise StorageError(f"Cannot keep programs in {folder}, which is not writable. Name another folder.")
+    return folder
+
+
+@functools.cache
+def _replace_damaged_entries() -> None:
+    """A killed process or a full disk leaves a truncated entry. jax would warn of it in every later run.
+
+    It never overwrites an entry, and has no public way to remove one. Here, an entry that cannot be read is
+    deleted and counts as a miss, so that jax compiles it and stores it again.
+    """
+    import jax
+    from jax._src import compilation_cache
+
+    read: Any = getattr(compilation_cache, "get_executable_and_time", None)
+
+    def read_or_delete(cache_key: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return read(cache_key, *arguments, **options)
+        except Exception:
+            Path(jax.config.values["jax_compilation_cache_dir"], f"{cache_key}-cache").unlink(missing_ok=True)
+            return None, None
+
+    compilation_cache.get_executable_and_time = read_or_delete
