@@ -42,9 +42,9 @@ PID_BEST_KNOWN = 0.70232  # f there, rounded up
 
 _SETTLED_STEPS = 33  # the last second
 _OFFSET_WEIGHT = 200.0  # per metre, on the scale of J
-_MASS, _GRAVITY = 0.18, 9.81
-_IXX, _IYY, _IZZ, _IXZ = 2.5e-4, 2.32e-4, 3.738e-4, 2.55e-6
-_TORQUE_SCALES = (2e-4, 2e-4, 1e-3)
+MASS, GRAVITY = 0.18, 9.81
+IXX, IYY, IZZ, IXZ = 2.5e-4, 2.32e-4, 3.738e-4, 2.55e-6
+TORQUE_SCALES = (2e-4, 2e-4, 1e-3)
 _COST = ilqr.QuadraticCost(
     target_state=TARGET,
     target_control=(1.766, 0.0, 0.0, 0.0),
@@ -67,32 +67,37 @@ class Flight(NamedTuple):
 
 def step(state: Float[Array, " 12"], control: Float[Array, " 4"]) -> Float[Array, " 12"]:
     """One explicit Euler step. Nothing is clipped, and there is no ground."""
+    return state + TIME_STEP * rigid_body(state, control)
+
+
+def rigid_body(state: Float[Array, " 12"], control: Float[Array, " 4"]) -> Float[Array, " 12"]:
+    """The state's rate of change, in still air."""
     _, _, _, vx, vy, vz, roll, pitch, yaw, p, q, r = (state[index] for index in range(12))
     sin_roll, sin_pitch, sin_yaw = jnp.sin(roll), jnp.sin(pitch), jnp.sin(yaw)
     cos_roll, cos_pitch, cos_yaw = jnp.cos(roll), jnp.cos(pitch), jnp.cos(yaw)
-    lift = control[0] / _MASS
+    lift = control[0] / MASS
     yaw_rate = (r * cos_pitch - p * sin_pitch) / cos_roll
     # M - ω × Iω and its product with I⁻¹, written out: scalars fuse, where small matrix products do not.
-    spin_x, spin_y, spin_z = _IXX * p + _IXZ * r, _IYY * q, _IXZ * p + _IZZ * r
-    torque_x = _TORQUE_SCALES[0] * control[1] - (q * spin_z - r * spin_y)
-    torque_y = _TORQUE_SCALES[1] * control[2] - (r * spin_x - p * spin_z)
-    torque_z = _TORQUE_SCALES[2] * control[3] - (p * spin_y - q * spin_x)
-    determinant = _IXX * _IZZ - _IXZ**2
+    spin_x, spin_y, spin_z = IXX * p + IXZ * r, IYY * q, IXZ * p + IZZ * r
+    torque_x = TORQUE_SCALES[0] * control[1] - (q * spin_z - r * spin_y)
+    torque_y = TORQUE_SCALES[1] * control[2] - (r * spin_x - p * spin_z)
+    torque_z = TORQUE_SCALES[2] * control[3] - (p * spin_y - q * spin_x)
+    determinant = IXX * IZZ - IXZ**2
     rates = [
         vx,
         vy,
         vz,
         lift * (cos_yaw * sin_pitch + cos_pitch * sin_roll * sin_yaw),
         lift * (sin_yaw * sin_pitch - cos_yaw * cos_pitch * sin_roll),
-        lift * cos_roll * cos_pitch - _GRAVITY,
+        lift * cos_roll * cos_pitch - GRAVITY,
         p * cos_pitch + r * sin_pitch,
         q - sin_roll * yaw_rate,
         yaw_rate,
-        (_IZZ * torque_x - _IXZ * torque_z) / determinant,
-        torque_y / _IYY,
-        (_IXX * torque_z - _IXZ * torque_x) / determinant,
+        (IZZ * torque_x - IXZ * torque_z) / determinant,
+        torque_y / IYY,
+        (IXX * torque_z - IXZ * torque_x) / determinant,
     ]
-    return state + TIME_STEP * jnp.stack(rates)
+    return jnp.stack(rates)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from safebo.envs import classic, gp_samples, quadcopter, regions, rigs, synthetic
+from safebo.envs import cascade, classic, gp_samples, quadcopter, regions, rigs, synthetic
 from safebo.errors import InputError, unknown_name
 from safebo.rules.registry import import_object
 from safebo.tasks import Task
@@ -45,6 +45,9 @@ TASKS: dict[str, NamedTask] = {
         functools.partial(quadcopter.quadcopter, varied=True),
     ),
     "quadcopter-pid": NamedTask("also tune integral gains against a thrust bias", quadcopter.quadcopter_pid),
+    "quadcopter-cascade": NamedTask(
+        "tune eight gains of cascaded PIDs in wind, with learned priors", cascade.quadcopter_cascade
+    ),
     "region": NamedTask("learn a fixed square, with no constraint", regions.region),
     "region-laplace": NamedTask("the same under a rough kernel", regions.region_laplace),
     "region-noisy": NamedTask("the same with a noisy centre", regions.region_noisy),

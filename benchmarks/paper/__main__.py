@@ -25,6 +25,17 @@ PARTS = {
         "One and two dimensions",
         "Regret is averaged over all rounds (mean) or taken at the last (final), ± one standard error.",
     ),
+    "union": (
+        "The union of two safe sets",
+        "One rule under three [certificates](safety.md#certificates): the kernel's set (`ConfidenceBounds`), "
+        "SafeOpt's (`LipschitzBounds`) and their union (`ConfidenceOrLipschitz`), with each task's oracle "
+        "Lipschitz constant. That of `bumps-1d` is the paper's, and [is too small](tasks.md).",
+    ),
+    "cascade": (
+        "A quadcopter under cascaded PIDs",
+        "[The task](quadcopter-cascade.md) states no prior. Flights are those at the last recommendation, "
+        "and harm is the share of trials that truly broke a limit or crashed.",
+    ),
     "quadcopter": (
         "Boxes: the quadcopter, and ten dimensions",
         "The quadcopter's constraint is nearly a step, and gated runs stay far from its cliff, so zero "
@@ -37,7 +48,8 @@ PARTS = {
     ),
     "regions": (
         "Learning a fixed region",
-        "500 rounds. Random sampling has 10 seeds; the other rules are deterministic here.",
+        "500 rounds. Random sampling has 10 seeds; the other rules are deterministic here. TruVar and local "
+        "uncertainty sampling see only the part of the region that can be read.",
     ),
     "suite": (
         "The suite",

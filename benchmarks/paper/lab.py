@@ -19,12 +19,18 @@ class Lab:
     quick: bool
 
     def sweep(
-        self, task: str, rules: Sequence[str] | Mapping[str, Any], seeds: int, **settings: Any
+        self,
+        task: str,
+        rules: Sequence[str] | Mapping[str, Any],
+        seeds: int | range,
+        options: Mapping[str, Any] | None = None,
+        **settings: Any,
     ) -> Results:
         name = "-".join([task, *(f"{key}-{value}" for key, value in settings.items())])
         if self.quick:
             seeds, settings = QUICK_SEEDS, {**settings, "rounds": QUICK_ROUNDS}
-        return sweep(task, rules, seeds=seeds, out=self.folder / name, progress=True, **settings)
+        out = self.folder / name
+        return sweep(task, rules, seeds=seeds, options=options, out=out, progress=True, **settings)
 
 
 def overview(results: Results) -> dict[str, dict[str, Any]]:

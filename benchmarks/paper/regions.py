@@ -4,19 +4,26 @@ A posterior's covariance does not depend on what was read, so one seed tells all
 nothing at random.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks.paper.claims import Claim
-from benchmarks.paper.lab import Lab, listing, markdown_table, overview
+from benchmarks.paper.lab import Lab, markdown_table, overview
 from safebo._files import write_atomically
 from safebo.experiments import Results
 from safebo.plotting.style import BLACK, new_figure, plot_band, save_figure
 
 TASKS = ("region-extrapolation", "region", "region-laplace", "region-noisy", "region-wide")
-RULES, RANDOM_SEEDS = ("vtl", "itl", "uncertainty"), 10
+_OTHER_DIRECTED = ("mm-itl", "ctl", "truvar", "local-uncertainty")
+RULES, RANDOM_SEEDS = ("vtl", "itl", *_OTHER_DIRECTED, "uncertainty"), 10
 _METRICS = {"mean_std": "mean σ on the region", "entropy": "entropy of the region (nats)"}
+
+
+def _shown(row: dict[str, Any], metric: str) -> str:
+    return f"{row[metric]:.4f}" if metric == "mean_std" else f"{row[metric]:.1f}"
 
 
 def _draw(experiments: dict[str, list[Results]], path: Path) -> None:
@@ -36,7 +43,7 @@ def _draw(experiments: dict[str, list[Results]], path: Path) -> None:
             ylabel=_METRICS[metric],
             yscale="log" if metric == "mean_std" else "linear",
         )
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=9, frameon=False)
     save_figure(figure, path)
 
 
@@ -46,6 +53,7 @@ def _special_claims(experiments: dict[str, list[Results]]) -> list[Claim]:
     curves = {
         rule: (values := np.asarray(results[rule].metrics["mean_variance"][0]))[np.isfinite(values)]
         for rule in results
+        if rule not in _OTHER_DIRECTED
     }
     claims = [
         Claim(
@@ -79,38 +87,33 @@ def run(out: Path, quick: bool) -> list[Claim]:
     _draw(experiments, out / "regions.png")
     last = {task: {**overview(ours), **overview(random)} for task, (ours, random) in experiments.items()}
     table = [
-        [task, *(f"{row['mean_std']:.4f} / {row['entropy']:.1f}" for row in rows.values())]
-        for task, rows in last.items()
+        [rule, *(" / ".join(_shown(rows[rule], metric) for metric in _METRICS) for rows in last.values())]
+        for rule in (*rules, "random")
     ]
-    write_atomically(
-        out / "regions.md", markdown_table(["last mean σ / entropy", *rules, "random"], table).encode()
-    )
+    write_atomically(out / "regions.md", markdown_table(["last mean σ / entropy", *tasks], table).encode())
 
-    def leads(ours: set[str], rivals: set[str], metric: str, claim: str) -> Claim:
-        lost = [
-            f"{task} ({listing(rows, metric)})"
-            for task, rows in last.items()
-            if any(
-                rows[our][metric] >= rows[rival][metric]
-                for our in ours & set(rows)
-                for rival in rivals & set(rows)
-            )
-        ]
+    def leads(ours: Sequence[str], rivals: Sequence[str], metric: str, claim: str) -> Claim:
+        lost = []
+        for task, rows in last.items():
+            present = [rule for rule in ours if rule in rows]
+            worst = max((rows[rule][metric] for rule in present), default=-np.inf)
+            if ahead := [rule for rule in rivals if rule in rows and rows[rule][metric] <= worst]:
+                values = ", ".join(f"{rule} {_shown(rows[rule], metric)}" for rule in present + ahead)
+                lost.append(f"{task} ({values})")
         measured = f"on {len(last) - len(lost)} of {len(last)} tasks" + (
             f"; not on {', '.join(lost)}" if lost else ""
         )
         return Claim("fixed regions", claim, measured, not lost)
 
-    undirected = {"uncertainty", "random"}
+    def lowest(rule: str, metric: str, claim: str) -> Claim:
+        return leads([rule], [other for other in (*RULES, "random") if other != rule], metric, claim)
+
+    directed, undirected = ("vtl", "itl"), ("uncertainty", "random")
+    claim = "ITL and VTL end with lower {} than uncertainty and random sampling"
     return [
-        leads(
-            {"itl", "vtl"},
-            undirected,
-            "mean_std",
-            "ITL and VTL end with lower mean σ than uncertainty and random sampling",
-        ),
-        leads({"itl", "vtl"}, undirected, "entropy", "They end with lower entropy too"),
-        leads({"vtl"}, {"itl", *undirected}, "mean_std", "VTL ends with the lowest mean σ"),
-        leads({"itl"}, {"vtl", *undirected}, "entropy", "ITL ends with the lowest entropy"),
+        leads(directed, undirected, "mean_std", claim.format("mean σ")),
+        leads(directed, undirected, "entropy", claim.format("entropy")),
+        lowest("vtl", "mean_std", "VTL ends with the lowest mean σ"),
+        lowest("itl", "entropy", "ITL ends with the lowest entropy"),
         *_special_claims(experiments),
     ]

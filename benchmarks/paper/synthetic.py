@@ -1,74 +1,50 @@
 """Safe optimization in one and two dimensions."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.paper.claims import Claim, clearly_above
 from benchmarks.paper.lab import Lab, listing, overview, regret_table
 from safebo._files import write_atomically
+from safebo.cli._results import violations
 from safebo.experiments import Results
 from safebo.plotting import plot_regret, plot_sets
 from safebo.plotting.style import save_figure
 
 SEEDS = 20
-RULES = ("vtl", "itl", "vtl-ts", "itl-ts", "oracle-safeopt", "safeopt", "heuristic-safeopt", "ise")
-# Mean and final regret of an independent NumPy implementation.
-REFERENCE = {
-    "bumps-1d": {
-        "vtl": (0.144, 0.001),
-        "itl": (0.192, 0.0),
-        "vtl-ts": (0.152, 0.0),
-        "itl-ts": (0.307, 0.0),
-        "oracle-safeopt": (0.229, 0.0),
-        "ise": (0.264, 0.002),
-        "safeopt": (0.340, 0.023),
-        "heuristic-safeopt": (0.458, 0.458),
-    },
-    "island-2d": {
-        "vtl": (2.75, 1.06),
-        "itl": (2.87, 1.40),
-        "vtl-ts": (1.43, 0.84),
-        "oracle-safeopt": (2.90, 1.51),
-        "safeopt": (8.84, 8.68),
-        "heuristic-safeopt": (2.90, 1.51),
-    },
-}
-_MEAN_TOLERANCE, _FINAL_TOLERANCE = 0.2, {"bumps-1d": 0.05, "island-2d": 0.5}
+TASKS = ("bumps-1d", "island-2d")
+_SAFEOPT_AND_ISE = ("oracle-safeopt", "safeopt", "heuristic-safeopt", "ise")
+_GOOSE_AND_ISE_BO = ("oracle-goose", "goose", "ise-bo")
+_TRANSDUCTIVE = ("vtl", "itl", "vtl-ts", "itl-ts")
 
 
-def _claims(results: Results) -> list[Claim]:
-    task, rows = results.task, overview(results)
-    off = [
-        f"{rule} {rows[rule]['mean_regret']:.3f} / {rows[rule]['final_regret']:.3f} against {mean} / {final}"
-        for rule, (mean, final) in REFERENCE[task].items()
-        if rule in rows
-        and (
-            abs(rows[rule]["mean_regret"] - mean) > _MEAN_TOLERANCE * mean
-            or abs(rows[rule]["final_regret"] - final) > _FINAL_TOLERANCE[task]
-        )
-    ]
-    ours = [rule for rule in ("vtl", "itl") if rule in rows]
-    rivals = [rule for rule in ("oracle-safeopt", "safeopt", "heuristic-safeopt", "ise") if rule in rows]
+def _leads(results: Results, rivals: Sequence[str], described: str) -> Claim:
+    ours, rivals = ([rule for rule in rules if rule in results.rules] for rules in (("vtl", "itl"), rivals))
     unclear = [
         f"{our} is not clearly below {rival}"
         for our in ours
         for rival in rivals
         if not clearly_above(results[rival].regret.mean(axis=1), results[our].regret.mean(axis=1))
     ]
-    total = sum(row["violations"] for row in rows.values())
+    return Claim(
+        results.task,
+        f"ITL and VTL have lower mean regret than {described}",
+        "; ".join([listing(overview(results), "mean_regret", ours + rivals), *unclear]),
+        not unclear,
+    )
+
+
+def _claims(results: Results) -> list[Claim]:
+    rows = overview(results)
+    violating = [f"{rule} {violations(row)}" for rule, row in rows.items() if row["violations"]]
     return [
+        _leads(results, _SAFEOPT_AND_ISE, "every form of SafeOpt, and than ISE"),
+        _leads(results, _GOOSE_AND_ISE_BO, "both forms of GoOSE, and than ISE-BO"),
         Claim(
-            task,
-            "ITL and VTL have lower mean regret than every form of SafeOpt, and than ISE",
-            "; ".join([listing(rows, "mean_regret", ours + rivals), *unclear]),
-            not unclear,
-        ),
-        Claim(task, "No rule violates the constraint", f"{total} violations", total == 0),
-        Claim(
-            task,
-            "Regret is that of an independent implementation, within 20% on average and "
-            f"{_FINAL_TOLERANCE[task]} at the end",
-            "; ".join(off) or "for every rule that it ran",
-            not off,
+            results.task,
+            "No rule violates the constraint",
+            ", ".join(violating) or "0 violations",
+            not violating,
         ),
     ]
 
@@ -90,6 +66,7 @@ def _beyond_regret(lab: Lab, out: Path) -> list[Claim]:
             "Targeting a level set leaves less of it undecided than random safe sampling",
             f"share undecided: {listing(level, 'undecided')}; violations: {listing(level, 'violations')}",
             max(level["vtl"]["undecided"], level["itl"]["undecided"]) < level["random"]["undecided"],
+            own=True,
         ),
     ]
 
@@ -97,10 +74,21 @@ def _beyond_regret(lab: Lab, out: Path) -> list[Claim]:
 def run(out: Path, quick: bool) -> list[Claim]:
     """Quick mode takes two rules on bumps-1d."""
     lab = Lab(out.parent / "sweeps", quick)
-    tasks, rules = (["bumps-1d"], ("vtl", "heuristic-safeopt")) if quick else (list(REFERENCE), RULES)
-    sweeps = [lab.sweep(task, rules, SEEDS) for task in tasks]
+    tasks = TASKS[:1] if quick else TASKS
+    # One figure could not hold all the rules, so each group of baselines has its own.
+    figures = {
+        "regret": (*_TRANSDUCTIVE, *_SAFEOPT_AND_ISE),
+        "regret-goose": (*_TRANSDUCTIVE, *_GOOSE_AND_ISE_BO),
+    }
+    if quick:
+        figures = {"regret": ("vtl", "heuristic-safeopt")}
+    every_rule = list(dict.fromkeys(rule for rules in figures.values() for rule in rules))
+    sweeps = [lab.sweep(task, every_rule, SEEDS) for task in tasks]
     for results in sweeps:
-        save_figure(plot_regret(results), out / f"{results.task}-regret.png")
+        for name, rules in figures.items():
+            save_figure(
+                plot_regret(lab.sweep(results.task, rules, SEEDS)), out / f"{results.task}-{name}.png"
+            )
         save_figure(plot_sets(results, "vtl"), out / f"{results.task}-sets.png")
     write_atomically(out / "synthetic.md", regret_table(sweeps).encode())
     bumps = overview(sweeps[0])

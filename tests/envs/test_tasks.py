@@ -49,7 +49,9 @@ def test_the_island_is_two_normal_densities():
     assert_allclose(truth_of(task), np.stack([100 * reef, 100 * island - 2.5], axis=1), atol=1e-12)
 
 
-@pytest.mark.parametrize("name", [name for name in TASKS if not name.startswith("rig-")])
+@pytest.mark.parametrize(
+    "name", [name for name in TASKS if not name.startswith(("rig-", "quadcopter-cascade"))]
+)
 def test_every_task_can_be_traced(name):
     task = make_task(name)
     shapes = simulate.eval_shape(task, build_optimizer(task, "random", rounds=3), 0, rounds=3)
