@@ -21,7 +21,7 @@ lint: $(VENV)/.dev
 notebooks: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --nbmake --nbmake-timeout 600 notebooks
 
-paper: $(VENV)/.dev
+paper: $(VENV)/.pretrained
 	$(BIN)/python -m benchmarks.paper --publish docs
 
 paper-quick: $(VENV)/.dev
@@ -36,6 +36,10 @@ $(BIN)/pip:
 
 $(VENV)/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.pretrained: $(VENV)/.dev
+	$(BIN)/pip install -q -e ".[pretrained]"
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip

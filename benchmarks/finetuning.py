@@ -3,7 +3,8 @@
     python -m benchmarks.finetuning                       # MNIST, a convolutional network from scratch
     python -m benchmarks.finetuning FOLDER --classes 0,1  # a linear head on a frozen network's embeddings
 
-FOLDER holds embeddings.npy (one row per item) and labels.npy. An interrupted run resumes from --out.
+FOLDER holds embeddings.npy (one row per item) and labels.npy, as benchmarks.embed_images writes them.
+An interrupted run resumes from --out.
 """
 
 import argparse
@@ -12,26 +13,33 @@ import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import optax
 
-from benchmarks.finetuning_data import Data, read_folder, small_mnist, split
-from benchmarks.finetuning_networks import convolutional, linear_head
+from benchmarks.finetuning_data import Data, Split, read_folder, small_mnist, split, thin
+from benchmarks.finetuning_networks import Layers, convolutional, linear_head
 from benchmarks.finetuning_results import Curve, Results, draw, run_cached, table
 from safebo import SafeBOError
 from safebo._checks import check_count
-from safebo.selection import RULES, class_probabilities, finetune
-from safebo.selection.registry import find_rule
+from safebo.errors import unknown_name
+from safebo.selection import RULES, Model, class_probabilities, eig_scores, ensemble_embeddings, finetune
+from safebo.selection.training import cross_entropy, padded, train
 
-SEEDS = 10
+SEEDS, ENSEMBLE_SIZE = 10, 5
+KNOWN = (*RULES, "eig")
 COMPARED = tuple(rule for rule in RULES if rule not in ("mm-itl-top-b", "ctl-top-b"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Protocol:
-    """The defaults are those of the MNIST experiment."""
+    """The defaults are those of the MNIST experiment.
+
+    `embedding` is one of `finetune`'s, or "ensemble". `removed_from_pool` is a share of every target class,
+    and `removed_from_targets` a share of the classes `thinned`.
+    """
 
     classes: tuple[str, ...] = ("3", "6", "9")
     targets: int = 30
@@ -46,6 +54,11 @@ class Protocol:
     learning_rate: float = 0.01
     steps: int = 60
     minibatch: int = 16
+    removed_from_pool: float = 0.0
+    removed_from_targets: float = 0.0
+    thinned: tuple[str, ...] = ()
+    targets_in_pool: bool = False
+    eig_learning_rate: float = 1e-3
 
 
 UNTUNED = Protocol(rounds=100, k=1, noise_std=0.01, normalize=False)  # The paper's settings for selection
@@ -70,16 +83,52 @@ def _as_published(protocol: Protocol, rule: str) -> Protocol:
     return protocol
 
 
+def make_split(data: Data, protocol: Protocol, seed: int) -> Split:
+    """The test set does not depend on the imbalance, nor on whether the targets are in the pool."""
+    pool, targets, test = split(data.is_among(protocol.classes), protocol.targets, seed)
+    random = np.random.default_rng([seed, 2])
+    pool = thin(pool, data.labels, data.numbers(protocol.classes), protocol.removed_from_pool, random)
+    thinned = data.numbers(protocol.thinned)
+    targets = thin(targets, data.labels, thinned, protocol.removed_from_targets, random)
+    return Split(np.concatenate([pool, targets]) if protocol.targets_in_pool else pool, targets, test)
+
+
+def _network(data: Data, random: np.random.Generator) -> tuple[Model, Layers]:
+    if data.inputs.ndim == 3:
+        return convolutional(len(data.classes), random)
+    return linear_head(data.inputs.shape[1], len(data.classes), random)
+
+
+class _Ensemble:
+    """Copies of the network, each with its own starting weights and minibatches, that serve to embed."""
+
+    def __init__(self, data: Data, protocol: Protocol, random: np.random.Generator) -> None:
+        self._data, self._protocol, self._random = data, protocol, random
+        self._starts = self._members = [_network(data, random)[1] for _ in range(ENSEMBLE_SIZE)]
+
+    def __call__(self, model: Model, params: Layers, inputs: np.ndarray) -> np.ndarray:
+        return ensemble_embeddings(model, self._members, inputs)
+
+    def retrain(self, model: Model, rows: np.ndarray) -> None:
+        data, protocol = self._data, self._protocol
+        capacity, optimizer = protocol.rounds * protocol.k, _adam(protocol.learning_rate)
+        examples = padded(data.inputs[rows], capacity), padded(data.labels[rows], capacity)
+        orders = self._random.integers(len(rows), size=(ENSEMBLE_SIZE, protocol.steps, protocol.minibatch))
+        self._members = [
+            train(model, cross_entropy, optimizer, start, examples, jax.numpy.asarray(order))[0]
+            for start, order in zip(self._starts, orders, strict=True)
+        ]
+
+
 def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
     """The seed fixes the split, the starting weights and the candidates, which all rules share."""
     protocol, wanted = _as_published(protocol, rule), data.is_among(protocol.classes)
-    pool, targets, test = split(wanted, protocol.targets, seed)
+    pool, targets, test = make_split(data, protocol, seed)
     random = np.random.default_rng([seed, 1])
+    eig = functools.partial(eig_scores, learning_rate=protocol.eig_learning_rate)
     with jax.enable_x64(False):
-        if data.inputs.ndim == 3:
-            model, params = convolutional(len(data.classes), random)
-        else:
-            model, params = linear_head(data.inputs.shape[1], len(data.classes), random)
+        model, params = _network(data, random)
+        ensemble = _Ensemble(data, protocol, random) if protocol.embedding == "ensemble" else None
         curve = Curve([], [], [])
         for step in finetune(
             model,
@@ -89,8 +138,8 @@ def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
             data.inputs[targets],
             rounds=protocol.rounds,
             k=protocol.k,
-            rule=rule,
-            embedding=protocol.embedding,
+            rule=eig if rule == "eig" else rule,
+            embedding=ensemble or protocol.embedding,
             normalize=protocol.normalize,
             condition_on_labelled=protocol.condition_on_labelled,
             max_candidates=protocol.candidates,
@@ -101,6 +150,8 @@ def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
             noise_std=protocol.noise_std,
             max_targets=protocol.max_targets,
         ):
+            if ensemble:
+                ensemble.retrain(model, pool[step.labelled])
             predicted = class_probabilities(model, step.params, data.inputs[test]).argmax(axis=1)
             curve.labels.append(len(step.labelled))
             curve.accuracy.append(float(np.mean(predicted == data.labels[test])))
@@ -110,9 +161,9 @@ def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
 
 def compare(data: Data, protocol: Protocol, rules: Sequence[str], seeds: int, out: Path) -> Results:
     check_count("seeds", seeds)
-    for rule in rules:
-        find_rule(rule)
-    protocols = {rule: dataclasses.asdict(_as_published(protocol, rule)) for rule in RULES}
+    if unknown := [rule for rule in rules if rule not in KNOWN]:
+        raise unknown_name("selection rule", unknown[0], KNOWN)
+    protocols = {rule: dataclasses.asdict(_as_published(protocol, rule)) for rule in KNOWN}
     settings = {"experiment": "finetuning", "data": data.digest(), "protocols": protocols}
     return run_cached(functools.partial(run_once, data, protocol), rules, seeds, settings, out)
 
@@ -125,7 +176,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--classes", type=_names, help="the target classes, such as 3,6,9")
-    parser.add_argument("--rules", type=_names, default=COMPARED)
+    parser.add_argument("--rules", type=_names, default=(*COMPARED, "eig"))
     parser.add_argument("--seeds", type=int, default=SEEDS)
     parser.add_argument("--out", type=Path, default=Path("results/finetuning"))
     fields = dataclasses.asdict(Protocol())
@@ -135,10 +186,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(default, bool):
             parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=note)
         else:
-            parser.add_argument(flag, type=type(default), help=note)
+            parse: Any = _names if isinstance(default, tuple) else type(default)
+            parser.add_argument(flag, type=parse, help=note)
     options = parser.parse_args(arguments)
     if options.folder and not options.classes:
         parser.error("name the folder's target classes with --classes")
+    if options.removed_from_targets and not options.thinned:
+        parser.error("name the classes to remove from the targets with --thinned")
     given = {name: getattr(options, name) for name in fields if getattr(options, name) is not None}
     protocol = dataclasses.replace(FROZEN if options.folder else Protocol(), **given)
     try:

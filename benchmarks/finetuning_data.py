@@ -26,11 +26,14 @@ class Data(NamedTuple):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
-    def is_among(self, classes: Sequence[str]) -> np.ndarray:
+    def numbers(self, classes: Sequence[str]) -> list[int]:
         for name in classes:
             if name not in self.classes:
                 raise InputError(f"No item has the label {name!r}. The labels are {self.classes}.")
-        return np.isin(self.labels, [self.classes.index(name) for name in classes])
+        return [self.classes.index(name) for name in classes]
+
+    def is_among(self, classes: Sequence[str]) -> np.ndarray:
+        return np.isin(self.labels, self.numbers(classes))
 
 
 class Split(NamedTuple):
@@ -51,6 +54,19 @@ def split(wanted: np.ndarray, targets: int, seed: int) -> Split:
             f"on after {targets} targets. Use fewer targets."
         )
     return Split(pool, rest[:targets], rest[targets:])
+
+
+def thin(
+    rows: np.ndarray, labels: np.ndarray, classes: Sequence[int], removed: float, random: np.random.Generator
+) -> np.ndarray:
+    """`rows` without a random share `removed` of those in each of `classes`."""
+    if not 0 <= removed < 1:
+        raise InputError(f"The share to remove must be at least 0 and below 1, but is {removed}.")
+    kept = np.ones(len(rows), dtype=bool)
+    for number in classes:
+        members = np.flatnonzero(labels[rows] == number)
+        kept[random.permutation(members)[: int(removed * len(members))]] = False
+    return rows[kept]
 
 
 @functools.cache

@@ -62,11 +62,24 @@ PARTS = {
         "`vtl-ts` is the default.",
     ),
     "ranking": ("Active ranking", "See [ranking](ranking.md) for the methods and scenarios."),
+    "pixels": ("Data selection: pixels", "See [selection](selection.md#pixels) for the protocol."),
     "selection": (
-        "Data selection",
-        "See [selection](selection.md) for the protocol. CIFAR-100 is not measured.",
+        "Data selection: a network trained from scratch",
+        "See [selection](selection.md#a-network-trained-from-scratch) for the protocol.",
+    ),
+    "pretrained": (
+        "Data selection: a pretrained network",
+        "DINOv2 and MNIST stand in for the paper's EfficientNet-B0 and CIFAR-100, which are not measured. "
+        "See [selection](selection.md#a-pretrained-network) for the protocol.",
+    ),
+    "ablations": (
+        "Data selection: ablations",
+        "The pretrained network's balanced experiment, with one setting changed at a time. "
+        "See [selection](selection.md#ablations) for the protocol.",
     ),
 }
+# These need the extra `pretrained` and download a network, so --quick runs them only if they are named.
+PRETRAINED_PARTS = ("pretrained", "ablations")
 
 
 def _run_part(name: str, folder: Path, quick: bool) -> tuple[list[Claim], float]:
@@ -107,12 +120,15 @@ def _machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--quick", action="store_true", help="only check that every part runs")
-    parser.add_argument("--parts", default=",".join(PARTS))
+    parser.add_argument("--quick", action="store_true", help="only check that the parts run")
+    parser.add_argument("--parts", help="default: all; with --quick, those that need no pretrained network")
     parser.add_argument("--out", type=Path, help="default: results/paper, or results/paper-quick")
     parser.add_argument("--publish", type=Path, help="write the page and its figures here, and not in --out")
     options = parser.parse_args()
-    names = [name for name in options.parts.split(",") if name]
+    if options.parts is None:
+        names = [name for name in PARTS if not (options.quick and name in PRETRAINED_PARTS)]
+    else:
+        names = [name for name in options.parts.split(",") if name]
     if unknown := set(names) - set(PARTS):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(PARTS)}")
     configure_jax()

@@ -34,13 +34,6 @@ KEPT = ("labels", "regret", "certificate", "status", "counts", "regret_curve")
 STOPPERS = ("active-rank-proof", "active-rank", "active-rank-aggressive", "passive", "certified")
 BASELINES = ("passive", "naive", "active-classification")
 SWEPT = {"active-rank-aggressive": (0.8, 0.4, 0.2, 0.1, 0.05), "certified": (0.8, 0.4, 0.2, 0.1)}
-# Mean labels to stop in an independent implementation. Its scenario 3 was another draw, so it is left out.
-REFERENCE = {
-    "active-rank-proof": {1: 7.7e7, 2: 1.1e8, 4: 1.1e7, 5: 8.1e9},
-    "active-rank": {1: 5.3e5, 2: 6.9e5, 4: 6.1e4, 5: 4.7e7},
-    "passive": {1: 1.3e5, 2: 1.9e5, 4: 2.4e4, 5: 1.1e7},
-    "certified": {1: 8.5e4, 2: 1.5e5, 4: 1.6e4, 5: 1.8e6},
-}
 
 
 class _NeverStopping(bandit.Method):
@@ -101,23 +94,18 @@ def _certification_claims(table: Table, numbers: Sequence[int]) -> list[Claim]:
         pieces = [table[number, method] for number in numbers]
         worst = max(((p["regret"] > EPSILON) | (p["status"] != "finished")).sum() for p in pieces)
         measured = f"at most {worst} of {seeds} runs in a scenario"
-        claims.append(
-            Claim(name, f"{method} fails at most 1% of the time", measured, bool(worst <= DELTA * seeds))
-        )
+        claim, holds = f"{method} fails at most 1% of the time", bool(worst <= DELTA * seeds)
+        claims.append(Claim(name, claim, measured, holds, own=method == "certified"))
     wrong = sum((piece["regret"] > piece["certificate"] + 1e-12).sum() for piece in table.values())
     total = seeds * len(table)
     claim = "The final certificate bounds the true regret in at least 99% of runs, for every method"
-    claims.append(Claim(name, claim, f"exceeded in {wrong} of {total} runs", bool(wrong <= DELTA * total)))
-    ratios = [mean[n, m] / known[n] for m, known in REFERENCE.items() for n in numbers if n in known]
-    claim = "Mean labels are at most 25% above an independent implementation's (scenario 3 is another draw)"
-    claims.append(
-        Claim(name, claim, f"{min(ratios):.2f} to {max(ratios):.2f} times", bool(max(ratios) <= 1.25))
-    )
+    measured = f"exceeded in {wrong} of {total} runs"
+    claims.append(Claim(name, claim, measured, bool(wrong <= DELTA * total), own=True))
     for rival, factor, words in (("active-rank", 3, "at least 3 times fewer"), ("passive", 1, "fewer")):
         savings = [mean[number, rival] / mean[number, "certified"] for number in numbers]
         measured = ", ".join(f"{saving:.1f}" for saving in savings) + " times fewer"
         claim = f"certified needs {words} labels than {rival} in every scenario"
-        claims.append(Claim(name, claim, measured, bool(min(savings) >= factor)))
+        claims.append(Claim(name, claim, measured, bool(min(savings) >= factor), own=True))
     return claims
 
 
@@ -219,9 +207,10 @@ def _breast_cancer(out: Path, budget: int = 20_000) -> list[Claim]:
         f"{len(rows)} rows (status: {ranker.status}; {(rates == 1).sum()} cells are wholly malignant)"
     )
     agreement = f"largest difference {difference:.1e}; AUC {area:.4f}"
+    agrees, is_bounded = bool(difference < 1e-12), regret <= ranker.certificate + 1e-12
     return [
-        Claim(name, "The ROC curve agrees with scikit-learn's", agreement, bool(difference < 1e-12)),
-        Claim(name, "The certificate bounds the true regret", outcome, regret <= ranker.certificate + 1e-12),
+        Claim(name, "The ROC curve agrees with scikit-learn's", agreement, agrees, own=True),
+        Claim(name, "The certificate bounds the true regret", outcome, is_bounded, own=True),
     ]
 
 

@@ -1,12 +1,14 @@
 """The experiment script, on a folder of embeddings, and its network."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from benchmarks import finetuning
-from benchmarks.finetuning_data import split
+from benchmarks.finetuning_data import Data, split
 from benchmarks.finetuning_networks import _convolve, _max_pool
 from safebo import InputError
 from safebo.plotting.selection import plot_learning_curves
@@ -50,6 +52,21 @@ def test_the_split_is_disjoint_and_tests_on_the_target_classes():
     pool, targets, test = split(wanted, 5, seed=0)
     assert len({*pool, *targets, *test}) == 70 + 5 + len(test)
     assert wanted[[*targets, *test]].all()
+
+
+def test_imbalance_removes_its_share_of_the_named_classes_and_leaves_the_test_set():
+    data = Data(np.empty((2000, 1)), np.arange(2000) % 4, list("abcd"))
+    protocol = finetuning.Protocol(classes=("a", "b"), targets=60)
+    changes = {"removed_from_pool": 0.8, "removed_from_targets": 0.5, "thinned": ("b",)}
+    plain, thinned, inside = (
+        finetuning.make_split(data, dataclasses.replace(protocol, **change), seed=0)
+        for change in ({}, changes, {"targets_in_pool": True})
+    )
+    for part, kept in [("pool", [0.2, 0.2, 1, 1]), ("targets", [1, 0.5, 1, 1])]:
+        before, after = (np.bincount(data.labels[getattr(s, part)], minlength=4) for s in (plain, thinned))
+        np.testing.assert_allclose(after, before * kept, atol=0.9)
+    assert set(inside.pool) == {*plain.pool, *plain.targets}
+    assert plain.test.tolist() == thinned.test.tolist() == inside.test.tolist()
 
 
 def test_convolution_and_pooling_equal_xlas():
