@@ -21,12 +21,27 @@ class DenseGP:
         self.means = np.zeros((outputs, len(points)))
         self.low, self.high = self.means - np.inf, self.means + np.inf
         self.noise_variance, self.beta = noise_std**2, beta
+        self.read: list[int] = []
+        self.random = np.random.default_rng(0)
+
+    def prepare_to_sample(self) -> None:
+        """Factor the prior once, before any reading. Factoring each round's posterior would be far slower."""
+        self.root = linalg.cholesky(self.matrix + 1e-9 * np.eye(len(self.matrix)), lower=True)
+
+    def sample(self, count: int) -> np.ndarray:
+        """Joint draws, as (outputs, points, count): draws of the prior, corrected by Matheron's rule."""
+        outputs, size = self.means.shape
+        prior = self.root @ self.random.standard_normal((size, outputs * count))
+        readings = self.random.normal(prior[self.read], math.sqrt(self.noise_variance))
+        deviations = prior - self.matrix[:, self.read] @ readings / self.noise_variance
+        return self.means[..., None] + deviations.reshape(size, outputs, count).swapaxes(0, 1)
 
     def condition(self, index: int, reading: np.ndarray) -> None:
         deviation = math.sqrt(self.matrix[index, index] + self.noise_variance)
         direction = self.matrix[:, index] / deviation
         self.means += ((reading - self.means[:, index]) / deviation)[:, None] * direction
         self.matrix = linalg.blas.dger(-1.0, direction, direction, a=self.matrix, overwrite_a=True)
+        self.read.append(index)
 
     def refresh(self) -> None:
         self.variance = self.matrix.diagonal().clip(0)
@@ -47,6 +62,12 @@ class DenseGP:
 
 def _vtl(gp: DenseGP) -> np.ndarray:
     return np.square(gp.with_safe(gp.targets)).sum(axis=0) / gp.reading_variance
+
+
+def _vtl_ts(gp: DenseGP) -> np.ndarray:
+    draws = gp.sample(10)
+    targets = np.unique(np.where(draws[-1] >= 0, draws[0], -np.inf).argmax(axis=0))
+    return np.square(gp.with_safe(targets)).sum(axis=0) / gp.reading_variance
 
 
 def _itl(gp: DenseGP) -> np.ndarray:
@@ -83,6 +104,7 @@ def _heuristic_safeopt(gp: DenseGP) -> np.ndarray:
 
 DENSE_RULES: dict[str, Callable[[DenseGP], np.ndarray]] = {
     "vtl": _vtl,
+    "vtl-ts": _vtl_ts,
     "itl": _itl,
     "mm-itl": _mm_itl,
     "ise": _ise,
@@ -99,6 +121,8 @@ def run_dense(
     def read(index: int) -> None:
         gp.condition(index, generator.normal(truth[:, index], math.sqrt(gp.noise_variance)))
 
+    if rule == "vtl-ts":
+        gp.prepare_to_sample()
     for index in first:
         read(index)
     gp.refresh()

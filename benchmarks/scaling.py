@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.timing import peak_gigabytes
 from safebo.cli._shared import configure_jax, print_table
 
-_CASES = [f"{rule}:{steps}:rbf" for rule in ("vtl", "itl") for steps in (50, 158, 500)] + [
+_CASES = [f"{rule}:{steps}:rbf" for rule in ("vtl", "itl") for steps in (50, 158, 500, 1000)] + [
     "vtl:158:matern52",
     "itl:158:matern52",
 ]

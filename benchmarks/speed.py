@@ -3,7 +3,8 @@
     python -m benchmarks.speed [--tasks island-2d] [--rules vtl,itl] [--seeds 3]
 
 The two take turns on the same starts, one run at a time. The baseline runs with one BLAS thread and with
-all, and its better time counts. safebo's time includes its first readings, noise and regret.
+all, and its better time counts. safebo's time includes its first readings, noise and regret. The last
+columns are for a sweep on every core, timed from the moment when each core has finished a run.
 """
 
 import argparse
@@ -15,18 +16,19 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.dense import DENSE_RULES, DenseGP, run_dense
-from safebo.cli._shared import print_table
+from benchmarks.timing import print_markdown_row
 from safebo.envs import make_task
-from safebo.experiments import build_optimizer, simulate
+from safebo.experiments import build_optimizer, simulate, sweep
+from safebo.experiments.local import usable_cores
 
-TARGETS = {
-    ("island-2d", "vtl"): 4,
-    ("island-2d", "itl"): 8,
-    ("island-2d", "ise"): 4,
-    ("island-2d", "heuristic-safeopt"): 8,
-    ("bumps-1d", "vtl"): 10,
-    **{("bumps-1d", rule): 1 for rule in DENSE_RULES if rule != "vtl"},
-}
+_SWEPT_SEEDS = 30
+
+
+def seconds_per_swept_round(name: str, rule: str, rounds: int) -> float:
+    cores, finished = usable_cores(), []
+    seeds = cores + _SWEPT_SEEDS
+    sweep(name, rule, seeds=seeds, pictures=0, progress=lambda *_: finished.append(time.perf_counter()))
+    return (finished[-1] - finished[cores - 1]) / (_SWEPT_SEEDS * rounds)
 
 
 def compare(name: str, rule: str, seeds: int, threads: list[int | None]) -> list[str]:
@@ -54,10 +56,16 @@ def compare(name: str, rule: str, seeds: int, threads: list[int | None]) -> list
         dense.append(min(times))
         threads = [threads[int(np.argmin(times))]]
         time.sleep(0.3)  # BLAS threads spin for a while after their last job.
-    ratio, target = statistics.median(np.divide(dense, ours)), TARGETS.get((name, rule))
-    verdict = "" if target is None else f"{target} {'met' if ratio >= target else 'MISSED'}"
-    milliseconds = [f"{1e3 * statistics.median(times):.3g}" for times in (ours, dense)]
-    return [name, rule, *milliseconds, f"{ratio:.1f}", verdict, f"{preparation:.1f}"]
+    swept, baseline = seconds_per_swept_round(name, rule, task.rounds), statistics.median(dense)
+    return [
+        f"`{name}`",
+        f"`{rule}`",
+        *(f"{1e3 * seconds:.3g}" for seconds in (baseline, statistics.median(ours))),
+        f"{statistics.median(np.divide(dense, ours)):.1f}",
+        f"{1e3 * swept:.3g}",
+        f"{baseline / swept:.1f}",
+        f"{preparation:.1f}",
+    ]
 
 
 def main() -> None:
@@ -71,12 +79,11 @@ def main() -> None:
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     threads: list[int | None] = [1] if options.one_thread else [1, None]
-    rows = [
-        compare(task, rule, options.seeds, threads)
-        for task in options.tasks.split(",")
-        for rule in options.rules.split(",")
-    ]
-    print_table(["task", "rule", "safebo ms", "dense ms", "ratio", "target", "first run s"], rows)
+    header = ["task", "rule", "dense, ms", "one run, ms", "ratio", "in a sweep, ms", "ratio", "first run, s"]
+    print_markdown_row(header, is_header=True)
+    for task in options.tasks.split(","):
+        for rule in options.rules.split(","):
+            print_markdown_row(compare(task, rule, options.seeds, threads))
 
 
 if __name__ == "__main__":

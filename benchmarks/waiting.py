@@ -1,8 +1,9 @@
-"""How long a Study keeps people waiting, as Markdown tables. Each case is a new process with an empty cache.
+"""How long safebo keeps people waiting, as Markdown tables. Each case is a new process with an empty cache.
 
 python -m benchmarks.waiting [PART ...] [--against CHECKOUT]
 
 start    from import to the third suggestion
+sweep    `safebo run island-2d --rules itl,vtl,safeopt,ise --seeds 10`, with its figures
 add      adding 200, 2,000 and 4,090 rows at once and asking; a round after that; the peak memory
 reopen   opening 1,000 trials that were stored one by one, and asking
 stalls   the slowest of 300 rounds, with a second between each ask and its tell
@@ -69,6 +70,20 @@ def start(against: Path | None) -> Rows:
         yield [label, f"{statistics.median(ours):.1f}", *beside(statistics.median(ours), theirs)]
 
 
+def sweep(against: Path | None) -> Rows:
+    def timed(checkout: Path) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = ("run", "island-2d", "--rules", "itl,vtl,safeopt,ise", "--seeds", "10", "--quiet")
+            began = time.perf_counter()
+            run_python("-m", "safebo", *arguments, folder=folder, checkout=checkout)
+            return time.perf_counter() - began
+
+    yield ["run", "seconds", "other checkout", "ratio"]
+    for number in range(1, 4):
+        ours = timed(HERE)
+        yield [str(number), f"{ours:.1f}", *beside(ours, [timed(against)] if against else [])]
+
+
 def add(against: Path | None) -> Rows:
     yield ["study", "rows", "add and ask, s", "a round then, ms", "peak GB", "other checkout, s", "ratio"]
     for kind, label in KINDS.items():
@@ -130,7 +145,7 @@ def optuna(_: Path | None) -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start, add, reopen, stalls, optuna)}
+    parts = {part.__name__: part for part in (start, sweep, add, reopen, stalls, optuna)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all but optuna")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")

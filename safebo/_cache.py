@@ -24,10 +24,10 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | N
     from jax.experimental.compilation_cache import compilation_cache
 
     present = jax.config.values["jax_compilation_cache_dir"]
+    chosen = default_folder() if folder is None else _writable(Path(folder).expanduser().absolute())
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     if folder is None and present is not None:
         return Path(present)
-    chosen = default_folder() if folder is None else _writable(Path(folder).expanduser().absolute())
     if chosen is not None:
         jax.config.update("jax_compilation_cache_dir", str(chosen))
         compilation_cache.reset_cache()  # jax looks at that setting only when it first compiles.

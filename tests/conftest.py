@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -14,6 +15,9 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 jax.config.update("jax_disable_most_optimizations", os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1")
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+jax.config.update("jax_traceback_in_locations_limit", 0)  # They slow lowering, and serve only profilers.
+# jax keeps millions of objects for what it has traced, and every full collection would visit them all.
+gc.set_threshold(100_000, 20, 100)
 
 # Commands under test must not fill the user's own compilation cache.
 _cache = tempfile.TemporaryDirectory(prefix="safebo-tests-")

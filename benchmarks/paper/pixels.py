@@ -9,7 +9,6 @@ from benchmarks.paper.claims import Claim
 from benchmarks.paper.selection import QUICK_RULES, spread
 from safebo._files import write_atomically
 
-
 # This project's goals for each rule: its share of picks from the target digits, and its accuracy on them.
 EXPECTED = {"vtl": (0.87, 0.92), "cosine": (0.50, 0.73), "random": (0.33, 0.72)}
 TOLERANCE = 0.05

@@ -20,7 +20,7 @@ from safebo.gp.posterior import Posterior
 from safebo.rules import mass
 from safebo.rules.base import Rule
 from safebo.rules.carried import Carried, Memory
-from safebo.rules.pairwise import Arrange, sum_at, sum_over_outputs, sum_over_targets
+from safebo.rules.pairwise import Arrange, sum_over_outputs, sum_over_targets
 from safebo.targets import PotentialMaximizers, Targets, as_targets
 
 _HEADROOM = 1.05
