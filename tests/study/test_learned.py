@@ -78,7 +78,9 @@ def test_it_finds_the_optimum_and_every_suggestion_passes_the_gate(seed):
     study, machine = learning(seed=seed), noisy(seed)
     run(study, 3, machine)
     assert study.status().state == "progressing"
-    for _ in range(37):
+    for number in range(3, 50):
+        if number >= 40 and study.status().state == "converged":
+            break
         trial = study.ask()
         seen = study.predict(trial.params)
         assert seen.safe[0]
