@@ -36,7 +36,7 @@ _LEAST_EFFECTIVE_SHARE = 0.7
 _STEPS = 6
 # By how many posterior standard deviations the sample is shifted towards steepness, and towards drift.
 _TILT = (0.7, 0.9)
-_MOST_TRIALS_AHEAD = 12
+_MOST_TRIALS_AHEAD = 5
 _CACHE_ENTRIES = 2**17
 # The GPs are also moved when the readings have grown by this factor, or the scale's centre has changed by it.
 _GROWTH = 1.3

@@ -41,8 +41,8 @@ def test_the_certificate_is_the_mixture_of_its_gps():
     (weights, found), unit = engine.runner.hyperparameters(1), engine.units.unit[1]
     gps = zip(1.2 * found.stretch[:, 0], unit * found.scale, unit * found.noise_std, found.drift, strict=True)
     means, stds = np.array([dense(xs, readings, XS, *each)[1:] for each in gps]).transpose(1, 0, 2)
-    # A limit must also hold after the drift of half as many trials again.
-    lags = 2 * (unit * found.scale) ** 2 * (1 - np.exp(-found.drift * len(xs) / 2))
+    # A limit must also hold after the drift of five more trials.
+    lags = 2 * (unit * found.scale) ** 2 * (1 - np.exp(-found.drift * 5))
     stds = np.sqrt(stds**2 + lags[:, None])
     chance = weights @ norm.cdf(-means / stds)
     np.testing.assert_allclose(seen.chance["g"], chance, rtol=1e-5, atol=1e-12)
