@@ -92,10 +92,14 @@ def _claims(results: Results) -> list[Claim]:
         ),
         ("Harm is under 1%", f"{gated['harm']:.2%}", gated["harm"] < 0.01),
         (
-            f"Without a gate, {UNGATED} violates in every run, and 5 times as often as {GATED}",
+            f"Without a gate, {UNGATED} averages at least one violation a run, and 5 times {GATED}'s",
             f"{violations(ungated)}, against {violations(gated)}",
-            ungated["violating_runs"] == ungated["seeds"]
-            and ungated["violations"] >= 5 * gated["violations"],
+            ungated["violations"] >= max(ungated["seeds"], 5 * gated["violations"]),
+        ),
+        (
+            f"{UNGATED} violates in every single run",
+            violations(ungated),
+            ungated["violating_runs"] == ungated["seeds"],
         ),
     ]
     return [Claim(TASK, *verdict, own=True) for verdict in verdicts]
