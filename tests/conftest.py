@@ -31,7 +31,7 @@ def pytest_configure():
     from safebo._cache import cache_compilations
     from safebo.optimizer import lookahead  # Only now, since safebo reads jax's settings as it is imported.
 
-    # Many tests trace the same program anew. Workers inherit the folder's name, and so share what is compiled.
+    # Many tests trace the same program anew. Workers inherit this name, and so share what is compiled.
     cache_compilations(os.environ.setdefault("SAFEBO_TESTS_PROGRAMS", os.path.join(_cache.name, "programs")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

@@ -1,5 +1,6 @@
 """From surrogates to bounds and the safe set."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -119,13 +120,20 @@ def _refuted(belief: Belief, *, only_if_read: bool) -> Mask:
     return found
 
 
+def _is_barred_by(situation: Situation, points: Points, breaches: Points) -> Bool[Array, "points breaches"]:
+    same = functools.partial(situation.axes.same, in_context=False)
+    recovered = situation.verdicts.seeds.recovered[:, None]
+    is_forgiven = (same(situation.seeds, breaches, near=True) & recovered).any(axis=0)
+    return jnp.where(is_forgiven[None], same(points, breaches), same(points, breaches, near=True))
+
+
 def _for_certificate(optimizer: "Optimizer", state: State, belief: Belief) -> tuple[State, Belief]:
     """The state with its bars, and the belief as a certificate gets it: `safe` holds the seeds alone."""
     history, refuted = state.history, _refuted(belief, only_if_read=state.verdicts is None)
     if state.verdicts is not None:
         situation, points = Situation.of(state), belief.points
         axes, verdicts, seeds = situation.axes, situation.verdicts, situation.verdicts.seeds
-        barred = state.breaches.among(points, lambda *pair: axes.same(*pair, near=True, in_context=False))
+        barred = state.breaches.among(points, functools.partial(_is_barred_by, situation))
         barred = (barred & ~situation.among_seeds(points, seeds.spared)) | ~axes.contains(points)
         state = replace(state, seeded=situation.seeds_at(points).any(axis=1), barred=barred)
         refuted |= situation.among_seeds(points, seeds.suspicious & seeds.unread)

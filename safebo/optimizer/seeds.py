@@ -24,6 +24,7 @@ class SeedRecord(eqx.Module):
         failures: How many have tripped since then.
         breached: Whether a reading in its neighbourhood has clearly broken a limit.
         suspicious: Whether a reading that is in doubt has broken a limit nearby.
+        shaken: Whether a trial in its neighbourhood has tripped since the seed last worked.
     """
 
     read: Bool[Array, "seeds outputs"]
@@ -31,11 +32,12 @@ class SeedRecord(eqx.Module):
     failures: Int[Array, " seeds"]
     breached: Flags
     suspicious: Flags
+    shaken: Flags
 
     @classmethod
     def empty(cls, seeds: int, outputs: int) -> Self:
         none = jnp.zeros(seeds, bool)
-        return cls(jnp.zeros((seeds, outputs), bool), none, jnp.zeros(seeds, jnp.int32), none, none)
+        return cls(jnp.zeros((seeds, outputs), bool), none, jnp.zeros(seeds, jnp.int32), none, none, none)
 
     @property
     def unread(self) -> Flags:
@@ -48,6 +50,15 @@ class SeedRecord(eqx.Module):
         Such a failure was probably chance. The seed stays safe, but is suggested only as a last resort.
         """
         return self.worked & (self.failures < 2) & ~self.breached
+
+    @property
+    def recovered(self) -> Flags:
+        """The seeds that have worked since every trip in their neighbourhood.
+
+        Such a trip bars its own setting, but not its surroundings. A study's first steps are shorter than a
+        neighbourhood, so it could otherwise never leave the seed.
+        """
+        return self.spared & ~self.shaken
 
     def after(
         self,
@@ -73,4 +84,5 @@ class SeedRecord(eqx.Module):
             jnp.where(works, 0, self.failures + (here & tripped)),
             self.breached | (nearby & barred & ~tripped),
             self.suspicious | ((distances <= _TOO_NEAR) & in_doubt & violated),
+            ~works & (self.shaken | (nearby & tripped)),
         )

@@ -213,6 +213,18 @@ def test_a_seed_that_has_worked_survives_one_failure_but_not_two():
         study.ask()
 
 
+@pytest.mark.parametrize("failed", [0.0, 0.02])
+def test_a_failure_at_or_beside_a_seed_bars_its_surroundings_only_until_the_seed_works_again(failed):
+    study, around = parabola(Range(-3, 3)), [{"x": -0.02}, {"x": 0.04}]
+    run(study, 1)
+    assert study.predict(around).safe.all()
+    study.tell(study.ask(), {"f": 0.0, "g": -np.inf}, params={"x": failed})
+    assert not study.predict(around).safe.any()
+    study.add({"x": 0.0, **read({"x": 0.0})})
+    assert study.predict(around).safe.all()
+    assert study.predict({"x": failed}).safe[0] == (failed == 0)
+
+
 @pytest.mark.parametrize("steps", [101, None])
 @pytest.mark.parametrize("budget", [0, 1, 3])
 def test_no_adversary_exceeds_the_budget(budget, steps):
