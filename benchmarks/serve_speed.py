@@ -19,7 +19,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As the command does: its t
 
 import numpy as np
 
-from benchmarks.study_speed import make_study, read
+from benchmarks.study_speed import make_study
+from benchmarks.waiting_cases import read
 from safebo.rules.registry import DEFAULT_RULE
 from safebo.study import StudyWarning
 

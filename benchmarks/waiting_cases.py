@@ -35,7 +35,7 @@ def new_study(kind: str, storage: str) -> Study:
     )
 
 
-def read(params: dict[str, float]) -> dict[str, float]:
+def read(params: dict[str, float], random: np.random.Generator = random) -> dict[str, float]:
     """The limit is a ball around the seed, and the optimum lies near its edge."""
     point, noise = np.array(list(params.values())), random.normal(0, NOISE, 2)
     return {

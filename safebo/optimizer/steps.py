@@ -110,7 +110,7 @@ def finish(optimizer: Optimizer, state: State) -> State:
     return rounds.finish(optimizer, state, state.fault)[0]
 
 
-@functools.partial(compiled, consumes="state")
+@compiled  # The number of points changes, so the state's memory could not be used again.
 @full_precision
 def move_exact_gps(state: State, points: Points) -> State:
     # Skipping a number tells rules that what they carried over no longer holds.

@@ -18,7 +18,7 @@ from safebo.optimizer import checkpoints, course, lookahead, programs, runner, s
 from tests.study.problems import GRID, assert_same_beliefs, parabola, read, run, textbook
 from tests.study.test_learned import XS, dense, noisy
 
-pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
+pytestmark = pytest.mark.filterwarnings("error:Some donated buffers", "ignore::safebo.study.StudyWarning")
 
 
 @pytest.fixture(autouse=True)
