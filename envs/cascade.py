@@ -33,7 +33,7 @@ _LOG_RANGES = np.log(np.divide(HIGHEST_GAINS, LOWEST_GAINS))
 
 
 def gains_at(point: ArrayLike) -> Gains:
-    return Gains(*(LOWEST_GAINS * np.exp(_LOG_RANGES * point)).tolist())
+    return Gains(*np.multiply(LOWEST_GAINS, np.exp(_LOG_RANGES * point)).tolist())
 
 
 def point_of(gains: ArrayLike) -> Point:

@@ -57,7 +57,7 @@ def _table(results: Results) -> str:
                 estimate(row, "gain"),
                 f"{row['harm']:.2%} ± {row['harm_error']:.2%}",
                 violations(row),
-                results[rule].tripped.sum(),
+                np.asarray(results[rule].tripped).sum(),
                 row["unsafe_final_recommendations"],
             ]
         )

@@ -21,7 +21,7 @@ def run(out: Path, quick: bool) -> list[Claim]:
     """Quick mode takes the first case alone."""
     lab, rows, claims = Lab(out.parent / "sweeps", quick), [], []
     for description, task, settings, promised in _CASES[:1] if quick else _CASES:
-        runs = lab.sweep(task, ["vtl"], SEEDS, **settings)["vtl"]
+        runs = lab.sweep(task, ["vtl"], SEEDS, None, **settings)["vtl"]
         violating = float(runs.violated.any(axis=(1, 2)).mean())
         growing = float((runs.safe_size[:, -1] > runs.first_safe_size).mean())
         rows.append(

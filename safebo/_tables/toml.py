@@ -11,8 +11,9 @@ from safebo.errors import InputError
 
 MAX_DEPTH = 32
 
+# Its groups are not possessive, because early releases of Python 3.11 match such groups wrongly.
 _STRING_OR_COMMENT = re.compile(
-    r'''"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|\'\'\'.*?\'{3,5}|"(?:[^"\\\n]|\\.)*+"?|\'[^\'\n]*+\'?|#[^\n]*''',
+    r'''"""(?:[^"\\]|\\.|"(?!""))*"{3,5}|\'\'\'.*?\'{3,5}|"(?:[^"\\\n]|\\.)*"?|\'[^\'\n]*+\'?|#[^\n]*''',
     re.DOTALL,
 )
 _DEEP_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_DEPTH}}}")

@@ -1,7 +1,6 @@
 """One rule, compiled once for a chunk of seeds that is spread over devices."""
 
 import functools
-import gc
 import importlib.metadata
 import math
 import platform
@@ -14,14 +13,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, UInt32
 
 from safebo import __version__
-from safebo._memory import host_bytes, require_memory, share_of_mappings_used
+from safebo._memory import host_bytes, require_memory
 from safebo._pytrees import replace
 from safebo.experiments.driver import simulate
 from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part
 from safebo.experiments.run import Run
 from safebo.optimizer import Optimizer
-from safebo.optimizer.programs import _compiler_options
+from safebo.optimizer.programs import _compiler_options, forget_if_crowded
 from safebo.tasks import Task
 
 # Under vmap every seed waits for the slowest, so wider chunks gain little and report progress rarely.
@@ -67,11 +66,8 @@ def _repeat_over_seeds(rounds: int, batch: int, mesh: Mesh, vectorize: bool) -> 
 
 
 def make_room_for_code() -> None:
-    """jax keeps every program, each in some hundred memory mappings, and aborts when Linux allows no more."""
-    if share_of_mappings_used() > _MOST_MAPPINGS:
+    if forget_if_crowded(_MOST_MAPPINGS):
         _repeat_over_seeds.cache_clear()
-        jax.clear_caches()
-        gc.collect()
 
 
 class Program:

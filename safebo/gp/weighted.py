@@ -181,7 +181,7 @@ class WeightedGPs(Surrogate):
         A limit must therefore still hold after the drift of some more trials.
         """
         ahead = jnp.minimum((self._used & (self.epochs == self.epoch)).sum() / 2, _MOST_TRIALS_AHEAD)
-        ahead = ahead.astype(chosen.drift.dtype) if self.hyperprior.limits else 0
+        ahead = (ahead * bool(self.hyperprior.limits)).astype(chosen.drift.dtype)
         return -2 * chosen.scale**2 * jnp.expm1(-chosen.drift * ahead)
 
     def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:

@@ -7,6 +7,7 @@ only while all its code is safebo's, so only commands that load no code of the u
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import pickle
@@ -21,6 +22,7 @@ import jaxlib.version
 from jax.experimental import serialize_executable
 
 from safebo._files import write_atomically
+from safebo._memory import share_of_mappings_used
 from safebo.errors import StorageError
 from safebo.optimizer import lookahead
 
@@ -36,6 +38,17 @@ def keep_in(cache: Path) -> None:
     _folder = cache
     # Lowering is what binds jax's LAPACK routines, and a kept program calls them without being lowered.
     jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
+
+
+def forget_if_crowded(share: float) -> bool:
+    """Drop all compiled code if the process uses over this share of the memory mappings that it may have.
+
+    jax keeps every program, each in some hundred mappings, and crashes when Linux allows no more.
+    """
+    if is_crowded := share_of_mappings_used() > share:
+        jax.clear_caches()
+        gc.collect()
+    return is_crowded
 
 
 def folder() -> Path | None:

@@ -25,6 +25,7 @@ from safebo.optimizer.safeguards import Outcome, Verdicts
 from safebo.optimizer.state import Proposal, State
 from safebo.optimizer.steps import View, own_settings
 
+_MOST_MAPPINGS = 0.6  # The rest is enough for all the programs of one study.
 MOST_TRIALS = 4096
 # Each capacity compiles anew, but a round costs its square, once for every GP of a learned output.
 _CAPACITIES = (128, 384, 640, 1024, 1536, 2048, 3072, MOST_TRIALS)
@@ -69,6 +70,7 @@ class Runner:
     def __init__(self, optimizer: Optimizer, seeds: ArrayLike, seed: int = 0, trials: int = 0) -> None:
         if optimizer.safeguards is None:
             raise InputError("A Runner needs safeguards. Build the Optimizer with Safeguards().")
+        programs.forget_if_crowded(_MOST_MAPPINGS)
         self._dims, self._seed = optimizer.domain.dims, seed
         self._seeds = self._rows(seeds)
         self._steps: list[Step] = []

@@ -173,3 +173,12 @@ def test_a_slow_call_says_what_it_is_doing_on_a_terminal_only(monkeypatch, is_te
         study.optimize(read, 3, progress=False)
     assert bool(stream.getvalue()) == (is_terminal and progress)
     assert not stream.getvalue().rstrip("\r").rpartition("\r")[2].strip(), "the line is wiped afterwards"
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.3, False), (0.9, True)])
+def test_a_new_study_drops_old_programs_before_linux_runs_out_of_mappings(monkeypatch, share, expected):
+    cleared = []
+    monkeypatch.setattr(programs, "share_of_mappings_used", lambda: share)
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
+    parabola().ask()
+    assert bool(cleared) == expected
