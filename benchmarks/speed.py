@@ -22,6 +22,16 @@ from safebo.experiments import build_optimizer, simulate, sweep
 from safebo.experiments.local import usable_cores
 
 _SWEPT_SEEDS = 30
+# The least ratios that are wanted: of one run, and of a sweep.
+TARGETS: dict[tuple[str, str], tuple[int | None, int | None]] = {
+    **{("island-2d", rule): (10, 20) for rule in ("vtl", "itl", "ise", "heuristic-safeopt")},
+    ("island-2d", "mm-itl"): (4, 6),
+    **{("bumps-1d", rule): (10 if rule == "vtl" else 1, None) for rule in DENSE_RULES},
+}
+
+
+def judged(ratio: float, target: int | None) -> str:
+    return f"{ratio:.1f}" + (f" (misses {target})" if target and ratio < target else "")
 
 
 def seconds_per_swept_round(name: str, rule: str, rounds: int) -> float:
@@ -57,13 +67,14 @@ def compare(name: str, rule: str, seeds: int, threads: list[int | None]) -> list
         threads = [threads[int(np.argmin(times))]]
         time.sleep(0.3)  # BLAS threads spin for a while after their last job.
     swept, baseline = seconds_per_swept_round(name, rule, task.rounds), statistics.median(dense)
+    alone, together = TARGETS.get((name, rule), (None, None))
     return [
         f"`{name}`",
         f"`{rule}`",
         *(f"{1e3 * seconds:.3g}" for seconds in (baseline, statistics.median(ours))),
-        f"{statistics.median(np.divide(dense, ours)):.1f}",
+        judged(statistics.median(np.divide(dense, ours)), alone),
         f"{1e3 * swept:.3g}",
-        f"{baseline / swept:.1f}",
+        judged(baseline / swept, together),
         f"{preparation:.1f}",
     ]
 

@@ -20,7 +20,7 @@ from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part
 from safebo.experiments.run import Run
 from safebo.optimizer import Optimizer
-from safebo.optimizer.programs import _compiler_options, forget_if_crowded
+from safebo.optimizer.programs import compiler_options, forget_if_crowded
 from safebo.tasks import Task
 
 # Under vmap every seed waits for the slowest, so wider chunks gain little and report progress rarely.
@@ -98,7 +98,7 @@ class Program:
         # In turn, one seed a call costs no speed, and the compilation cache then serves any number of seeds.
         width = chunk or (MOST_SEEDS_PER_DEVICE if vectorize else 1)
         available = device_bytes(devices[:seeds])
-        options = _compiler_options() if devices[0].platform == "cpu" else None
+        options = compiler_options() if devices[0].platform == "cpu" else None
         with plan.working_on(rule):
             self._arguments = jax.device_put((plan.task, optimizer), NamedSharding(mesh, PartitionSpec()))
             function = _repeat_over_seeds(plan.rounds, plan.batch, mesh, vectorize)

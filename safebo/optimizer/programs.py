@@ -89,7 +89,7 @@ def starts_hastily() -> bool:
     return not jax.config.values["jax_disable_most_optimizations"]
 
 
-def _compiler_options() -> dict[str, Any]:
+def compiler_options() -> dict[str, Any]:
     """These programs are many small operations. Optimizing them less halves the wait, and costs no speed."""
     if jax.config.values["jax_disable_most_optimizations"]:
         return {}
@@ -106,7 +106,7 @@ def compiled(step: Callable[..., Any], consumes: str | None = None) -> Any:
 
     It may reuse the memory of the argument that it `consumes`.
     """
-    options = _compiler_options()
+    options = compiler_options()
     usual, hasty = (
         jax.jit(step, donate_argnames=consumes, compiler_options=options | changes)
         for changes in ({}, {"xla_backend_optimization_level": 0})
