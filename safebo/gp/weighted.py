@@ -234,9 +234,6 @@ class WeightedGPs(Surrogate):
 
         rows, innovations = jax.vmap(extension)((self.hyperparameters, self.whiteners, self.innovations))
         evidence = jnp.log(rows[:, slot]) - innovations**2 / 2
-        before = (jnp.log(jnp.diagonal(self.whiteners, axis1=1, axis2=2)) - self.innovations**2 / 2).sum(
-            axis=1
-        )
         grown = replace(
             self,
             coordinates=self.coordinates.at[:, slot].set(point),
@@ -257,7 +254,10 @@ class WeightedGPs(Surrogate):
             ).sum() < _LEAST_EFFECTIVE_SHARE * len(self.draws)
 
         def move(_: int, gps: Self) -> Self:
-            return replace(gps, hyperprior=hyperprior)._moved(jnp.where(is_stale, before, before + evidence))
+            # Reading the old factors here, and not the grown ones, would make XLA copy them for each reading.
+            diagonals = jnp.diagonal(gps.whiteners, axis1=1, axis2=2)
+            total = (jnp.log(diagonals) - gps.innovations**2 / 2).sum(axis=1)
+            return replace(gps, hyperprior=hyperprior)._moved(jnp.where(is_stale, total - evidence, total))
 
         return jax.lax.fori_loop(0, is_due.astype(jnp.int32), move, grown)
 
