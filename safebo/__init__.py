@@ -7,6 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from safebo._garbage import collection_paused
 from safebo.errors import InputError, SafeBOError, StorageError
 
 __version__ = "0.2.0"
@@ -91,7 +92,8 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"safebo.{name}")
     if name in _HOMES:
-        return getattr(importlib.import_module(f"safebo.{_HOMES[name]}"), name)
+        with collection_paused():
+            return getattr(importlib.import_module(f"safebo.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'safebo' has no attribute {name!r}")
 
 

@@ -12,7 +12,7 @@ from safebo.errors import InputError
 from safebo.experiments import randomness
 from safebo.experiments.run import could_leave, watched_belief
 from safebo.optimizer import Optimizer, Runner, State, Status
-from safebo.optimizer.programs import compiled
+from safebo.optimizer.programs import Compiled
 
 Point = Float[np.ndarray, " dims"]
 Points = Float[np.ndarray, "points dims"]
@@ -20,7 +20,7 @@ Readings = Float[np.ndarray, "points outputs"]
 
 _init, _ask, _tell = jax.jit(Optimizer.init), jax.jit(Optimizer.ask), jax.jit(Optimizer.tell)
 _ask_batch, _recommend = jax.jit(Optimizer.ask_batch, static_argnums=3), jax.jit(Optimizer.recommend)
-_watched_belief, _could_leave = compiled(watched_belief), compiled(could_leave)
+_watched_belief, _could_leave = Compiled(watched_belief), Compiled(could_leave)
 
 
 class Told(NamedTuple):

@@ -118,8 +118,10 @@ class ExactPosterior(Posterior, Surrogate):
 
     @jax.jit
     def rows(self, indices: Indices) -> Float[Array, "block points"]:
-        explained = jnp.einsum("bc,pc->bp", self.projection[indices], self.projection)
-        return self.kernel(self.points[indices], self.points) - explained
+        # Without the barriers, XLA folds the transpositions into the product, which then transposes all of V.
+        block = jax.lax.optimization_barrier(self.projection[indices].T)
+        explained = jax.lax.optimization_barrier(self.projection @ block)
+        return self.kernel(self.points[indices], self.points) - explained.T
 
     def multiply(self, vector: Values, where: Mask | None = None) -> Values:
         def prior_product(indices: Indices) -> Float[Array, " block"]:

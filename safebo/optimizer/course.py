@@ -1,6 +1,6 @@
 """An optimizer's state at one capacity, and the compiled steps that take it through a list of trials."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -40,6 +40,11 @@ class Question(NamedTuple):
     def has_pending(self) -> bool:
         return not np.isnan(self.pending).all()
 
+    @property
+    def for_choosing(self) -> tuple[Any, ...]:
+        """With nothing pending, the code that imagines readings is not compiled."""
+        return self.draw, self.pending if self.has_pending else None, self.recent
+
 
 def padded(rows: np.ndarray, size: int, filler: Any = np.nan) -> np.ndarray:
     whole = np.full((size, *rows.shape[1:]), filler, rows.dtype)
@@ -56,13 +61,16 @@ class Course:
     """Call its methods under `steps.own_settings`.
 
     Attributes:
+        calm: The optimizer without the safeguards that act on trips and surprises, which compile slowly.
         rows: For each row of the optimizer's history, which of the trials it is.
     """
 
     def __init__(self, optimizer: Optimizer, seeds: Points, seed: int) -> None:
         self.optimizer, self._origin = optimizer, (optimizer, seeds, np.int64(seed))
+        idle = replace(optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
+        self.calm = replace(optimizer, safeguards=idle)
         self.rows: list[int] = []
-        self._state: State = steps.start(*self._origin)
+        self._state: State = steps.start(self.calm, *self._origin[1:])
         self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
         self._verdicts: Verdicts | None = None
 
@@ -112,8 +120,13 @@ class Course:
 
     def _finish(self) -> None:
         if not self._is_finished and self.optimizer.tracks_grid:
-            self._state = steps.finish(self.optimizer, self._state)
+            verdicts: Any = self._state.verdicts
+            self.certify(self.optimizer if np.asarray(verdicts.unchecked).any() else self.calm)
         self._is_finished = True
+
+    def certify(self, optimizer: Optimizer) -> None:
+        """Bring the bounds and the safe set on a fixed grid up to date."""
+        self._state = steps.finish(optimizer, self._state)
 
     @property
     def state(self) -> State:
@@ -128,18 +141,26 @@ class Course:
         return self._verdicts
 
     @property
-    def calm(self) -> Optimizer:
-        """The optimizer without the safeguards that act on trips and surprises, which compile slowly."""
-        idle = replace(self.optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
-        return replace(self.optimizer, safeguards=idle)
-
-    @property
     def needed(self) -> Optimizer:
         """The calm optimizer, unless the other has something to act on."""
         return self.optimizer if self.verdicts.hazard.any() or self.verdicts.unchecked.any() else self.calm
 
+    def lower_round(self, question: Question, outcome: Outcome) -> Iterator[Any]:
+        """The programs of a calm round, each ready to compile. Those that compile longest come first."""
+        calm, state, choice = self.calm, self._state, question.for_choosing
+        if calm.tracks_grid:
+            yield steps.choose.lower(calm, state, *choice)
+        else:
+            yield (search := steps.candidates.lower(calm, state, *question))
+        yield steps.observe.lower(self.optimizer, state, outcome, np.zeros(3, bool))
+        if calm.tracks_grid:
+            yield steps.finish.lower(calm, state)
+        else:
+            found = (np.zeros(each.shape, each.dtype) for each in search.out_info)
+            yield steps.choose_among.lower(calm, state, *found, *choice)
+
     def ask(self, optimizer: Optimizer, question: Question) -> Proposal:
-        choice = (question.draw, question.pending if question.has_pending else None, question.recent)
+        choice = question.for_choosing
         if optimizer.tracks_grid:
             memory, proposal = steps.choose(optimizer, self.state, *choice)
             self._state = replace(self._state, rule_memory=memory)

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from safebo.optimizer import lookahead
+from safebo._garbage import collection_paused
+from safebo.optimizer import lookahead, programs
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.course import Course, Points, Question, Step, padded_to_usual_size
 from safebo.optimizer.lookahead import Chores
@@ -48,10 +49,15 @@ class Preparation:
         self._successors.clear()
         if is_sound and prepared is not None:
             return prepared
-        # The caller is about to compile one half of a round, so the other half goes to another core.
-        other_half = _ask if self._steps else _tell
-        self._rehearse(Chores(is_urgent=True), optimizer, "first round", other_half, is_calm=True)
-        return self._new_course(optimizer)
+        if self._steps:
+            # The caller is about to compile the taking of trials, so asking goes to another core.
+            self._rehearse(Chores(is_urgent=True), optimizer, "first round", _ask, is_calm=True)
+            return self._new_course(optimizer)
+        with collection_paused():
+            course = self._new_course(optimizer)
+            if _can_prepare(optimizer) and programs.folder() is None:
+                _compile_round(course)
+        return course
 
     def note(self, kind: Hashable, query: Query) -> None:
         """Expect more queries of this kind."""
@@ -59,6 +65,8 @@ class Preparation:
 
     def expect_trouble(self, optimizer: Optimizer) -> None:
         """Compile what the first trip or surprise will need."""
+        if optimizer.tracks_grid:
+            self.note("certify", Course.certify)
         self._rehearse_habits(optimizer, is_calm=False)
 
     def expect_growth(self, larger: Optimizer) -> None:
@@ -88,14 +96,14 @@ class Preparation:
             return
         self._considered.add((optimizer.capacity, kind, is_calm))
         leaves, structure = jax.tree.flatten((optimizer, self._seeds))
-        programs, new_course = (kind, is_calm, structure, tuple(map(np.shape, leaves))), self._new_course
+        signature, new_course = (kind, is_calm, structure, tuple(map(np.shape, leaves))), self._new_course
 
         def rehearse() -> None:
             spare = new_course(optimizer)
             query(spare, spare.calm if is_calm else optimizer)
-            _rehearsed.add(programs)
+            _rehearsed.add(signature)
 
-        if programs not in _rehearsed:
+        if signature not in _rehearsed:
             _add(chores, rehearse)
 
 
@@ -114,15 +122,20 @@ def _add(chores: Chores, chore: Callable[[], None]) -> None:
     chores.add(in_callers_settings)
 
 
-def _ask(course: Course, optimizer: Optimizer) -> None:
+def _blank_question(optimizer: Optimizer) -> Question:
     assert optimizer.axes is not None
     nowhere = padded_to_usual_size(np.empty((0, optimizer.domain.dims)))
-    course.ask(
-        optimizer, Question(np.zeros(2, np.int64), np.zeros(optimizer.axes.contexts), nowhere, nowhere)
-    )
+    return Question(np.zeros(2, np.int64), np.zeros(optimizer.axes.contexts), nowhere, nowhere)
 
 
-def _tell(course: Course, optimizer: Optimizer) -> None:
-    point, readings = np.zeros((1, optimizer.domain.dims)), np.zeros((1, len(optimizer.model.priors)))
-    course.follow([Step(Outcome(point, point, readings, readings, np.zeros(1, bool)), False)])  # type: ignore[arg-type]
-    _ = course.verdicts
+def _ask(course: Course, optimizer: Optimizer) -> None:
+    course.ask(optimizer, _blank_question(optimizer))
+
+
+def _compile_round(course: Course) -> None:
+    """Tracing holds Python's lock and compiling does not, so each program compiles as the next is traced."""
+    optimizer = course.optimizer
+    point, readings = np.zeros(optimizer.domain.dims), np.zeros(len(optimizer.model.priors))
+    outcome = Outcome(point, point, readings, readings, np.False_)  # type: ignore[arg-type]
+    for lowered in course.lower_round(_blank_question(optimizer), outcome):
+        _add(Chores(is_urgent=True), lowered.compile)

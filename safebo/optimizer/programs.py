@@ -89,41 +89,53 @@ def starts_hastily() -> bool:
     return not jax.config.values["jax_disable_most_optimizations"]
 
 
-def compiler_options() -> dict[str, Any]:
-    """These programs are many small operations. Optimizing them less halves the wait, and costs no speed."""
+def compiler_options(*, hasty: bool = False) -> dict[str, Any]:
+    """These programs are many small operations. Optimizing them less halves the wait, and costs no speed.
+
+    Args:
+        hasty: Do not optimize at all, for a program that will do little work. It compiles twice as fast.
+    """
     if jax.config.values["jax_disable_most_optimizations"]:
         return {}
     options: dict[str, Any] = {
-        "xla_backend_optimization_level": 1,
+        "xla_backend_optimization_level": 0 if hasty else 1,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_prefer_vector_width": 512,
     }
+    if hasty:
+        # The first pass turns each sum into several kernels, and the second each kernel into several tasks.
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
+        options["xla_cpu_parallel_codegen_split_count"] = 1
     return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 
-def compiled(step: Callable[..., Any], consumes: str | None = None) -> Any:
+class Compiled:
     """A jitted function, whose programs are kept once `keep_in` has named a folder.
 
     It may reuse the memory of the argument that it `consumes`.
     """
-    options = compiler_options()
-    usual, hasty = (
-        jax.jit(step, donate_argnames=consumes, compiler_options=options | changes)
-        for changes in ({}, {"xla_backend_optimization_level": 0})
-    )
-    loaded: dict[Any, Callable[..., Any]] = {}
 
-    @functools.wraps(usual)
-    def call(*arguments: Any) -> Any:
+    def __init__(self, step: Callable[..., Any], consumes: str | None = None) -> None:
+        self._name = step.__name__
+        self._usual = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options())
+        self._hasty = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options(hasty=True))
+        self._loaded: dict[Any, Callable[..., Any]] = {}
+
+    def _for(self, arguments: tuple[Any, ...]) -> Any:
+        return self._hasty if getattr(arguments[0], "capacity", None) == HASTY_CAPACITY else self._usual
+
+    def lower(self, *arguments: Any) -> Any:
+        """jax keeps what is compiled from the result, and a call with such arguments then uses it."""
+        return self._for(arguments).lower(*arguments)
+
+    def __call__(self, *arguments: Any) -> Any:
         lookahead.wait_for_turn()
-        function = hasty if getattr(arguments[0], "capacity", None) == HASTY_CAPACITY else usual
+        function = self._for(arguments)
         if _folder is None:
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
         signature = (structure, tuple(map(jax.typeof, leaves)))
-        if signature not in loaded:
-            name = hashlib.sha256(repr((step.__name__, signature, surroundings())).encode()).hexdigest()
-            loaded[signature] = _load_or_compile(function, arguments, _folder / f"study-{name}")
-        return loaded[signature](*arguments)
-
-    return call
+        if signature not in self._loaded:
+            name = hashlib.sha256(repr((self._name, signature, surroundings())).encode()).hexdigest()
+            self._loaded[signature] = _load_or_compile(function, arguments, _folder / f"study-{name}")
+        return self._loaded[signature](*arguments)

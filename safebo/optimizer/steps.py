@@ -19,7 +19,7 @@ from safebo.model import Model
 from safebo.optimizer import rounds
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.exclusions import Force, excluded
-from safebo.optimizer.programs import compiled
+from safebo.optimizer.programs import Compiled
 from safebo.optimizer.safeguards import Outcome
 from safebo.optimizer.situation import Situation
 from safebo.optimizer.state import Proposal, State
@@ -82,16 +82,16 @@ class View(NamedTuple):
     in_reach: Any
 
 
-@compiled
+@Compiled
 def start(optimizer: Optimizer, seeds: Points, seed: Int[Array, ""]) -> State:
     return optimizer.init(seeds, key=surrogate_key(seed))
 
 
-order = compiled(full_precision(rounds.order))
-mark_change = compiled(rounds.mark_change, consumes="state")
+order = Compiled(full_precision(rounds.order))
+mark_change = Compiled(rounds.mark_change, consumes="state")
 
 
-@functools.partial(compiled, consumes="state")
+@functools.partial(Compiled, consumes="state")
 @full_precision
 def observe(optimizer: Optimizer, state: State, outcome: Outcome, flags: Bool[Array, " 3"]) -> State:
     """`flags` say whether the trial begins a batch, whether it counts a round, and whether bounds restart."""
@@ -104,13 +104,13 @@ def observe(optimizer: Optimizer, state: State, outcome: Outcome, flags: Bool[Ar
     return replace(state, belief=replace(state.belief, round=state.belief.round + flags[1]))
 
 
-@functools.partial(compiled, consumes="state")
+@functools.partial(Compiled, consumes="state")
 @full_precision
 def finish(optimizer: Optimizer, state: State) -> State:
     return rounds.finish(optimizer, state, state.fault)[0]
 
 
-@compiled  # The number of points changes, so the state's memory could not be used again.
+@Compiled  # The number of points changes, so the state's memory could not be used again.
 @full_precision
 def move_exact_gps(state: State, points: Points) -> State:
     # Skipping a number tells rules that what they carried over no longer holds.
@@ -124,14 +124,14 @@ def move_exact_gps(state: State, points: Points) -> State:
     )
 
 
-@compiled
+@Compiled
 def candidates(
     optimizer: Optimizer, state: State, draw: Draw, context: Context, pending: Points, recent: Points | None
 ) -> tuple[Points, Mask]:
     return optimizer.candidates(state, suggestion_key(*draw), pending=pending, context=context, recent=recent)
 
 
-@compiled
+@Compiled
 def choose(
     optimizer: Optimizer, state: State, draw: Draw, pending: Points | None, recent: Points | None
 ) -> tuple[Any, Proposal]:
@@ -140,7 +140,7 @@ def choose(
     return state.rule_memory if optimizer.rule.memory_only_saves_work else None, proposal
 
 
-@compiled
+@Compiled
 def choose_among(
     optimizer: Optimizer,
     state: State,
@@ -154,7 +154,7 @@ def choose_among(
     return optimizer.choose(moved, suggestion_key(*draw), pending=pending, recent=recent)[1]
 
 
-@compiled
+@Compiled
 def recommend(optimizer: Optimizer, state: State, context: Context) -> Proposal:
     return optimizer.recommend(state, context=context)
 
@@ -183,17 +183,17 @@ def _view_of(optimizer: Optimizer, state: State) -> View:
     )
 
 
-@compiled
+@Compiled
 def view(optimizer: Optimizer, state: State, points: Points) -> View:
     return _view_of(optimizer, optimizer.move(state, points))
 
 
-@compiled
+@Compiled
 def view_grid(optimizer: Optimizer, state: State) -> View:
     return _view_of(optimizer, state)
 
 
-@compiled
+@Compiled
 @full_precision
 def joint(state: State, points: Points) -> tuple[Array, Array]:
     gps = [each.predict(points)[0] for each in state.surrogates]
@@ -202,11 +202,11 @@ def joint(state: State, points: Points) -> tuple[Array, Array]:
     )
 
 
-@compiled
+@Compiled
 def prior_covariance(model: Model, points: Points, factors: Point) -> Float[Array, "outputs points points"]:
     return jnp.stack([prior.kernel.stretched(factors)(points, points) for prior in model.priors])
 
 
-@compiled
+@Compiled
 def hyperparameters(gps: WeightedGPs) -> tuple[Array, Any]:
     return gps.weights, gps.hyperparameters

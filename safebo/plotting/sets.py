@@ -16,10 +16,12 @@ from safebo.errors import InputError
 from safebo.experiments import Results, Run
 from safebo.experiments.plan import describe_problem
 from safebo.plotting.curves import first_rule
-from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, new_figure
+from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
 from safebo.tasks import Task
 
 _RULED_OUT, _UNDECIDED = "#F2F2F2", "#F5DFA8"
+# A stated height spares matplotlib measuring every tick label to find one.
+_TITLE: dict[str, Any] = {"fontsize": "medium", "y": 1.0}
 _MARKS: dict[str, dict[str, Any]] = {
     "query": {"marker": ".", "color": BLACK, "markersize": 4},
     "violation": {"marker": "x", "color": RED, "markersize": 7, "markeredgewidth": 1.8},
@@ -50,7 +52,7 @@ def _plot(run: Any, problem: Mapping[str, Any], title: str) -> Figure:
     handles = [*extras, *(line for label, line in lines.items() if not label.startswith("_"))]
     figure.legend(
         handles=handles,
-        loc="outside lower center",
+        loc="outside lower center" if figure.get_layout_engine() else "lower center",
         ncols=min(len(handles), 5),
         frameon=False,
         fontsize="small",
@@ -163,27 +165,50 @@ class _Plane:
         return [Patch(facecolor="none", edgecolor=colour, hatch="////", label=label)]
 
 
+def _plane_panels(columns: int) -> tuple[Figure, list[Axes]]:
+    """Two rows of panels, with room for a colour bar beside each.
+
+    They are placed by hand, since an automatic layout takes longer than the runs that it shows.
+    """
+    side, column_width, row_height, left, bottom = 2.8, 4.5, 3.65, 0.8, 1.1  # In inches.
+    width, height = column_width * columns, 2 * row_height + 1.0
+    figure = Figure(figsize=(width, height), layout="none")
+    corners = [
+        ((left + column * column_width) / width, (bottom + row * row_height) / height)
+        for row in (1, 0)
+        for column in range(columns)
+    ]
+    panels = [figure.add_axes((x, y, side / width, side / height)) for x, y in corners]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
 def _plot_plane(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Artist]]:
     picture, plane = run.picture, _Plane(run.picture.points)
     outputs = len(picture.truth)
-    figure, panels = new_figure(2, outputs + 1, size=(4.1, 3.8))
+    figure, panels = _plane_panels(outputs + 1)
     (*means, sets), (*widths, truth) = panels[: outputs + 1], panels[outputs + 1 :]
+
+    def paint(panel: Axes, values: np.ndarray, colours: str) -> None:
+        place = panel.get_position()
+        bar = figure.add_axes((place.x1 + 0.04 * place.width, place.y0, 0.05 * place.width, place.height))
+        figure.colorbar(plane.fill(panel, values, cmap=colours), cax=bar)
+
     for output, (mean, width) in enumerate(zip(means, widths, strict=True)):
-        figure.colorbar(plane.fill(mean, picture.mean[output], cmap="viridis"), ax=mean)
-        mean.set_title(f"posterior mean: {role_of(output, problem)}", fontsize="medium")
-        figure.colorbar(
-            plane.fill(width, picture.upper[output] - picture.lower[output], cmap="cividis"), ax=width
-        )
-        width.set_title(f"width of the bounds: output {output}", fontsize="medium")
+        paint(mean, picture.mean[output], "viridis")
+        mean.set_title(f"posterior mean: {role_of(output, problem)}", **_TITLE)
+        paint(width, picture.upper[output] - picture.lower[output], "cividis")
+        width.set_title(f"width of the bounds: output {output}", **_TITLE)
     shown = problem["objective"] or 0
-    figure.colorbar(plane.fill(truth, picture.truth[shown], cmap="viridis"), ax=truth)
-    truth.set_title(f"truth: {role_of(shown, problem)}", fontsize="medium")
+    paint(truth, picture.truth[shown], "viridis")
+    truth.set_title(f"truth: {role_of(shown, problem)}", **_TITLE)
     plane.outline(truth, picture.truly_safe, RED, "truly safe")
 
     kinds = {"ruled out": _RULED_OUT, "undecided": _UNDECIDED, "certified safe": "#7FCEB9"}
     kind = np.where(picture.safe, 2, picture.maybe_safe.astype(int))
     plane.fill(sets, kind, cmap=ListedColormap(list(kinds.values())), vmin=-0.5, vmax=2.5)
-    sets.set_title("sets and queries", fontsize="medium")
+    sets.set_title("sets and queries", **_TITLE)
     handles: list[Artist] = [
         Patch(facecolor=colour, edgecolor=GREY, label=name) for name, colour in kinds.items()
     ]
@@ -192,5 +217,5 @@ def _plot_plane(run: Any, problem: Mapping[str, Any]) -> tuple[Figure, list[Arti
     for name, rows in _marked_points(run).items():
         sets.plot(*rows.T, linestyle="", label=name, **_MARKS[name])
     for panel in panels:
-        panel.set(xlabel="$x_1$", ylabel="$x_2$")
+        panel.set(xlabel="x₁", ylabel="x₂")
     return figure, handles

@@ -5,7 +5,7 @@ import functools
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from safebo._blocks import Indices, Mask, Values, members
 from safebo._pytrees import replace
@@ -61,7 +61,7 @@ class ColumnCache(eqx.Module):
             (values, peaks), start = carry, chunk * _CHUNK
             rows = _chunk_of(values, start) - _chunk_of(own, start)[:, None] * column[None]
             values = jax.lax.dynamic_update_slice_in_dim(values, rows, start, 0, allow_negative_indices=False)
-            found = weighted_peaks(_chunk_of(values, start), weight)
+            found = weighted_peaks(values, weight, start, _CHUNK)
             return values, jax.lax.dynamic_update_slice_in_dim(peaks, found, start, 0)
 
         chunks = -(-cache.used // _CHUNK)
@@ -97,17 +97,27 @@ def _chunk_of(array: Array, start: Int[Array, ""]) -> Array:
     return jax.lax.dynamic_slice_in_dim(array, start, _CHUNK, allow_negative_indices=False)
 
 
-def weighted_peaks(rows: Float[Array, "rows points"], weight: Values) -> Float[Array, " rows"]:
-    """max over z of weight(z)·row(z)², for each row."""
+def weighted_peaks(
+    matrix: Float[Array, "rows points"], weight: Values, first: ArrayLike = 0, count: int | None = None
+) -> Float[Array, " count"]:
+    """max over z of weight(z)·row(z)², for `count` rows from the `first` on, or for all."""
+
+    def terms_at(piece: slice) -> Array:
+        # Each piece is cut from the matrix itself, since rows that the pieces shared would be copied.
+        corner, shape = jnp.array([first, piece.start]), (count or len(matrix), piece.stop - piece.start)
+        return weight[None, piece] * jax.lax.dynamic_slice(matrix, corner, shape, allow_negative_indices=False) ** 2
+
     # On a CPU a maximum along an axis takes one entry at a time, but one of several arrays takes a vector.
-    terms = weight[None] * rows**2
-    for pieces in (8, 4):
-        size = terms.shape[1]
-        width = -(-size // pieces)
-        starts = sorted({min(piece * width, size - width) for piece in range(pieces)})
-        terms = functools.reduce(_larger, [terms[:, at : at + width] for at in starts])
-        terms = jax.lax.optimization_barrier(terms)
-    return terms.max(axis=1)
+    terms = functools.reduce(_larger, map(terms_at, _pieces(len(weight), 8)))
+    terms = jax.lax.optimization_barrier(terms)
+    terms = functools.reduce(_larger, [terms[:, at] for at in _pieces(terms.shape[1], 4)])
+    return jax.lax.optimization_barrier(terms).max(axis=1)
+
+
+def _pieces(size: int, count: int) -> list[slice]:
+    """At most `count` slices of one length that cover an axis. The last may overlap the one before."""
+    width = -(-size // count)
+    return [slice(at, at + width) for at in sorted({min(piece * width, size - width) for piece in range(count)})]
 
 
 def _larger(first: Array, second: Array) -> Array:
