@@ -13,7 +13,7 @@ def on_cpu() -> Iterator[None]:
     jax takes most of a GPU's memory at its first use, and a TPU has no float64. The user chooses a device
     with `jax.default_device`, or by starting jax without a CPU backend.
     """
-    device = jax.config.values["jax_default_device"]
+    device = jax.default_device.value
     if device is None:
         with contextlib.suppress(RuntimeError):
             device = jax.local_devices(backend="cpu")[0]

@@ -99,8 +99,10 @@ class ExactPosterior(Posterior, Surrogate):
     @jax.jit
     def moved(self, points: Points) -> Self:
         """The same posterior, on other points."""
+        return self._moved_to(points, self._project(points))
+
+    def _moved_to(self, points: Points, projection: Float[Array, "points capacity"]) -> Self:
         prior = prior_fields(self.priors, points)
-        projection = self._project(points)
         prior["mean"] += self.offset[:, None] + jnp.stack(
             [projection @ innovations for innovations in self.innovations]
         )

@@ -33,7 +33,7 @@ def _with_tile(matrix: Tiled, new: Tile, row: ArrayLike, column: ArrayLike) -> T
 
 
 def _part(values: Array, number: ArrayLike) -> Array:
-    return lax.dynamic_slice_in_dim(values, number * SIZE, SIZE)
+    return lax.dynamic_slice_in_dim(values, number * SIZE, SIZE, axis=-1)
 
 
 def _in_use(count: Int[Array, ""]) -> Int[Array, ""]:
@@ -41,22 +41,20 @@ def _in_use(count: Int[Array, ""]) -> Int[Array, ""]:
 
 
 def whiten(
-    factor: Tiled,
-    values: Float[Array, "capacity *columns"],
-    count: Int[Array, ""],
-) -> Float[Array, "capacity *columns"]:
-    """L⁻¹ · values, which are zero from row `count` on."""
+    factor: Tiled, values: Float[Array, "*rows capacity"], count: Int[Array, ""]
+) -> Float[Array, "*rows capacity"]:
+    """values · L⁻ᵀ, for values that are zero from slot `count` on."""
     if len(factor) <= SIZE:
-        return factor @ values
+        return jnp.inner(values, factor)
 
     def substitute(row: Int[Array, ""], done: Array) -> Array:
         rest = lax.fori_loop(
             0,
             row,
-            lambda column, rest: rest - _tile(factor, row, column) @ _part(done, column),
+            lambda column, rest: rest - jnp.inner(_part(done, column), _tile(factor, row, column)),
             _part(done, row),
         )
-        return lax.dynamic_update_slice_in_dim(done, _tile(factor, row, row) @ rest, row * SIZE, 0)
+        return lax.dynamic_update_slice_in_dim(done, jnp.inner(rest, _tile(factor, row, row)), row * SIZE, -1)
 
     return lax.fori_loop(0, _in_use(count), substitute, values)
 

@@ -152,19 +152,20 @@ class WeightedGPs(Surrogate):
         return jnp.where(self._used & (self.epochs == self.epoch), jnp.exp(-chosen.drift * age), 0)
 
     def _project(self, chosen: Hyperparameters, whitener: Array, points: Points) -> tuple[Array, Values]:
-        """Under one GP, the whitened covariance between the readings and some points, and their variance."""
+        """Under one GP, the whitened covariance between some points and the readings, and their variance."""
         kernel, rows = self._prior_of(chosen).kernel, len(whitener)
         covariance = kernel(points, self.points[:rows]) * self._fading(chosen)[None, :rows]
-        projected = tiles.whiten(whitener, covariance.T, self.count)
-        return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=0), 0)
+        projected = tiles.whiten(whitener, covariance, self.count)
+        return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=1), 0)
 
     def _on_used_rows(self, compute: Callable[[int], Any], rows: int) -> Any:
         """`compute(rows)`, or with half as many while those hold every reading, which is much less work."""
         return jax.lax.cond(self.count <= rows // 2, lambda: compute(rows // 2), lambda: compute(rows))
 
-    def _gp(self, number: Int[Array, ""]) -> ExactPosterior:
+    def _gp(self, number: Int[Array, ""], points: Points) -> ExactPosterior:
+        """One of the GPs, on some points. Its factor is worked out only if something uses it."""
         chosen, capacity = self.hyperprior.at(self.draws[number]), len(self.points)
-        return replace(
+        gp = replace(
             ExactPosterior.from_prior((self._prior_of(chosen),), self.points[:1], capacity),
             read_points=self.points,
             read_noise=self._noise_stds(chosen, self._own_noise_or_penalty),
@@ -174,6 +175,7 @@ class WeightedGPs(Surrogate):
             fading=self._fading(chosen),
             count=self.count,
         )
+        return gp._moved_to(points, self._project(chosen, self.whiteners[number], points)[0])
 
     def _lag_variances(self, chosen: Hyperparameters) -> Weights:
         """The GPs take drift for a random walk, and so lag behind a machine that wears or warms steadily.
@@ -187,7 +189,7 @@ class WeightedGPs(Surrogate):
     def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:
         def marginal(gp: tuple[Hyperparameters, Array, Array]) -> tuple[Values, Values]:
             projected, variance = self._project(gp[0], gp[1], points)
-            return (gp[2][:, None] * projected).sum(axis=0), jnp.sqrt(variance)
+            return projected @ gp[2], jnp.sqrt(variance)
 
         def marginals(rows: int) -> tuple[Array, Array]:
             gps = (chosen, self.whiteners[:, :rows, :rows], self.innovations[:, :rows])
@@ -203,7 +205,7 @@ class WeightedGPs(Surrogate):
         noise_stds, leniency = chosen.noise_std[:, None], self.hyperprior.leniency(self.count)
         most_noise_std, lags = self.hyperprior.most_noise_std(self.count), self._lag_variances(chosen)
         mixture = Mixture(weights, means, stds, noise_stds, leniency, most_noise_std, lags[:, None])
-        return self._gp(distances.argmin()).moved(points), mixture
+        return self._gp(distances.argmin(), points), mixture
 
     def forget(self) -> Self:
         return replace(self, epoch=self.epoch + 1)
@@ -229,8 +231,8 @@ class WeightedGPs(Surrogate):
             chosen, whitener, innovations = gp
             projected, variance = self._project(chosen, whitener, point[None])
             scale = jax.lax.rsqrt(variance[0] + self._noise_stds(chosen, noise_std) ** 2)
-            row = tiles.next_row(whitener, projected[:, 0], scale, slot)
-            return row, (fitted[slot] - projected[:, 0] @ innovations) * scale
+            row = tiles.next_row(whitener, projected[0], scale, slot)
+            return row, (fitted[slot] - projected[0] @ innovations) * scale
 
         rows, innovations = jax.vmap(extension)((self.hyperparameters, self.whiteners, self.innovations))
         evidence = jnp.log(rows[:, slot]) - innovations**2 / 2

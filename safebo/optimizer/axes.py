@@ -100,17 +100,24 @@ class Axes(eqx.Module):
         """The dimensions along which a line can lead."""
         return self.is_parameter & ~np.array(self.named)
 
-    def offsets(self, points: Float[Array, "*shape dims"], others: Float[Array, "*shape dims"]) -> Array:
-        """points - others: the shorter way round a periodic axis, and 0 or ±1 between names."""
+    def offsets(
+        self, points: Float[Array, "*shape"], others: Float[Array, "*shape"], axis: int = -1
+    ) -> Float[Array, "*shape"]:
+        """points - others: the shorter way round a periodic axis, and 0 or ±1 between names.
+
+        The dimensions lie along `axis`.
+        """
         offsets = points - others
         if self.period is not None:
-            period = _like(self.period, offsets)
+            period = _along(axis, self.period, offsets)
             offsets -= period * jnp.round(offsets / jnp.where(period > 0, period, jnp.inf))
-        return (
-            jnp.where(_like(np.array(self.named), offsets), jnp.sign(offsets), offsets)
-            if any(self.named)
-            else offsets
-        )
+        if any(self.named):
+            return jnp.where(_along(axis, np.array(self.named), offsets), jnp.sign(offsets), offsets)
+        return offsets
+
+    def _pair_offsets(self, points: Points, others: Points) -> Float[Array, "dims points others"]:
+        # With the dimensions first, a CPU sums over them with vector instructions.
+        return self.offsets(points.T[:, :, None], others.T[:, None], axis=0)
 
     def in_context(self, points: Points, context: Float[Array, " contexts"] | None) -> Points:
         if not self.contexts or context is None:
@@ -159,23 +166,24 @@ class Axes(eqx.Module):
 
         A parameter that is NaN matches nothing, and a context that is NaN matches any.
         """
-        apart = jnp.abs(self.offsets(points[:, None], others[None]))
-        same = apart <= _like(self.neighbourhood if near else self.rounding, apart)
+        apart = jnp.abs(self._pair_offsets(points, others))
+        same = apart <= _along(0, self.neighbourhood if near else self.rounding, apart)
         if self.contexts:
-            same |= _like(~self.is_parameter, apart) & (jnp.isnan(apart) if in_context else True)
-        return same.all(axis=2)
+            same |= _along(0, ~self.is_parameter, apart) & (jnp.isnan(apart) if in_context else True)
+        return same.all(axis=0)
 
     def distances(
         self, points: Points, others: Points, units: Points | None = None
     ) -> Float[Array, "points others"]:
         """Euclidean distances, in each axis's span or in units that differ from point to point."""
         inverse = 1 / (self.span[None] if units is None else units)
-        return jnp.sqrt(((self.offsets(points[:, None], others[None]) * inverse[:, None]) ** 2).sum(axis=2))
+        return jnp.sqrt(((self._pair_offsets(points, others) * inverse.T[:, :, None]) ** 2).sum(axis=0))
 
     def first_of_each(self, points: Points) -> Mask:
         """A mask that hides duplicates, which would otherwise count twice as targets."""
         return ~jnp.tril(self.same(points, points), -1).any(axis=1)
 
 
-def _like(by_dimension: Any, array: Array) -> Any:
-    return by_dimension.reshape((1,) * (array.ndim - 1) + (-1,))
+def _along(axis: int, by_dimension: Any, array: Array) -> Any:
+    """One value for each dimension, shaped to broadcast along an axis of the array."""
+    return by_dimension.reshape([-1 if each == axis % array.ndim else 1 for each in range(array.ndim)])

@@ -136,7 +136,7 @@ class Course:
     @property
     def verdicts(self) -> Verdicts:
         if self._verdicts is None:
-            self._verdicts = jax.tree.map(np.array, jax.device_get(self.state.verdicts))
+            self._verdicts = jax.tree.map(np.array, self.state.verdicts)
         assert self._verdicts is not None
         return self._verdicts
 

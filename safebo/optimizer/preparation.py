@@ -113,7 +113,7 @@ def _can_prepare(optimizer: Optimizer) -> bool:
 
 def _add(chores: Chores, chore: Callable[[], None]) -> None:
     """jax's settings belong to a thread, so the chore is given those of its caller."""
-    device = jax.config.values["jax_default_device"]
+    device = jax.default_device.value
 
     def in_callers_settings() -> None:
         with jax.default_device(device), own_settings():
