@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.dense import DENSE_RULES, DenseGP, run_dense
 from benchmarks.timing import print_markdown_row
+from safebo._devices import usable_cores
 from safebo.envs import make_task
 from safebo.experiments import build_optimizer, simulate, sweep
-from safebo.experiments.local import usable_cores
 
 _SWEPT_SEEDS = 30
 # The least ratios that are wanted: of one run, and of a sweep.

@@ -1,9 +1,14 @@
-"""Keeping small float64 work on the CPU."""
+"""The CPU: counting its cores, and keeping small float64 work on it."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import jax
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -1,11 +1,11 @@
 """Computing a sweep in this process, on every core or every local accelerator."""
 
 import collections
-import os
 from collections.abc import Collection, Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
+from safebo._devices import usable_cores
 from safebo._memory import host_bytes
 from safebo.experiments.plan import Plan
 from safebo.experiments.program import USABLE_SHARE, Program, make_room_for_code
@@ -17,10 +17,6 @@ from safebo.optimizer import Optimizer
 HEARTBEAT_SECONDS = 0.5
 
 _Chunk = tuple[Program, Sequence[int]]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def build_optimizers(plan: Plan, rules: Collection[str], progress: Progress) -> dict[str, Optimizer]:

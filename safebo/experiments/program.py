@@ -15,6 +15,7 @@ from jaxtyping import Array, UInt32
 from safebo import __version__
 from safebo._memory import host_bytes, require_memory
 from safebo._pytrees import replace
+from safebo.domains import Box
 from safebo.experiments.driver import simulate
 from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part
@@ -26,6 +27,7 @@ from safebo.tasks import Task
 # Under vmap every seed waits for the slowest, so wider chunks gain little and report progress rarely.
 MOST_SEEDS_PER_DEVICE = 256
 USABLE_SHARE = 0.7
+_FEW_POINTS = 20_000
 _MOST_MAPPINGS = 0.25  # The rest is enough for a sweep of every rule on a box.
 
 
@@ -98,7 +100,8 @@ class Program:
         # In turn, one seed a call costs no speed, and the compilation cache then serves any number of seeds.
         width = chunk or (MOST_SEEDS_PER_DEVICE if vectorize else 1)
         available = device_bytes(devices[:seeds])
-        options = compiler_options() if devices[0].platform == "cpu" else None
+        is_small = isinstance(optimizer.domain, Box) or len(optimizer.domain.points) <= _FEW_POINTS
+        options = compiler_options(is_small=is_small) if devices[0].platform == "cpu" else None
         with plan.working_on(rule):
             self._arguments = jax.device_put((plan.task, optimizer), NamedSharding(mesh, PartitionSpec()))
             function = _repeat_over_seeds(plan.rounds, plan.batch, mesh, vectorize)

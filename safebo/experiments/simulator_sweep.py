@@ -12,11 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from safebo._devices import usable_cores
 from safebo.errors import SafeBOError
 from safebo.experiments import cluster
 from safebo.experiments.callers import Callers, cluster_callers, local_callers
 from safebo.experiments.folder import Folder
-from safebo.experiments.local import HEARTBEAT_SECONDS, build_optimizers, usable_cores
+from safebo.experiments.local import HEARTBEAT_SECONDS, build_optimizers
 from safebo.experiments.plan import Plan
 from safebo.experiments.program import describe_environment, make_room_for_code
 from safebo.experiments.progress import Progress

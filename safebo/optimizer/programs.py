@@ -21,6 +21,7 @@ import jax
 import jaxlib.version
 from jax.experimental import serialize_executable
 
+from safebo._devices import usable_cores
 from safebo._files import write_atomically
 from safebo._memory import share_of_mappings_used
 from safebo.errors import StorageError
@@ -89,23 +90,25 @@ def starts_hastily() -> bool:
     return not jax.config.values["jax_disable_most_optimizations"]
 
 
-def compiler_options(*, hasty: bool = False) -> dict[str, Any]:
+def compiler_options(*, hasty: bool = False, is_small: bool = False) -> dict[str, Any]:
     """These programs are many small operations. Optimizing them less halves the wait, and costs no speed.
 
     Args:
         hasty: Do not optimize at all, for a program that will do little work. It compiles twice as fast.
+        is_small: No operation is worth sharing among cores, which takes code that is slower to compile.
     """
     if jax.config.values["jax_disable_most_optimizations"]:
         return {}
+    # The second of these passes turns each sum into several kernels.
+    skipped = ["cpu-parallel-task-assigner"] * (hasty or is_small) + ["tree_reduction_rewriter"] * hasty
     options: dict[str, Any] = {
         "xla_backend_optimization_level": 0 if hasty else 1,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_prefer_vector_width": 512,
+        "xla_disable_hlo_passes": ",".join(skipped),
+        # Splitting a program among cores costs time, and other programs are usually compiling beside it.
+        "xla_cpu_parallel_codegen_split_count": max(1, usable_cores() // 2),
     }
-    if hasty:
-        # The first pass turns each sum into several kernels, and the second each kernel into several tasks.
-        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
-        options["xla_cpu_parallel_codegen_split_count"] = 1
     return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 

@@ -105,7 +105,10 @@ def weighted_peaks(
     def terms_at(piece: slice) -> Array:
         # Each piece is cut from the matrix itself, since rows that the pieces shared would be copied.
         corner, shape = jnp.array([first, piece.start]), (count or len(matrix), piece.stop - piece.start)
-        return weight[None, piece] * jax.lax.dynamic_slice(matrix, corner, shape, allow_negative_indices=False) ** 2
+        return (
+            weight[None, piece]
+            * jax.lax.dynamic_slice(matrix, corner, shape, allow_negative_indices=False) ** 2
+        )
 
     # On a CPU a maximum along an axis takes one entry at a time, but one of several arrays takes a vector.
     terms = functools.reduce(_larger, map(terms_at, _pieces(len(weight), 8)))
@@ -117,7 +120,9 @@ def weighted_peaks(
 def _pieces(size: int, count: int) -> list[slice]:
     """At most `count` slices of one length that cover an axis. The last may overlap the one before."""
     width = -(-size // count)
-    return [slice(at, at + width) for at in sorted({min(piece * width, size - width) for piece in range(count)})]
+    return [
+        slice(at, at + width) for at in sorted({min(piece * width, size - width) for piece in range(count)})
+    ]
 
 
 def _larger(first: Array, second: Array) -> Array:
