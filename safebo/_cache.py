@@ -7,11 +7,19 @@ from typing import Any
 
 from safebo.errors import StorageError
 
+_folder: Path | None = None
+
+
+def folder_in_use() -> Path | None:
+    """What `cache_compilations` last returned."""
+    return _folder
+
 
 def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | None:
     """From now on, keep what jax compiles in this process on disk, and reuse what is there already.
 
     It turns on jax's persistent compilation cache, as the commands do, so it holds for your own programs too.
+    Long studies also keep checkpoints of their models there, so that reopening one need not replay it.
     Whoever can write to the folder can run code in this process, so use one of your own.
 
     Args:
@@ -20,6 +28,7 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | N
     Returns:
         The folder in use. None if there is no default folder that can be written, and so no cache.
     """
+    global _folder
     import jax
     from jax.experimental.compilation_cache import compilation_cache
 
@@ -27,11 +36,12 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | N
     chosen = default_folder() if folder is None else _writable(Path(folder).expanduser().absolute())
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     if folder is None and present is not None:
-        return Path(present)
-    if chosen is not None:
+        chosen = Path(present)
+    elif chosen is not None:
         jax.config.update("jax_compilation_cache_dir", str(chosen))
         compilation_cache.reset_cache()  # jax looks at that setting only when it first compiles.
         _replace_damaged_entries()
+    _folder = chosen
     return chosen
 
 

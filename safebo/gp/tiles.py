@@ -95,7 +95,10 @@ def factorize(covariance: Callable[[Slots, Slots], Tile], capacity: int, count: 
         return lax.fori_loop(0, row + 1, lambda column, factor: fill(row, column, factor), factor)
 
     dtype = jax.eval_shape(covariance, slots, slots).dtype
-    return lax.fori_loop(0, _in_use(count), fill_row, jnp.eye(capacity, dtype=dtype))
+    # Made from the count, the identity is not built ahead in every round that might need it.
+    everywhere = jnp.arange(capacity) + 0.0 * count
+    identity = (everywhere[:, None] == everywhere[None]).astype(dtype)
+    return lax.fori_loop(0, _in_use(count), fill_row, identity)
 
 
 def as_cholesky(factor: Tiled, count: Int[Array, ""]) -> Float[Array, "capacity capacity"]:

@@ -255,7 +255,9 @@ class WeightedGPs(Surrogate):
                 jax.nn.softmax(grown.log_weights + self.tilts) ** 2
             ).sum() < _LEAST_EFFECTIVE_SHARE * len(self.draws)
 
-        def move(_: int, gps: Self) -> Self:
+        def move(zero: Int[Array, ""], gps: Self) -> Self:
+            # XLA would do all that follows from an unchanging count ahead of the loop, due or not.
+            gps = replace(gps, count=gps.count + zero.astype(gps.count.dtype))
             # Reading the old factors here, and not the grown ones, would make XLA copy them for each reading.
             diagonals = jnp.diagonal(gps.whiteners, axis1=1, axis2=2)
             total = (jnp.log(diagonals) - gps.innovations**2 / 2).sum(axis=1)

@@ -1,4 +1,4 @@
-"""Keeping the state of a long study in the cache, so that a command need not replay all of its trials.
+"""Keeping the state of a long study in the cache, so that reopening it need not replay all of its trials.
 
 A checkpoint is named after a digest of everything that the state was computed from: safebo's source, the
 optimizer, and each trial up to there. One that does not match, or is damaged, is never used, so it can save
@@ -16,9 +16,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from safebo._cache import folder_in_use
 from safebo._files import write_atomically
 from safebo.errors import StorageError
 from safebo.optimizer import programs
+from safebo.optimizer.core import Optimizer
 from safebo.optimizer.state import State
 
 _LEAST_CAPACITY, _TRIALS_BETWEEN = 256, 32
@@ -26,17 +28,25 @@ _LEAST_CAPACITY, _TRIALS_BETWEEN = 256, 32
 _KEPT = 4
 
 
-def are_kept(capacity: int) -> bool:
-    return programs.folder() is not None and capacity >= _LEAST_CAPACITY
+def _is_all_ours(tree: Any) -> bool:
+    """The digest covers safebo's source alone, so it could miss an edit to a user's kernel or rule."""
+    kinds: set[type] = set()
+    structure = jax.tree.structure(tree, is_leaf=lambda node: bool(kinds.add(type(node))))  # type: ignore[func-returns-value]
+    packages = {kind.__module__.partition(".")[0] for kind in kinds}
+    return packages <= {"safebo", "builtins", "numpy", "jaxlib"} and "<" not in repr(structure)
 
 
-def is_due(capacity: int, unsaved_trials: int) -> bool:
-    return are_kept(capacity) and unsaved_trials >= _TRIALS_BETWEEN
+def are_kept(optimizer: Optimizer) -> bool:
+    return folder_in_use() is not None and optimizer.capacity >= _LEAST_CAPACITY and _is_all_ours(optimizer)
+
+
+def is_due(optimizer: Optimizer, unsaved_trials: int) -> bool:
+    return unsaved_trials >= _TRIALS_BETWEEN and are_kept(optimizer)
 
 
 def _paths(origin: Any, steps: Sequence[Any]) -> Iterator[Path]:
     """Where the checkpoint after each of the steps would be."""
-    folder, digest = programs.folder(), hashlib.sha256(programs.surroundings().encode())
+    folder, digest = folder_in_use(), hashlib.sha256(programs.surroundings().encode())
     assert folder is not None
     digest.update(repr(jax.tree.structure(origin)).encode())
     for number, part in enumerate([origin, *steps]):

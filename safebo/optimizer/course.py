@@ -77,12 +77,12 @@ class Course:
     def follow(self, all_steps: Sequence[Step], total: int = 0) -> None:
         """Take those of the steps that are new. They hold `total` trials, which is only for display."""
         new = len(all_steps) - self._steps_taken
-        if new and not self._steps_taken and checkpoints.are_kept(self.optimizer.capacity):
+        if new and not self._steps_taken and checkpoints.are_kept(self.optimizer):
             self._restore(all_steps)
         for step in all_steps[self._steps_taken :]:
             self._take(step, total)
             self._steps_taken += 1
-        if new and checkpoints.is_due(self.optimizer.capacity, len(self.rows) - self._rows_saved):
+        if new and checkpoints.is_due(self.optimizer, len(self.rows) - self._rows_saved):
             checkpoints.save(self._origin, all_steps[: self._steps_taken], self._state, self.rows)
             self._rows_saved = len(self.rows)
 

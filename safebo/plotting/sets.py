@@ -172,7 +172,7 @@ def _plane_panels(columns: int) -> tuple[Figure, list[Axes]]:
     """
     side, column_width, row_height, left, bottom = 2.8, 4.5, 3.65, 0.8, 1.1  # In inches.
     width, height = column_width * columns, 2 * row_height + 1.0
-    figure = Figure(figsize=(width, height), layout="none")
+    figure = Figure(figsize=(width, height))
     corners = [
         ((left + column * column_width) / width, (bottom + row * row_height) / height)
         for row in (1, 0)

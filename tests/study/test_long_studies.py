@@ -9,12 +9,13 @@ import jax
 import numpy as np
 import pytest
 
-from safebo import Study
+from safebo import Box, Model, Optimizer, Study
 from safebo.gp import tiles
 from safebo.gp.weighted import Learned
-from safebo.kernels import Matern52
+from safebo.kernels import Kernel, Linear, Matern52
 from safebo.model import Prior
 from safebo.optimizer import checkpoints, course, lookahead, programs, runner, steps, waits
+from safebo.rules import VTL
 from tests.study.problems import GRID, assert_same_beliefs, parabola, read, run, textbook
 from tests.study.test_learned import XS, dense, noisy
 
@@ -39,6 +40,7 @@ def observed(monkeypatch):
         calls.append((threading.current_thread().name, optimizer.capacity))
         return observe(optimizer, *arguments)
 
+    counted.lower = observe.lower
     monkeypatch.setattr(steps, "observe", counted)
     return calls
 
@@ -108,6 +110,7 @@ def test_an_error_in_the_background_costs_only_time(monkeypatch):
             raise MemoryError
         return state
 
+    fails_in_background.lower = observe.lower
     monkeypatch.setattr(steps, "observe", fails_in_background)
     monkeypatch.setattr(lookahead, "is_enabled", True)
     study = parabola()
@@ -116,7 +119,7 @@ def test_an_error_in_the_background_costs_only_time(monkeypatch):
 
 
 def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_path, monkeypatch, observed):
-    monkeypatch.setattr(programs, "folder", lambda: tmp_path)
+    monkeypatch.setattr(checkpoints, "folder_in_use", lambda: tmp_path)
     monkeypatch.setattr(checkpoints, "_LEAST_CAPACITY", 40)
     monkeypatch.setattr(checkpoints, "_TRIALS_BETWEEN", 4)
     live = parabola(storage=tmp_path / "study.db")
@@ -139,7 +142,7 @@ def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_pa
 
     def without_checkpoints(change):
         with monkeypatch.context() as patch:
-            patch.setattr(programs, "folder", lambda: None)
+            patch.setattr(checkpoints, "folder_in_use", lambda: None)
             change()
             live.predict(GRID)
 
@@ -148,6 +151,46 @@ def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_pa
     without_checkpoints(lambda: live.amend(beta=2.5))
     assert trials_replayed() == 12
     assert len(list(tmp_path.glob("model-*"))) == 4
+
+
+def test_no_checkpoint_is_kept_of_a_model_with_the_users_own_code(tmp_path, monkeypatch):
+    class Own(Kernel):
+        def evaluate(self, x, y):
+            return jax.numpy.exp(-((x - y) ** 2).sum())
+
+    monkeypatch.setattr(checkpoints, "folder_in_use", lambda: tmp_path)
+
+    def is_kept(kernel, mean=0.0):
+        model = Model([Prior(kernel, 0.1, mean)])
+        return checkpoints.are_kept(Optimizer(Box([0.0], [1.0]), model, VTL(), capacity=256))
+
+    assert is_kept(2.0 * Matern52(1.0))
+    assert not is_kept(2.0 * Own())
+    assert not is_kept(Linear(jax.numpy.sin))
+    assert not is_kept(Matern52(1.0), lambda point: point[0])
+
+
+def test_a_new_study_compiles_its_whole_first_round_at_once_and_only_once(monkeypatch):
+    monkeypatch.setattr(lookahead, "is_enabled", True)
+    monkeypatch.setattr(runner, "_CAPACITIES", (23, 40))  # No other test has compiled for this one.
+    compiled = []
+
+    def note(event, _, fun_name=None):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        study = parabola()
+        study._service._engine.follow(study._service._shared.replay)
+        wait_for_chores()
+        ahead, compiled[:] = sorted(compiled), []
+        monkeypatch.setattr(lookahead, "is_enabled", False)
+        run(study, 2)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert ahead == ["jit(choose)", "jit(finish)", "jit(observe)", "jit(start)"]
+    assert not compiled
 
 
 @pytest.mark.parametrize(("is_terminal", "progress"), [(True, True), (True, False), (False, True)])
