@@ -17,7 +17,7 @@ from safebo.plotting.style import save_figure
 
 TASK, GATED, UNGATED = "quadcopter-cascade", "vtl-ts", "eic"
 # With 25 runs, 9 in 10 could not be told from 8 in 10.
-SEEDS = {GATED: range(500, 600), UNGATED: range(500, 525)}
+SEEDS = {GATED: range(600, 700), UNGATED: range(600, 625)}
 # Only the last recommendation is judged, and the others would nearly double the time.
 _OPTIONS = {"score_every": 60}
 _ARRIVED = 0.05  # Metres from the target.

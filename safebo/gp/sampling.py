@@ -22,7 +22,11 @@ def sample_gaussian(
     key: PRNGKeyArray, covariance: Float[Array, "size size"], scale: Float[Array, ""], count: int
 ) -> Float[Array, "size count"]:
     """Samples of N(0, covariance), whose rounding errors are relative to `scale`."""
-    return _root(covariance, scale) @ jax.random.normal(key, (len(covariance), count), covariance.dtype)
+    normals = jax.random.normal(key, (len(covariance), count), covariance.dtype)
+    # LAPACK leaves the root in column order, so its transpose is the one that a product need not rearrange.
+    return jax.lax.optimization_barrier(
+        normals.T @ jax.lax.optimization_barrier(_root(covariance, scale).T)
+    ).T
 
 
 def sample_prior(

@@ -14,6 +14,7 @@ from safebo.domains import Box, Domain, Point, Points
 
 # Both are shares of an axis's span. Barring one exact value would not bar the value next to it.
 ROUNDING, NEIGHBOURHOOD = 1e-9, 0.01
+_MANY = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +100,11 @@ class Axes(eqx.Module):
     def is_movable(self) -> Bool[np.ndarray, " dims"]:
         """The dimensions along which a line can lead."""
         return self.is_parameter & ~np.array(self.named)
+
+    @property
+    def are_many(self) -> bool:
+        """Whether some dozens of readings leave most directions around a setting untried."""
+        return bool(self.is_movable.sum() >= _MANY)
 
     def offsets(
         self, points: Float[Array, "*shape"], others: Float[Array, "*shape"], axis: int = -1

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _KNOWN_FOR_BEST, _ROUNDS_FOR_BEST = 192, 8
 # A prior that was learned before a change may fit less well, so the search aims for this share of the risk.
 _RISK_AFTER_CHANGE = 0.05
+# Among many dimensions nearly every step takes an untried direction, in which an output may be steeper.
+_RISK_AMONG_MANY = 0.1
 # Matérn 5/2's correlation at one lengthscale, by which any kernel's lengthscale is measured.
 _CORRELATION = 0.524
 
@@ -63,6 +65,8 @@ def _with_known(scout: Scout, situation: Situation, others: Points) -> tuple[Poi
 def _scout(optimizer: "Optimizer", state: State, situation: Situation, size: int, *forces: Force) -> Scout:
     axes, known = situation.axes, _known(situation, size)
     caution = jnp.where(situation.verdicts.since_change > 0, _RISK_AFTER_CHANGE, 1).astype(known.dtype)
+    if axes.are_many and not situation.is_for_best:
+        caution = jnp.minimum(caution, _RISK_AMONG_MANY)
     cautious = replace(state, belief=replace(state.belief, risk=state.belief.risk * caution))
     # The gate will weigh the readings in doubt. The search saves that work.
     undoubting = replace(optimizer, safeguards=replace(optimizer.safeguards, doubt_surprises=False))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ Context = Float[Array, " contexts"]
 # Draw number n of a purpose has the key fold_in(seed, purpose + n). Sweeps use the lower purposes.
 _SUGGESTION, _SURROGATES = 3 << 28, 4 << 28
 
+_here = threading.local()
+
 
 def suggestion_key(seed: ArrayLike, number: ArrayLike) -> PRNGKeyArray:
     """The key for a run's suggestion number `number`."""
@@ -45,6 +48,9 @@ def surrogate_key(seed: ArrayLike) -> PRNGKeyArray:
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
     """The jax settings that results depend on, for this thread and this block only."""
+    if getattr(_here, "has_settings", False):  # A round nests these a dozen times.
+        yield
+        return
     with (
         on_cpu(),
         jax.numpy_dtype_promotion("standard"),
@@ -52,7 +58,11 @@ def own_settings() -> Iterator[None]:
         jax.debug_nans(False),  # NaN pads the core's arrays, and infinity bounds them.
         jax.debug_infs(False),
     ):
-        yield
+        _here.has_settings = True
+        try:
+            yield
+        finally:
+            _here.has_settings = False
 
 
 class View(NamedTuple):

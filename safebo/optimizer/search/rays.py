@@ -4,7 +4,7 @@ This is LineBO with many lines at once, so that the rule also chooses the direct
 the box, and half of them respect the step limits.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,16 +13,18 @@ import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from safebo._blocks import Values
 from safebo._checks import check_count
-from safebo._pytrees import select
-from safebo.domains import Points
+from safebo.belief import Belief
+from safebo.domains import Point, Points
 from safebo.optimizer.search.base import KNOWN, Scout, Search, merit
 
 _RAYS, _PASSES = 16, 3
 _PROBES = KNOWN // _RAYS
 # In lengthscales: the nearest edge that is resolved, and the nearest and the furthest point beyond an edge.
 _NEAREST_EDGE, _JUST_OUTSIDE, _FAR_OUTSIDE = 2e-3, 0.02, 2.0
+# Among many dimensions a random direction gains little, so more rays start at the best setting, and some of
+# them lean uphill. If all leaned, the readings would lie in a row, and show no slope across it.
+_FROM_BEST_AMONG_MANY, _LEAN, _SLOPE_STEP = 14, 0.5, 0.05
 
 
 class _Rays(NamedTuple):
@@ -42,6 +44,8 @@ class _Rays(NamedTuple):
 
 class RaySearch(Search):
     """Sixteen rays: half from the best known setting, and the rest from other safe ones.
+
+    With five numeric parameters or more, 14 start at the best setting, and 6 of those lean uphill.
 
     Attributes:
         inside: Points on each ray inside the safe set, besides the one on its edge.
@@ -70,8 +74,11 @@ class RaySearch(Search):
             is_open = jnp.pad(belief.allowed.reshape(_RAYS, _PROBES), ((0, 0), (0, 1)))
             passed = is_open.argmin(axis=1)[:, None] + np.arange(2)[None]
             inner, outer = jnp.take_along_axis(marks, passed, axis=1).T
-            cast = _cast(scout, merit(belief), normals, uniforms)
-            return select(number == 0, cast, rays._replace(inner=inner, outer=outer))
+            return jax.lax.cond(
+                number == 0,
+                lambda: _cast(scout, belief, normals, uniforms),
+                lambda: rays._replace(inner=inner, outer=outer),
+            )
 
         blank, ones = jnp.zeros((_RAYS, dims), dtype), jnp.ones(_RAYS, dtype)
         rays = jax.lax.fori_loop(0, 1 + _PASSES, step, _Rays(blank, blank, blank, blank, ones, ones))
@@ -83,13 +90,28 @@ class RaySearch(Search):
         return rays.at(jnp.concatenate([edges * inside, edges, outside], axis=1))
 
 
-def _cast(scout: Scout, merits: Values, normals: Points, uniforms: Array) -> _Rays:
-    """Rays from the known settings, which have these merits."""
-    axes, rays, dims = scout.axes, np.arange(_RAYS), normals.shape[1]
+def _unit(vectors: Array) -> Array:
+    return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
+def _uphill(scout: Scout, belief: Belief, origin: Point) -> Point:
+    """The direction, in lengthscales, in which the objective's mean rises fastest."""
+    posterior: Any = belief.objective.posterior
+    steps = _SLOPE_STEP * jnp.diag(scout.lengthscales)
+    ahead, behind = jnp.split(posterior.moved(origin[None] + jnp.concatenate([steps, -steps])).mean[0], 2)
+    # Where the mean is flat, rounding errors must not choose a direction.
+    return _unit(jnp.round((ahead - behind) * jax.lax.rsqrt(posterior.prior_variance), 9))
+
+
+def _cast(scout: Scout, belief: Belief, normals: Points, uniforms: Array) -> _Rays:
+    """Rays from the known settings, which are the belief's points."""
+    axes, rays, dims, merits = scout.axes, np.arange(_RAYS), normals.shape[1], merit(belief)
+    climbs = axes.are_many and belief.model.objective is not None
+    from_best = rays < (_FROM_BEST_AMONG_MANY if climbs else _RAYS // 2)
     best = scout.known[jnp.round(merits, 9).argmax()]
     counts = jnp.cumsum((merits > -jnp.inf) & scout.is_distinct)
     others = scout.known[(counts[None] > uniforms[:, 1:2] * counts[-1]).argmax(axis=1)]
-    origins = jnp.where((rays < _RAYS // 2)[:, None], best[None], others)
+    origins = jnp.where(from_best[:, None], best[None], others)
     origins = scout.renamed(origins, uniforms[:, 3:] / np.where(rays >= _RAYS - 2, 0.5, 1e-30)[:, None])
 
     # Directions come in opposite pairs, and a quarter of them follow a single axis.
@@ -97,6 +119,9 @@ def _cast(scout: Scout, merits: Values, normals: Points, uniforms: Array) -> _Ra
     along_one = (np.cumsum(axes.is_movable) - 1)[None] == place
     directions = jnp.where((rays % 8 == 0)[:, None], along_one, normals) * axes.is_movable[None]
     directions = directions[rays - 2 * (rays % 4 >= 2)] * np.where(rays % 4 >= 2, -1, 1)[:, None]
+    if climbs:
+        leaning = _unit(directions) + _LEAN * _uphill(scout, belief, best)[None]
+        directions = jnp.where((from_best & (rays % 8 >= 4))[:, None], leaning, directions)
 
     is_local = ((rays % 2 == 0) & ~jnp.isnan(scout.last[0]))[:, None]
     if scout.window is not None:
