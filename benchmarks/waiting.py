@@ -41,6 +41,7 @@ Rows = Iterator[list[str]]
 
 def run_python(*arguments: str, folder: str, checkout: Path = HERE) -> str:
     environment = os.environ | {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": folder}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     command = [sys.executable, *arguments]
     return subprocess.run(
         command, env=environment, cwd=folder, check=True, stdout=subprocess.PIPE, text=True
@@ -88,24 +89,39 @@ def add(against: Path | None) -> Rows:
     yield ["study", "rows", "add and ask, s", "a round then, ms", "peak GB", "other checkout, s", "ratio"]
     for kind, label in KINDS.items():
         for rows in (200, 2000, 4090):
-            ours, is_compared = measure("add", kind, rows), kind == "grid" and rows == 2000
+            ours, is_compared = measure("add", kind, rows), kind != "learned" and rows == 2000
             theirs = [measure("add", kind, rows, against)["seconds"]] if against and is_compared else []
             figures = [f"{ours['seconds']:.1f}", f"{1000 * ours['round']:.0f}", f"{ours['gigabytes']:.1f}"]
             yield [label, f"{rows:,}", *figures, *beside(ours["seconds"], theirs)]
 
 
 def reopen(_: Path | None) -> Rows:
-    yield ["study", "in Python, s", "first `safebo ask`, s", "later ones, s"]
-    for kind in ("box", "learned"):
-        with tempfile.TemporaryDirectory() as folder:
-            measure("fill", kind, 1000, folder=folder)
-            seconds = [measure("reopen", kind, 0, folder=folder)["seconds"]]
-            for _round in range(4):
+    def by_command(folder: str) -> float:
+        began = time.perf_counter()
+        run_python("-m", "safebo", "ask", "study.db", folder=folder)
+        return time.perf_counter() - began
+
+    def by_python(case: str) -> Callable[[str], float]:
+        return lambda folder: measure(case, "box", 0, folder=folder)["seconds"]
+
+    ways = [
+        ("`safebo ask`, the first time", by_command, 1),
+        ("`safebo ask`, later", by_command, 5),
+        ("Python, with no cache", by_python("reopen"), 1),
+        ("Python, with `cache_compilations`, the first time", by_python("reopen-cached"), 1),
+        ("Python, with `cache_compilations`, later", by_python("reopen-cached"), 3),
+    ]
+    yield ["reopening 1,000 trials and asking", "stated priors, s", "learned priors, s", "ratio"]
+    with tempfile.TemporaryDirectory() as stated, tempfile.TemporaryDirectory() as learned:
+        measure("fill", "box", 1000, folder=stated)
+        measure("fill", "learned", 1000, folder=learned)
+        for label, timed, repeats in ways:
+            seconds = []
+            for folder in [stated, learned] * repeats:
+                seconds.append(timed(folder))
                 run_python("-m", "safebo", "undo", "study.db", folder=folder)
-                began = time.perf_counter()
-                run_python("-m", "safebo", "ask", "study.db", folder=folder)
-                seconds.append(time.perf_counter() - began)
-        yield [KINDS[kind], *(f"{each:.1f}" for each in (*seconds[:2], statistics.median(seconds[2:])))]
+            fixed, learning = statistics.median(seconds[::2]), statistics.median(seconds[1::2])
+            yield [label, f"{fixed:.1f}", f"{learning:.1f}", f"{learning / fixed:.1f}"]
 
 
 def stalls(_: Path | None) -> Rows:

@@ -65,7 +65,11 @@ def timed_rounds(study: Study, count: int, pause: float) -> list[float]:
 
 
 def figures(case: str, kind: str, number: int, storage: str) -> dict[str, float]:
-    if case == "reopen":
+    if case == "reopen-cached":
+        from safebo.experiments import cache_compilations
+
+        cache_compilations("python-cache")
+    if case.startswith("reopen"):
         Study.load(storage).ask()
         return {"seconds": time.perf_counter() - BEGAN}
     study = new_study(kind, storage)

@@ -40,8 +40,8 @@ def are_kept(optimizer: Optimizer) -> bool:
     return folder_in_use() is not None and optimizer.capacity >= _LEAST_CAPACITY and _is_all_ours(optimizer)
 
 
-def is_due(optimizer: Optimizer, unsaved_trials: int) -> bool:
-    return unsaved_trials >= _TRIALS_BETWEEN and are_kept(optimizer)
+def is_due(unsaved_trials: int) -> bool:
+    return unsaved_trials >= _TRIALS_BETWEEN
 
 
 def _paths(origin: Any, steps: Sequence[Any]) -> Iterator[Path]:

@@ -21,7 +21,7 @@ from safebo.optimizer import candidates, certification, gate, rounds, setup
 from safebo.optimizer.axes import Axes
 from safebo.optimizer.exclusions import Budget, Exclusion, Repeats
 from safebo.optimizer.gate import best_among
-from safebo.optimizer.pending import fault_after, imagine_all
+from safebo.optimizer.pending import fault_after, imagine_all, with_room
 from safebo.optimizer.safeguards import Safeguards
 from safebo.optimizer.search import LineSearch, RaySearch, Search, line_memory
 from safebo.optimizer.situation import Situation
@@ -269,10 +269,7 @@ class Optimizer(eqx.Module):
             return (belief, memory, chosen), chosen
 
         keys = jax.random.split(jax.random.fold_in(key, size), size - 1)
-        belief = replace(
-            state.belief, posteriors=tuple(each.with_room(size) for each in state.belief.posteriors)
-        )
-        _, rest = jax.lax.scan(choose_next, (belief, state.rule_memory, first), keys)
+        _, rest = jax.lax.scan(choose_next, (with_room(state.belief, size), state.rule_memory, first), keys)
         return state, jax.tree.map(lambda head, tail: jnp.concatenate([head[None], tail]), first, rest)
 
     @full_precision

@@ -65,7 +65,8 @@ class Course:
         rows: For each row of the optimizer's history, which of the trials it is.
     """
 
-    def __init__(self, optimizer: Optimizer, seeds: Points, seed: int) -> None:
+    def __init__(self, optimizer: Optimizer, seeds: Points, seed: int, checkpointed: bool) -> None:
+        self._is_checkpointed = checkpointed and checkpoints.are_kept(optimizer)
         self.optimizer, self._origin = optimizer, (optimizer, seeds, np.int64(seed))
         idle = replace(optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
         self.calm = replace(optimizer, safeguards=idle)
@@ -77,12 +78,12 @@ class Course:
     def follow(self, all_steps: Sequence[Step], total: int = 0) -> None:
         """Take those of the steps that are new. They hold `total` trials, which is only for display."""
         new = len(all_steps) - self._steps_taken
-        if new and not self._steps_taken and checkpoints.are_kept(self.optimizer):
+        if new and not self._steps_taken and self._is_checkpointed:
             self._restore(all_steps)
         for step in all_steps[self._steps_taken :]:
             self._take(step, total)
             self._steps_taken += 1
-        if new and checkpoints.is_due(self.optimizer, len(self.rows) - self._rows_saved):
+        if new and self._is_checkpointed and checkpoints.is_due(len(self.rows) - self._rows_saved):
             checkpoints.save(self._origin, all_steps[: self._steps_taken], self._state, self.rows)
             self._rows_saved = len(self.rows)
 

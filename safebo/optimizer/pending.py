@@ -20,6 +20,11 @@ def fault_after(belief: Belief, imagined: Array | int, fault: Array) -> Array:
     return fault
 
 
+def with_room(belief: Belief, readings: int) -> Belief:
+    """The belief with room to imagine so many readings, where its posteriors can make any."""
+    return replace(belief, posteriors=tuple(each.with_room(readings) for each in belief.posteriors))
+
+
 def imagine_all(belief: Belief, pending: Points) -> Belief:
     """Rows of NaN are skipped."""
     is_real = ~jnp.isnan(pending).any(axis=1)
@@ -35,5 +40,5 @@ def imagine_all(belief: Belief, pending: Points) -> Belief:
 
     if not len(pending):
         return belief
-    posteriors = tuple(each.with_room(len(pending)) for each in belief.posteriors)
+    posteriors = with_room(belief, len(pending)).posteriors
     return replace(belief, posteriors=jax.lax.fori_loop(0, is_real.sum(), step, posteriors))

@@ -33,9 +33,9 @@ class Preparation:
         steps: The runner's own list, which it keeps appending to.
     """
 
-    def __init__(self, seeds: Points, seed: int, steps: list[Step]) -> None:
+    def __init__(self, seeds: Points, seed: int, steps: list[Step], checkpointed: bool) -> None:
         self._seeds, self._steps = seeds, steps
-        self._new_course = functools.partial(Course, seeds=seeds, seed=seed)
+        self._new_course = functools.partial(Course, seeds=seeds, seed=seed, checkpointed=checkpointed)
         self._habits: dict[Hashable, Query] = {}
         self._considered: set[Hashable] = set()
         self._successors: dict[int, Course] = {}

@@ -65,16 +65,25 @@ class Runner:
         seeds: The settings that the user vouches for.
         seed: Fixes every random choice.
         trials: How many trials to make room for at once.
+        checkpointed: Keep the state of a long run in the cache, if one is in use, and resume from there.
     """
 
-    def __init__(self, optimizer: Optimizer, seeds: ArrayLike, seed: int = 0, trials: int = 0) -> None:
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        seeds: ArrayLike,
+        seed: int = 0,
+        trials: int = 0,
+        *,
+        checkpointed: bool = False,
+    ) -> None:
         if optimizer.safeguards is None:
             raise InputError("A Runner needs safeguards. Build the Optimizer with Safeguards().")
         programs.forget_if_crowded(_MOST_MAPPINGS)
         self._dims, self._seed = optimizer.domain.dims, seed
         self._seeds = self._rows(seeds)
         self._steps: list[Step] = []
-        self._told, self._preparation = 0, Preparation(self._seeds, seed, self._steps)
+        self._told, self._preparation = 0, Preparation(self._seeds, seed, self._steps, checkpointed)
         self._kept_course: Course | None = None
         self._places: dict[bytes, int] = {}
         if optimizer.tracks_grid and isinstance(optimizer.domain, Finite):

@@ -76,7 +76,9 @@ class Engine:
             between = np.unique(seeds[~space.among(seeds[:, : space.size], self.grid), : space.size], axis=0)
             self.grid = np.concatenate([self.grid, between])
         optimizer = method.build_optimizer(self.specification, self.units, self.replay.fits, self.grid)
-        self.runner = Runner(optimizer, space.coordinates(seeds), self.specification.seed, capacity)
+        self.runner = Runner(
+            optimizer, space.coordinates(seeds), self.specification.seed, capacity, checkpointed=True
+        )
         self._keys, self._told = [], list[Record]()
 
     def _take(self, step: Step, restart: bool) -> None:
