@@ -15,6 +15,7 @@ With --against, the cases with stated priors also run on another checkout of saf
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -104,12 +105,17 @@ def reopen(_: Path | None) -> Rows:
     def by_python(case: str) -> Callable[[str], float]:
         return lambda folder: measure(case, "box", 0, folder=folder)["seconds"]
 
+    def without_cache(folder: str) -> float:
+        shutil.rmtree(Path(folder, "safebo"))
+        return by_python("reopen")(folder)
+
     ways = [
+        ("Python", by_python("reopen"), 3),
+        ("Python with `cache_compilations`, the first time", by_python("reopen-cached"), 1),
+        ("Python with `cache_compilations`, later", by_python("reopen-cached"), 3),
         ("`safebo ask`, the first time", by_command, 1),
         ("`safebo ask`, later", by_command, 5),
-        ("Python, with no cache", by_python("reopen"), 1),
-        ("Python, with `cache_compilations`, the first time", by_python("reopen-cached"), 1),
-        ("Python, with `cache_compilations`, later", by_python("reopen-cached"), 3),
+        ("Python, with no checkpoint, as on another machine", without_cache, 1),
     ]
     yield ["reopening 1,000 trials and asking", "stated priors, s", "learned priors, s", "ratio"]
     with tempfile.TemporaryDirectory() as stated, tempfile.TemporaryDirectory() as learned:

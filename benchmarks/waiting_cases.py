@@ -68,7 +68,7 @@ def figures(case: str, kind: str, number: int, storage: str) -> dict[str, float]
     if case == "reopen-cached":
         from safebo.experiments import cache_compilations
 
-        cache_compilations("python-cache")
+        cache_compilations()
     if case.startswith("reopen"):
         Study.load(storage).ask()
         return {"seconds": time.perf_counter() - BEGAN}

@@ -19,7 +19,7 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | N
     """From now on, keep what jax compiles in this process on disk, and reuse what is there already.
 
     It turns on jax's persistent compilation cache, as the commands do, so it holds for your own programs too.
-    Long studies also keep checkpoints of their models there, so that reopening one need not replay it.
+    The checkpoints of long studies go to the same folder.
     Whoever can write to the folder can run code in this process, so use one of your own.
 
     Args:

@@ -15,7 +15,7 @@ def _root(covariance: Float[Array, "size size"], scale: Float[Array, ""]) -> Flo
     jitter = scale * (1e-10 if covariance.dtype == jnp.float64 else 1e-4)
     matrix = covariance + jitter * jnp.eye(len(covariance), dtype=covariance.dtype)
     # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
-    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+    return jax.lax.linalg.cholesky(jax.lax.optimization_barrier(matrix).T, symmetrize_input=False)
 
 
 def sample_gaussian(

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp, ndtr, ndtri
+from jax.scipy.special import erfc, logsumexp, ndtr, ndtri
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from safebo._blocks import Values
@@ -62,7 +62,8 @@ class Mixture(eqx.Module):
 
     def chance_beyond(self, side: Side) -> Values:
         """The probability that the output, without its noise, breaks one side of a limit."""
-        return self.weights @ ndtr(-side.margin(self.means) / self._wary_stds)
+        # `ndtr` would also call erf, one number at a time.
+        return self.weights @ erfc(side.margin(self.means) / (2**0.5 * self._wary_stds)) / 2
 
     def quantile(self, tail: ArrayLike, sign: int) -> Values:
         """The value that the output falls below (sign 1) or above (sign -1) with probability `tail`."""
@@ -114,6 +115,10 @@ class Surrogate(eqx.Module):
 
         With None for the second, the GP is all there is, and is judged by its bounds μ ± β·σ.
         """
+
+    def _expecting(self, point: Point) -> Self:
+        """A chance to do once the work that `predict` and then `learn` would both do at this point."""
+        return self
 
 
 class SurrogateBuilder(eqx.Module):

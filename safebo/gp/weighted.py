@@ -27,6 +27,8 @@ from safebo.model import Prior, Side
 
 Draws = Float[Array, "particles hyperparameters"]
 Weights = Float[Array, " particles"]
+# One GP's hyperparameters, whitener, innovations and known projection.
+_GP = tuple[Hyperparameters, Array, Array, Array | None]
 
 # Fewer GPs stand for an objective, whose tails decide nothing about safety.
 _LIMITED_PARTICLES, _OTHER_PARTICLES, _LEAST_PARTICLES = 32, 12, 4
@@ -62,6 +64,7 @@ class Learned(SurrogateBuilder):
         hyperprior = Hyperprior.around(prior, sides, point, self.scale_stated, self.noise_stated)
         draws = jax.random.normal(key, (count // 2, hyperprior.size), point.dtype)
         draws, blank = jnp.concatenate([draws, -draws]), jnp.zeros(capacity, point.dtype)
+        is_tiled = capacity > tiles.SIZE
         return WeightedGPs(
             hyperprior=hyperprior,
             prior=jax.tree.map(jnp.asarray, prior),
@@ -80,6 +83,8 @@ class Learned(SurrogateBuilder):
             innovations=jnp.zeros((count, capacity), point.dtype),
             fitted=blank,
             moved_at=jnp.int32(0),
+            expected=point * jnp.nan if is_tiled else None,
+            projections=jnp.zeros((count, capacity), point.dtype) if is_tiled else None,
         )
 
 
@@ -97,6 +102,8 @@ class WeightedGPs(Surrogate):
         innovations: Each GP's whitened residuals.
         fitted: The residuals as the GPs took them, that is, without penalty values.
         moved_at: The number of readings when the GPs were last moved.
+        expected: With many readings, the point whose `projections` are known, or NaN. Working those out is
+            most of taking a trial.
     """
 
     hyperprior: Hyperprior
@@ -116,6 +123,8 @@ class WeightedGPs(Surrogate):
     innovations: Float[Array, "particles capacity"]
     fitted: Float[Array, " capacity"]
     moved_at: Int[Array, ""]
+    expected: Point | None
+    projections: Float[Array, "particles capacity"] | None
 
     @property
     def points(self) -> Float[Array, "capacity dims"]:
@@ -151,12 +160,32 @@ class WeightedGPs(Surrogate):
         age = jnp.maximum(self.count - jnp.arange(len(self.points)), 0)
         return jnp.where(self._used & (self.epochs == self.epoch), jnp.exp(-chosen.drift * age), 0)
 
-    def _project(self, chosen: Hyperparameters, whitener: Array, points: Points) -> tuple[Array, Values]:
-        """Under one GP, the whitened covariance between some points and the readings, and their variance."""
-        kernel, rows = self._prior_of(chosen).kernel, len(whitener)
+    def _project(
+        self, chosen: Hyperparameters, whitener: Array, points: Points, known: Array | None = None
+    ) -> tuple[Array, Values]:
+        """Under one GP, the whitened covariance between some points and the readings, and their variance.
+
+        `known` is the GP's row of `projections`.
+        """
+        kernel, rows, count = self._prior_of(chosen).kernel, len(whitener), self.count
         covariance = kernel(points, self.points[:rows]) * self._fading(chosen)[None, :rows]
-        projected = tiles.whiten(whitener, covariance, self.count)
+        if known is not None and len(points) == 1:
+            # Told that there are no readings, `whiten` returns at once what it was given.
+            is_known = jnp.all(points[0] == self.expected)
+            covariance, count = jnp.where(is_known, known[None], covariance), jnp.where(is_known, 0, count)
+        projected = tiles.whiten(whitener, covariance, count)
         return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=1), 0)
+
+    def _expecting(self, point: Point) -> Self:
+        if self.expected is None:
+            return self
+        projected, _ = jax.vmap(self._project, (0, 0, None))(
+            self.hyperparameters, self.whiteners, point[None]
+        )
+        return replace(self, expected=point, projections=projected[:, 0])
+
+    def _expecting_nothing(self) -> Self:
+        return self if self.expected is None else replace(self, expected=self.expected * jnp.nan)
 
     def _on_used_rows(self, compute: Callable[[int], Any], rows: int) -> Any:
         """`compute(rows)`, or with half as many while those hold every reading, which is much less work."""
@@ -187,12 +216,13 @@ class WeightedGPs(Surrogate):
         return -2 * chosen.scale**2 * jnp.expm1(-chosen.drift * ahead)
 
     def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:
-        def marginal(gp: tuple[Hyperparameters, Array, Array]) -> tuple[Values, Values]:
-            projected, variance = self._project(gp[0], gp[1], points)
-            return projected @ gp[2], jnp.sqrt(variance)
+        def marginal(gp: _GP) -> tuple[Values, Values]:
+            chosen, whitener, innovations, known = gp
+            projected, variance = self._project(chosen, whitener, points, known)
+            return projected @ innovations, jnp.sqrt(variance)
 
         def marginals(rows: int) -> tuple[Array, Array]:
-            gps = (chosen, self.whiteners[:, :rows, :rows], self.innovations[:, :rows])
+            gps = (chosen, self.whiteners[:, :rows, :rows], self.innovations[:, :rows], self.projections)
             return _each(marginal, gps, len(points) * rows)
 
         weights, chosen, capacity = self.weights, self.hyperparameters, len(self.points)
@@ -208,7 +238,7 @@ class WeightedGPs(Surrogate):
         return self._gp(distances.argmin(), points), mixture
 
     def forget(self) -> Self:
-        return replace(self, epoch=self.epoch + 1)
+        return replace(self._expecting_nothing(), epoch=self.epoch + 1)
 
     def learn(self, point: Point, readings: Readings, noise_std: Float[Array, ""]) -> Self:
         can_take = jnp.isfinite(readings[0]) & (self.count < len(self.points))
@@ -227,17 +257,19 @@ class WeightedGPs(Surrogate):
         shift = jnp.abs(jnp.log(hyperprior.scale / self.hyperprior.scale))
         is_stale = (shift > np.log(_GROWTH)) | (fitted != self.fitted.at[slot].set(residuals[slot])).any()
 
-        def extension(gp: tuple[Hyperparameters, Array, Array]) -> tuple[Array, Array]:
-            chosen, whitener, innovations = gp
-            projected, variance = self._project(chosen, whitener, point[None])
+        def extension(gp: _GP) -> tuple[Array, Array]:
+            chosen, whitener, innovations, known = gp
+            projected, variance = self._project(chosen, whitener, point[None], known)
             scale = jax.lax.rsqrt(variance[0] + self._noise_stds(chosen, noise_std) ** 2)
             row = tiles.next_row(whitener, projected[0], scale, slot)
             return row, (fitted[slot] - projected[0] @ innovations) * scale
 
-        rows, innovations = jax.vmap(extension)((self.hyperparameters, self.whiteners, self.innovations))
+        rows, innovations = jax.vmap(extension)(
+            (self.hyperparameters, self.whiteners, self.innovations, self.projections)
+        )
         evidence = jnp.log(rows[:, slot]) - innovations**2 / 2
         grown = replace(
-            self,
+            self._expecting_nothing(),
             coordinates=self.coordinates.at[:, slot].set(point),
             residuals=residuals,
             own_noise=self.own_noise.at[slot].set(noise_std),

@@ -183,7 +183,9 @@ class Axes(eqx.Module):
     ) -> Float[Array, "points others"]:
         """Euclidean distances, in each axis's span or in units that differ from point to point."""
         inverse = 1 / (self.span[None] if units is None else units)
-        return jnp.sqrt(((self._pair_offsets(points, others) * inverse.T[:, :, None]) ** 2).sum(axis=0))
+        offsets = self._pair_offsets(points, others) * inverse.T[:, :, None]
+        # One term per dimension fuses into a vectorized loop; a reduction over so short an axis does not.
+        return jnp.sqrt(sum(offset**2 for offset in offsets))
 
     def first_of_each(self, points: Points) -> Mask:
         """A mask that hides duplicates, which would otherwise count twice as targets."""

@@ -7,18 +7,15 @@ time but not change a result.
 
 import contextlib
 import hashlib
-import io
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from safebo._cache import folder_in_use
-from safebo._files import write_atomically
-from safebo.errors import StorageError
+from safebo._cache import default_folder, folder_in_use
 from safebo.optimizer import programs
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.state import State
@@ -26,6 +23,14 @@ from safebo.optimizer.state import State
 _LEAST_CAPACITY, _TRIALS_BETWEEN = 256, 32
 # Each holds a factor for every GP, which is hundreds of megabytes in the longest studies.
 _KEPT = 4
+
+
+class Checkpoint(NamedTuple):
+    """A state, which trial each row of its history is, and whether its last round has been finished."""
+
+    state: State
+    rows: list[int]
+    is_finished: bool
 
 
 def _is_all_ours(tree: Any) -> bool:
@@ -36,18 +41,20 @@ def _is_all_ours(tree: Any) -> bool:
     return packages <= {"safebo", "builtins", "numpy", "jaxlib"} and "<" not in repr(structure)
 
 
-def are_kept(optimizer: Optimizer) -> bool:
-    return folder_in_use() is not None and optimizer.capacity >= _LEAST_CAPACITY and _is_all_ours(optimizer)
+def folder_for(optimizer: Optimizer) -> Path | None:
+    """Where this optimizer's checkpoints are kept, if any are."""
+    if optimizer.capacity < _LEAST_CAPACITY or not _is_all_ours(optimizer):
+        return None
+    return folder_in_use() or default_folder()
 
 
 def is_due(unsaved_trials: int) -> bool:
     return unsaved_trials >= _TRIALS_BETWEEN
 
 
-def _paths(origin: Any, steps: Sequence[Any]) -> Iterator[Path]:
+def _paths(folder: Path, origin: Any, steps: Sequence[Any]) -> Iterator[Path]:
     """Where the checkpoint after each of the steps would be."""
-    folder, digest = folder_in_use(), hashlib.sha256(programs.surroundings().encode())
-    assert folder is not None
+    digest = hashlib.sha256(programs.surroundings().encode())
     digest.update(repr(jax.tree.structure(origin)).encode())
     for number, part in enumerate([origin, *steps]):
         for leaf in map(np.asarray, jax.tree.leaves(part)):
@@ -56,25 +63,26 @@ def _paths(origin: Any, steps: Sequence[Any]) -> Iterator[Path]:
             yield folder / f"model-{digest.hexdigest()}.npz"
 
 
-def save(origin: Any, steps: Sequence[Any], state: State, rows: list[int]) -> None:
-    *_, path = _paths(origin, steps)
-    content = io.BytesIO()
-    np.savez(content, *jax.tree.leaves(state), rows=rows)
-    with contextlib.suppress(StorageError, OSError):  # A full disk only makes the next command slower.
-        write_atomically(path, content.getvalue())
-        for old in sorted(path.parent.glob("model-*.npz"), key=lambda each: each.stat().st_mtime)[:-_KEPT]:
+def save(folder: Path, origin: Any, steps: Sequence[Any], checkpoint: Checkpoint) -> None:
+    *_, path = _paths(folder, origin, steps)
+    state, rows, is_finished = checkpoint
+    with contextlib.suppress(OSError):  # A full disk only makes the next opening slower.
+        # A round does not wait for the disk to flush: a file that is cut short fails its checksums.
+        np.savez(path, *jax.tree.leaves(state), rows=rows, is_finished=is_finished)
+        for old in sorted(folder.glob("model-*.npz"), key=lambda each: each.stat().st_mtime)[:-_KEPT]:
             old.unlink()
 
 
-def load(origin: Any, steps: Sequence[Any], example: State) -> tuple[int, State, list[int]] | None:
-    """The latest checkpoint on the way through these steps: the steps before it, its state and its rows."""
+def load(folder: Path, origin: Any, steps: Sequence[Any], example: State) -> tuple[int, Checkpoint] | None:
+    """The latest checkpoint on the way through these steps, and how many of them lie before it."""
     blank, structure = jax.tree.flatten(example)
-    for taken, path in reversed(list(enumerate(_paths(origin, steps), 1))):
+    for taken, path in reversed(list(enumerate(_paths(folder, origin, steps), 1))):
         # The archive has a checksum for each array, which reading verifies.
         with (
             contextlib.suppress(OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile),
             np.load(path) as kept,
         ):
             leaves = [kept[f"arr_{number}"] for number in range(len(blank))]
-            return taken, jax.device_put(jax.tree.unflatten(structure, leaves)), kept["rows"].tolist()
+            state = jax.device_put(jax.tree.unflatten(structure, leaves))
+            return taken, Checkpoint(state, kept["rows"].tolist(), bool(kept["is_finished"]))
     return None

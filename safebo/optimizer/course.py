@@ -66,7 +66,7 @@ class Course:
     """
 
     def __init__(self, optimizer: Optimizer, seeds: Points, seed: int, checkpointed: bool) -> None:
-        self._is_checkpointed = checkpointed and checkpoints.are_kept(optimizer)
+        self._folder = checkpoints.folder_for(optimizer) if checkpointed else None
         self.optimizer, self._origin = optimizer, (optimizer, seeds, np.int64(seed))
         idle = replace(optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
         self.calm = replace(optimizer, safeguards=idle)
@@ -75,22 +75,27 @@ class Course:
         self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
         self._verdicts: Verdicts | None = None
 
+    def restore(self, all_steps: Sequence[Step]) -> bool:
+        """Begin at the latest checkpoint on the way through these steps. Say whether that is their end."""
+        if self._folder and (found := checkpoints.load(self._folder, self._origin, all_steps, self._state)):
+            self._steps_taken, (self._state, self.rows, self._is_finished) = found
+            self._rows_saved, self._verdicts = len(self.rows), None
+        return self._steps_taken == len(all_steps)
+
     def follow(self, all_steps: Sequence[Step], total: int = 0) -> None:
         """Take those of the steps that are new. They hold `total` trials, which is only for display."""
-        new = len(all_steps) - self._steps_taken
-        if new and not self._steps_taken and self._is_checkpointed:
-            self._restore(all_steps)
         for step in all_steps[self._steps_taken :]:
             self._take(step, total)
             self._steps_taken += 1
-        if new and self._is_checkpointed and checkpoints.is_due(len(self.rows) - self._rows_saved):
-            checkpoints.save(self._origin, all_steps[: self._steps_taken], self._state, self.rows)
-            self._rows_saved = len(self.rows)
+        if checkpoints.is_due(len(self.rows) - self._rows_saved):
+            self.save(all_steps)
 
-    def _restore(self, all_steps: Sequence[Step]) -> None:
-        if (found := checkpoints.load(self._origin, all_steps, self._state)) is not None:
-            self._steps_taken, self._state, self.rows = found
-            self._rows_saved, self._is_finished, self._verdicts = len(self.rows), False, None
+    def save(self, all_steps: Sequence[Step]) -> None:
+        """Keep a checkpoint, if this course keeps any and has taken trials since its last."""
+        if self._folder and len(self.rows) > self._rows_saved:
+            reached = checkpoints.Checkpoint(self._state, self.rows, self._is_finished)
+            checkpoints.save(self._folder, self._origin, all_steps[: self._steps_taken], reached)
+            self._rows_saved = len(self.rows)
 
     def _take(self, step: Step, total: int) -> None:
         # Bounds that this step will restart anyway need not be brought up to date first.
@@ -146,17 +151,18 @@ class Course:
         """The calm optimizer, unless the other has something to act on."""
         return self.optimizer if self.verdicts.hazard.any() or self.verdicts.unchecked.any() else self.calm
 
-    def lower_round(self, question: Question, outcome: Outcome) -> Iterator[Any]:
-        """The programs of a calm round, each ready to compile. Those that compile longest come first."""
+    def lower_round(self, question: Question, outcome: Outcome | None) -> Iterator[Any]:
+        """The programs of a calm round, or with no outcome of its ask. The slowest to compile come first."""
         calm, state, choice = self.calm, self._state, question.for_choosing
         if calm.tracks_grid:
             yield steps.choose.lower(calm, state, *choice)
         else:
             yield (search := steps.candidates.lower(calm, state, *question))
-        yield steps.observe.lower(self.optimizer, state, outcome, np.zeros(3, bool))
-        if calm.tracks_grid:
-            yield steps.finish.lower(calm, state)
-        else:
+        if outcome is not None:
+            yield steps.observe.lower(self.optimizer, state, outcome, np.zeros(3, bool))
+            if calm.tracks_grid:
+                yield steps.finish.lower(calm, state)
+        if not calm.tracks_grid:
             found = (np.zeros(each.shape, each.dtype) for each in search.out_info)
             yield steps.choose_among.lower(calm, state, *found, *choice)
 

@@ -88,6 +88,7 @@ def _warily(state: State, outcome: Outcome, safeguards: Safeguards, is_taken: Ar
     """The protocol for a real machine, in which the surrogates take only what is not in doubt."""
     point, row, model = outcome.point, state.history.count, state.belief.model
     outcome = replace(outcome, asked=jnp.where(jnp.isnan(outcome.asked), point, outcome.asked))
+    state = state.with_surrogates(tuple(each._expecting(point) for each in state.surrogates))
     there = predicted(state, point[None], jnp.ones(1, bool))
     verdicts, has_changed = surprises.judge(state, outcome, there, safeguards.doubt_surprises)
 

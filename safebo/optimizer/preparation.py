@@ -36,6 +36,7 @@ class Preparation:
     def __init__(self, seeds: Points, seed: int, steps: list[Step], checkpointed: bool) -> None:
         self._seeds, self._steps = seeds, steps
         self._new_course = functools.partial(Course, seeds=seeds, seed=seed, checkpointed=checkpointed)
+        self._spare_course = functools.partial(self._new_course, checkpointed=False)
         self._habits: dict[Hashable, Query] = {}
         self._considered: set[Hashable] = set()
         self._successors: dict[int, Course] = {}
@@ -49,14 +50,16 @@ class Preparation:
         self._successors.clear()
         if is_sound and prepared is not None:
             return prepared
-        if self._steps:
-            # The caller is about to compile the taking of trials, so asking goes to another core.
-            self._rehearse(Chores(is_urgent=True), optimizer, "first round", _ask, is_calm=True)
-            return self._new_course(optimizer)
         with collection_paused():
             course = self._new_course(optimizer)
-            if _can_prepare(optimizer) and programs.folder() is None:
-                _compile_round(course)
+            if not course.restore(self._steps):
+                # The caller is about to compile the taking of trials, so asking goes to another core.
+                self._rehearse(Chores(is_urgent=True), optimizer, "first round", _ask, is_calm=True)
+            elif _can_prepare(optimizer) and programs.folder() is None:
+                # A study that was reopened can compile its next tell while the machine works.
+                _compile_round(course, None if self._steps else _blank_outcome(optimizer))
+                if self._steps:
+                    self._rehearse(self._chores, optimizer, "first tell", _tell, is_calm=True)
         return course
 
     def note(self, kind: Hashable, query: Query) -> None:
@@ -78,6 +81,7 @@ class Preparation:
         def follow() -> None:
             if larger.capacity not in successors:
                 successors[larger.capacity] = new_course(larger)
+                successors[larger.capacity].restore(steps)
             successors[larger.capacity].follow(steps)
             _ = successors[larger.capacity].verdicts
 
@@ -96,7 +100,7 @@ class Preparation:
             return
         self._considered.add((optimizer.capacity, kind, is_calm))
         leaves, structure = jax.tree.flatten((optimizer, self._seeds))
-        signature, new_course = (kind, is_calm, structure, tuple(map(np.shape, leaves))), self._new_course
+        signature, new_course = (kind, is_calm, structure, tuple(map(np.shape, leaves))), self._spare_course
 
         def rehearse() -> None:
             spare = new_course(optimizer)
@@ -132,10 +136,16 @@ def _ask(course: Course, optimizer: Optimizer) -> None:
     course.ask(optimizer, _blank_question(optimizer))
 
 
-def _compile_round(course: Course) -> None:
-    """Tracing holds Python's lock and compiling does not, so each program compiles as the next is traced."""
-    optimizer = course.optimizer
+def _blank_outcome(optimizer: Optimizer) -> Outcome:
     point, readings = np.zeros(optimizer.domain.dims), np.zeros(len(optimizer.model.priors))
-    outcome = Outcome(point, point, readings, readings, np.False_)  # type: ignore[arg-type]
-    for lowered in course.lower_round(_blank_question(optimizer), outcome):
+    return Outcome(point, point, readings, readings, np.False_)  # type: ignore[arg-type]
+
+
+def _tell(course: Course, optimizer: Optimizer) -> None:
+    course.follow([Step(jax.tree.map(lambda each: each[None], _blank_outcome(optimizer)), False)])
+
+
+def _compile_round(course: Course, outcome: Outcome | None) -> None:
+    """Tracing holds Python's lock and compiling does not, so each program compiles as the next is traced."""
+    for lowered in course.lower_round(_blank_question(course.optimizer), outcome):
         _add(Chores(is_urgent=True), lowered.compile)

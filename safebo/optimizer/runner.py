@@ -5,6 +5,7 @@ reached by the same compiled steps in the same order, so a replayed run equals a
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -57,6 +58,12 @@ def _view(course: Course, optimizer: Optimizer, points: Points) -> View:
     return steps.view(optimizer, course.state, points)
 
 
+def _save_last(kept: dict[str, Course], taken: list[Step]) -> None:
+    """With no trial left to replay, reopening need not compile the taking of trials before it can ask."""
+    if course := kept.pop("course", None):
+        course.save(taken)
+
+
 class Runner:
     """An optimizer, its state and the trials so far, in NumPy and float64. Its capacity grows as needed.
 
@@ -65,7 +72,7 @@ class Runner:
         seeds: The settings that the user vouches for.
         seed: Fixes every random choice.
         trials: How many trials to make room for at once.
-        checkpointed: Keep the state of a long run in the cache, if one is in use, and resume from there.
+        checkpointed: Keep the state of a long run in safebo's cache folder, and resume from there.
     """
 
     def __init__(
@@ -84,7 +91,9 @@ class Runner:
         self._seeds = self._rows(seeds)
         self._steps: list[Step] = []
         self._told, self._preparation = 0, Preparation(self._seeds, seed, self._steps, checkpointed)
-        self._kept_course: Course | None = None
+        self._kept: dict[str, Course] = {}  # Whoever steps or saves the course first takes it out of here.
+        if checkpointed and programs.folder() is None:
+            weakref.finalize(self, _save_last, self._kept, self._steps)
         self._places: dict[bytes, int] = {}
         if optimizer.tracks_grid and isinstance(optimizer.domain, Finite):
             self._places = {
@@ -107,18 +116,18 @@ class Runner:
     def reserve(self, trials: int) -> None:
         """Make room for this many trials in all, pending ones included."""
         if trials > self.optimizer.capacity:
-            self.optimizer, self._kept_course = self._with_room(trials), None
+            self.optimizer = self._with_room(trials)
+            self._kept.clear()
 
     @property
     @_with_own_settings
     def _course(self) -> Course:
         """The course at the present capacity. It takes the steps only when something is asked of it."""
         # Each step consumes the state, so a course that is interrupted must not be used again.
-        course, self._kept_course = self._kept_course, None
-        course = course or self._preparation.course(self.optimizer)
+        course = self._kept.pop("course", None) or self._preparation.course(self.optimizer)
         course.follow(self._steps, self._told)
         _ = course.state
-        self._kept_course = course
+        self._kept["course"] = course
         return course
 
     def _answer(self, kind: Hashable, query: Query) -> Any:

@@ -20,15 +20,18 @@ from safebo.study.replay import Replay, Step
 class Engine:
     """The optimizer for one specification. Call `follow` before anything else.
 
+    Args:
+        is_stored: Whether the study is in a file, and so may be reopened. Its model then keeps checkpoints.
+
     Attributes:
         grid: The parameters' rows of a finite space, with any seeds that lie between its steps.
         records: The trial behind each row of the optimizer's history; `row_of` is the reverse, by id.
         verdicts: What the optimizer's safeguards made of each of those rows.
     """
 
-    def __init__(self, specification: Specification) -> None:
+    def __init__(self, specification: Specification, *, is_stored: bool = False) -> None:
         self.specification, self.space = specification, specification.space
-        self.outputs = specification.outputs
+        self.outputs, self._is_stored = specification.outputs, is_stored
         self._learns = any(output.learned for output in self.outputs)
         self._basis: object = None
         self._keys: list[Any] = []
@@ -77,7 +80,11 @@ class Engine:
             self.grid = np.concatenate([self.grid, between])
         optimizer = method.build_optimizer(self.specification, self.units, self.replay.fits, self.grid)
         self.runner = Runner(
-            optimizer, space.coordinates(seeds), self.specification.seed, capacity, checkpointed=True
+            optimizer,
+            space.coordinates(seeds),
+            self.specification.seed,
+            capacity,
+            checkpointed=self._is_stored,
         )
         self._keys, self._told = [], list[Record]()
 

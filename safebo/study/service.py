@@ -90,7 +90,7 @@ class Service:
     def _engine(self) -> Engine:
         specification = self._shared.replay.specification
         if self._kept_engine is None or self._kept_engine.specification is not specification:
-            self._kept_engine = Engine(specification)
+            self._kept_engine = Engine(specification, is_stored=isinstance(self._shared.log, FileLog))
         return self._kept_engine
 
     def _change(

@@ -1,5 +1,6 @@
 """What keeps long studies quick must change no result. The thresholds are lowered, so that short ones do."""
 
+import gc
 import io
 import sys
 import threading
@@ -48,11 +49,15 @@ def observed(monkeypatch):
 def test_weighted_gps_in_tiles_match_the_dense_formulas():
     random, point = np.random.default_rng(0), np.zeros(1)
     xs = random.uniform(-1, 1, 27)
+    xs[[4, 19]] = xs[[3, 18]]
     readings = np.sin(3 * xs) + random.normal(0, 0.03, len(xs))
     gps = Learned().build(Prior(Matern52(1.2), 0.03), (), jax.numpy.asarray(point), 30, jax.random.key(0))
     learn, predict = jax.jit(type(gps).learn), jax.jit(type(gps).predict)
-    has_moved = set()
+    expecting, has_moved = jax.jit(type(gps)._expecting), set()
     for count, (x, reading) in enumerate(zip(xs, readings, strict=True), 1):
+        # The GPs expect this point, or another, or whatever they last did. Some points are read twice.
+        if count % 3 < 2:
+            gps = expecting(gps, point + x + (count % 3 == 0))
         gps = learn(gps, point + x, point + reading, np.nan)
         has_moved.add((count > 16, int(gps.moved_at) == count))
         found, (middle, mixture) = jax.tree.map(np.asarray, gps.hyperparameters), predict(gps, XS[:, None])
@@ -119,13 +124,17 @@ def test_an_error_in_the_background_costs_only_time(monkeypatch):
 
 
 def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_path, monkeypatch, observed):
-    monkeypatch.setattr(checkpoints, "folder_in_use", lambda: tmp_path)
+    monkeypatch.setattr(checkpoints, "folder_in_use", lambda: None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(checkpoints, "_LEAST_CAPACITY", 40)
     monkeypatch.setattr(checkpoints, "_TRIALS_BETWEEN", 4)
+    run(parabola(), 12, noisy(0))
+    assert not list(tmp_path.iterdir())
     live = parabola(storage=tmp_path / "study.db")
     run(live, 12, noisy(0))
 
     def trials_replayed():
+        gc.collect()
         observed.clear()
         reopened = Study.load(tmp_path / "study.db")
         reopened.predict(GRID)
@@ -133,16 +142,21 @@ def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_pa
         assert_same_beliefs(reopened, live)
         return count
 
-    assert trials_replayed() == 2
-    for path in tmp_path.glob("model-*"):
+    # The first study that is reopened leaves a checkpoint of its own when it is dropped.
+    assert [trials_replayed(), trials_replayed()] == [2, 0]
+    for path in tmp_path.glob("safebo/model-*"):
         content = bytearray(path.read_bytes())
         content[content.index(np.float64(live.trials[1].params["x"]).tobytes(), 9000)] ^= 1
         path.write_bytes(content)
     assert [trials_replayed(), trials_replayed()] == [12, 0]
+    for kept in (0, 9000):
+        for path in tmp_path.glob("safebo/model-*"):
+            path.write_bytes(path.read_bytes()[:kept])
+        assert [trials_replayed(), trials_replayed()] == [12, 0]
 
     def without_checkpoints(change):
         with monkeypatch.context() as patch:
-            patch.setattr(checkpoints, "folder_in_use", lambda: None)
+            patch.setattr(checkpoints, "is_due", lambda _: False)
             change()
             live.predict(GRID)
 
@@ -150,7 +164,7 @@ def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_pa
     assert trials_replayed() == 12
     without_checkpoints(lambda: live.amend(beta=2.5))
     assert trials_replayed() == 12
-    assert len(list(tmp_path.glob("model-*"))) == 4
+    assert len(list(tmp_path.glob("safebo/model-*"))) == 4
 
 
 def test_no_checkpoint_is_kept_of_a_model_with_the_users_own_code(tmp_path, monkeypatch):
@@ -162,7 +176,7 @@ def test_no_checkpoint_is_kept_of_a_model_with_the_users_own_code(tmp_path, monk
 
     def is_kept(kernel, mean=0.0):
         model = Model([Prior(kernel, 0.1, mean)])
-        return checkpoints.are_kept(Optimizer(Box([0.0], [1.0]), model, VTL(), capacity=256))
+        return checkpoints.folder_for(Optimizer(Box([0.0], [1.0]), model, VTL(), capacity=256)) == tmp_path
 
     assert is_kept(2.0 * Matern52(1.0))
     assert not is_kept(2.0 * Own())
