@@ -65,7 +65,7 @@ def start(against: Path | None) -> Rows:
     yield ["study", "seconds", "other checkout", "ratio"]
     for kind, label in KINDS.items():
         ours, theirs = [], []
-        for _ in range(3):
+        for _ in range(7):
             ours.append(measure("start", kind, 3)["seconds"])
             if against and kind != "learned":
                 theirs.append(measure("start", kind, 3, against)["seconds"])
@@ -81,7 +81,7 @@ def sweep(against: Path | None) -> Rows:
             return time.perf_counter() - began
 
     yield ["run", "seconds", "other checkout", "ratio"]
-    for number in range(1, 4):
+    for number in range(1, 6):
         ours = timed(HERE)
         yield [str(number), f"{ours:.1f}", *beside(ours, [timed(against)] if against else [])]
 
@@ -155,13 +155,14 @@ def optuna(_: Path | None) -> Rows:
     yield ["rig", "safebo, ms", "Optuna, ms", "ratio"]
     for name in ("rig-pid", "rig-hartmann"):
         rounds = []
-        for seed in range(FIRST_SEED, FIRST_SEED + 3):
+        for seed in range(FIRST_SEED, FIRST_SEED + 6):
             rig = RIGS[name].simulator(seed)
             first = {f"x{axis}": value for axis, value in enumerate(np.asarray(rig.seeds)[0].tolist())}
             ranges = dict.fromkeys(first, Range(0, 1))
             both = Study(ranges, Objective("f"), [Constraint("g", at_least=0)], [first]), Peer(first, seed)
-            seconds = [[timed(each.ask, each.tell, rig, number) for each in both] for number in range(63)]
-            rounds += seconds[55:]
+            # Each runs by itself, since the threads of either stay busy for a while after its round.
+            seconds = [[timed(each.ask, each.tell, rig, number) for number in range(63)] for each in both]
+            rounds += np.transpose(seconds)[55:].tolist()
         ours, theirs = 1000 * np.median(rounds, axis=0)
         yield [name, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}"]
 

@@ -1,16 +1,16 @@
 """One run of an optimizer on a task, as a single `lax.scan`."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from safebo._pytrees import full_precision
+from safebo._pytrees import full_precision, replace
 from safebo.belief import Belief
-from safebo.domains import Finite, find_rows
+from safebo.domains import Domain, Finite, find_rows
 from safebo.experiments import randomness
 from safebo.experiments.run import Judge, Picture, Run, could_leave, metrics_are_due, watched_belief
 from safebo.optimizer import Optimizer, Proposal, State, Status
@@ -56,21 +56,56 @@ class _Truth(eqx.Module):
         return values + unit_noise * randomness.noise_scale(self.task, points).reshape(values.shape)
 
 
-def _start(task: Task, optimizer: Optimizer, seed: ArrayLike) -> tuple[_Truth, State]:
-    world, domain = randomness.world_of(task, seed), optimizer.domain
-    grid = jnp.asarray(domain.points if isinstance(domain, Finite) else domain.low[None])
-    truth = _Truth(
-        task, world, world.outputs_at(grid, len(task.model.priors)) if isinstance(domain, Finite) else None
+class Draws(NamedTuple):
+    """What chance decides in a run, whatever the rule. A sweep therefore compiles this part only once.
+
+    Attributes:
+        world: On a finite domain, the world with its truth as a table. A function could not leave `jax.jit`.
+    """
+
+    seed: Array
+    world: World | None
+    seed_noise: Float[Array, "readings outputs"]
+    noise: Float[Array, "rounds *batch outputs"]
+    keys: PRNGKeyArray
+    picture_key: PRNGKeyArray
+
+
+def _grid(domain: Domain) -> Float[Array, "points dims"]:
+    return jnp.asarray(domain.points if isinstance(domain, Finite) else domain.low[None])
+
+
+@full_precision
+@randomness.default_random_bits()
+def draw(task: Task, domain: Domain, seed: ArrayLike, rounds: int, batch: int, is_safeguarded: bool) -> Draws:
+    world, grid, tabulated = randomness.world_of(task, seed), _grid(domain), None
+    if isinstance(domain, Finite):
+        tabulated = replace(world, truth=world.outputs_at(grid, len(task.model.priors)))
+    seed_readings = len(checked_seeds(domain, world.seeds, grid.dtype)) * task.seed_readings
+    # A Study numbers its suggestions by the trials before them, the readings of its seeds among them.
+    told = seed_readings if is_safeguarded else 0
+    keys = randomness.algorithm_keys(seed, told + rounds + 1)
+    return Draws(
+        jnp.asarray(seed, jnp.uint32),
+        tabulated,
+        randomness.seed_noise(task, seed, seed_readings, grid.dtype),
+        randomness.round_noise(task, seed, rounds, batch, grid.dtype),
+        keys[told:-1],
+        keys[rounds],
     )
+
+
+def _start(task: Task, optimizer: Optimizer, draws: Draws) -> tuple[_Truth, State]:
+    domain, grid = optimizer.domain, _grid(optimizer.domain)
+    world = randomness.world_of(task, draws.seed) if draws.world is None else draws.world
+    truth = _Truth(task, world, None if draws.world is None else jnp.asarray(world.truth))
     seeds = checked_seeds(domain, world.seeds, grid.dtype)
-    points = jnp.repeat(seeds, task.seed_readings, axis=0)
-    key = surrogate_key(jnp.asarray(seed, jnp.uint32))
+    points, key = jnp.repeat(seeds, task.seed_readings, axis=0), surrogate_key(draws.seed)
     if not len(points):
         return truth, optimizer.init(seeds, key=key)
     indices = find_rows(grid, points) if isinstance(domain, Finite) else jnp.zeros(len(points), jnp.int32)
     first = Proposal(points, indices, jnp.zeros_like(indices))
-    noise = randomness.seed_noise(task, seed, len(points), grid.dtype)
-    return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), noise), key=key)
+    return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), draws.seed_noise), key=key)
 
 
 def _recommend(optimizer: Optimizer, state: State) -> Proposal:
@@ -111,20 +146,25 @@ def _picture(truth: _Truth, belief: Belief, key: PRNGKeyArray) -> Picture | None
 
 
 @functools.partial(jax.jit, static_argnames=("rounds", "batch"))
-@full_precision
-@randomness.default_random_bits()
 def simulate(
     task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
 ) -> Run:
     """Run an optimizer on a task. Every rule meets the same world and the same noise for a given seed."""
     rounds = task.rounds if rounds is None else rounds
-    truth, first_state = _start(task, optimizer, seed)
+    draws = draw(task, optimizer.domain, seed, rounds, batch, optimizer.safeguards is not None)
+    return play(task, optimizer, draws, rounds, batch)
+
+
+@full_precision
+@randomness.default_random_bits()
+def play(task: Task, optimizer: Optimizer, draws: Draws, rounds: int, batch: int) -> Run:
+    truth, first_state = _start(task, optimizer, draws)
     first = _recommend(optimizer, first_state)
 
     def play_round(
-        carry: tuple[State, Proposal, Array], draws: tuple[Array, PRNGKeyArray, Array]
+        carry: tuple[State, Proposal, Array], given: tuple[Array, PRNGKeyArray, Array]
     ) -> tuple[tuple[State, Proposal, Array], tuple[Any, ...]]:
-        (state, previous, status), (round_number, key, noise) = carry, draws
+        (state, previous, status), (round_number, key, noise) = carry, given
         state, proposal = optimizer.ask(state, key) if batch == 1 else optimizer.ask_batch(state, key, batch)
         status = jnp.where(status == Status.OK.value, proposal.status.max(), status)
         running = status == Status.OK.value
@@ -153,11 +193,8 @@ def simulate(
         )
         return (state, best, status), record
 
-    noise = randomness.round_noise(task, seed, rounds, batch, first.point.dtype)
-    # A Study numbers its suggestions by the trials before them, the readings of its seeds among them.
-    told = 0 if optimizer.safeguards is None else len(truth.world.seeds) * task.seed_readings  # type: ignore[arg-type]
-    draws = (jnp.arange(1, rounds + 1), randomness.algorithm_keys(seed, rounds, start=told), noise)
-    (state, _, status), records = jax.lax.scan(play_round, (first_state, first, jnp.int32(Status.OK)), draws)
+    given = (jnp.arange(1, rounds + 1), draws.keys, draws.noise)
+    (state, _, status), records = jax.lax.scan(play_round, (first_state, first, jnp.int32(Status.OK)), given)
     queries, readings, values, best, safe_size, (crossed, changed), metrics = records
     return Run(
         **truth.judge.verdicts(values.reshape(rounds, batch, -1), truth.at(best), truth.at(first)),
@@ -173,7 +210,5 @@ def simulate(
         first_safe_size=watched_belief(optimizer, first_state).safe.sum(dtype=jnp.int32),
         status=status,
         could_leave=could_leave(optimizer, state),
-        picture=_picture(
-            truth, watched_belief(optimizer, state), randomness.algorithm_keys(seed, 1, start=rounds)[0]
-        ),
+        picture=_picture(truth, watched_belief(optimizer, state), draws.picture_key),
     )

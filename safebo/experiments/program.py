@@ -4,22 +4,21 @@ import functools
 import importlib.metadata
 import math
 import platform
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, UInt32
 
 from safebo import __version__
 from safebo._memory import host_bytes, require_memory
 from safebo._pytrees import replace
 from safebo.domains import Box
-from safebo.experiments.driver import simulate
+from safebo.experiments.driver import draw, play
 from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part
-from safebo.experiments.run import Run
 from safebo.optimizer import Optimizer
 from safebo.optimizer.programs import compiler_options, forget_if_crowded
 from safebo.tasks import Task
@@ -29,6 +28,8 @@ MOST_SEEDS_PER_DEVICE = 256
 USABLE_SHARE = 0.7
 _FEW_POINTS = 20_000
 _MOST_MAPPINGS = 0.25  # The rest is enough for a sweep of every rule on a box.
+
+_tracing, _drawing = threading.Lock(), threading.Lock()
 
 
 def device_bytes(devices: Sequence[Any]) -> float:
@@ -49,22 +50,28 @@ def describe_environment(devices: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=16)  # jax keeps what it compiled for as long as the function lives.
-def _repeat_over_seeds(rounds: int, batch: int, mesh: Mesh, vectorize: bool) -> Any:
-    def run_seeds(task: Task, optimizer: Optimizer, seeds: UInt32[Array, " seeds"]) -> Run:
-        def run(seed: Array) -> Run:
-            return simulate(task, optimizer, seed, rounds=rounds, batch=batch)
+@functools.lru_cache(maxsize=32)  # jax keeps what it compiled for as long as the function lives.
+def _repeat_over_seeds(
+    step: Callable[..., Any], settings: tuple[Any, ...], mesh: Mesh, vectorize: bool, is_small: bool
+) -> Any:
+    """`step(task, other, each, *settings)`, for each entry along the first axis of a third argument."""
+
+    def run_seeds(task: Task, other: Any, by_seed: Any) -> Any:
+        def run(each: Any) -> Any:
+            return step(task, other, each, *settings)
 
         # vmap runs both sides of every branch, which only an accelerator's width repays.
-        return jax.vmap(run)(seeds) if vectorize else jax.lax.map(run, seeds)
+        return jax.vmap(run)(by_seed) if vectorize else jax.lax.map(run, by_seed)
 
+    options = compiler_options(is_small=is_small) if mesh.devices[0].platform == "cpu" else None
     if mesh.size == 1:
-        return jax.jit(run_seeds)
+        return jax.jit(run_seeds, compiler_options=options)
     whole, split = PartitionSpec(), PartitionSpec("seeds")
     # With shard_map, each device's loops stop by themselves and no device talks to another.
-    return jax.jit(
-        jax.shard_map(run_seeds, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False)
+    spread = jax.shard_map(
+        run_seeds, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False
     )
+    return jax.jit(spread, compiler_options=options)
 
 
 def make_room_for_code() -> None:
@@ -101,16 +108,17 @@ class Program:
         width = chunk or (MOST_SEEDS_PER_DEVICE if vectorize else 1)
         available = device_bytes(devices[:seeds])
         is_small = isinstance(optimizer.domain, Box) or len(optimizer.domain.points) <= _FEW_POINTS
-        options = compiler_options(is_small=is_small) if devices[0].platform == "cpu" else None
+        repeated = functools.partial(_repeat_over_seeds, mesh=mesh, vectorize=vectorize, is_small=is_small)
+        drawing = repeated(draw, (plan.rounds, plan.batch, optimizer.safeguards is not None))
+        playing = repeated(play, (plan.rounds, plan.batch))
         with plan.working_on(rule):
-            self._arguments = jax.device_put((plan.task, optimizer), NamedSharding(mesh, PartitionSpec()))
-            function = _repeat_over_seeds(plan.rounds, plan.batch, mesh, vectorize)
+            self._task, self._optimizer = jax.device_put(
+                (plan.task, optimizer), NamedSharding(mesh, PartitionSpec())
+            )
             while True:
                 width = math.ceil(share / math.ceil(share / width))  # Even chunks waste least on padding.
                 self.size = width * mesh.size
-                shape = jax.ShapeDtypeStruct((self.size,), np.uint32, sharding=self._split)
-                self._compiled = function.lower(*self._arguments, shape).compile(options)
-                fixed, working = _bytes_needed(self._compiled)
+                fixed, working = self._compile(drawing, playing)
                 if width == 1 or fixed + working <= USABLE_SHARE * available:
                     break
                 width = max(
@@ -119,10 +127,29 @@ class Program:
         self.working_bytes = working * mesh.size
         require_memory(fixed + working, f"One run of {rule!r}", "Use fewer points or rounds.", available)
 
+    def _compile(self, drawing: Any, playing: Any) -> tuple[int, int]:
+        """Returns the bytes on each device for the arguments, and for one call."""
+
+        def by_seed(like: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=self._split)
+
+        # Tracing holds Python's lock and compiling does not. So threads trace in turn, and one compiles while
+        # the next traces. jax keeps the draws' program for all rules, and the first thread here compiles it.
+        with _tracing:
+            draws = drawing.lower(self._task, self._optimizer.domain, by_seed(np.zeros(self.size, np.uint32)))
+        if not _drawing.locked():
+            with _drawing:
+                draws.compile()
+        with _tracing:
+            runs = playing.lower(self._task, self._optimizer, jax.tree.map(by_seed, draws.out_info))
+        self._play, self._draw = runs.compile(), draws.compile()
+        return _bytes_needed(self._draw, self._play)
+
     def __call__(self, seeds: Sequence[int], pictured: Collection[int]) -> Part:
         padded = np.pad(np.array(seeds, np.uint32), (0, self.size - len(seeds)), mode="edge")
         with self._plan.working_on(self.rule):
-            runs = self._compiled(*self._arguments, jax.device_put(padded, self._split))
+            draws = self._draw(self._task, self._optimizer.domain, jax.device_put(padded, self._split))
+            runs = self._play(self._task, self._optimizer, draws)
             # Copies, since a view would keep the whole chunk's buffer alive.
             pictures = {
                 seed: jax.tree.map(lambda array, row=row: np.asarray(array)[row].copy(), runs.picture)
@@ -135,9 +162,10 @@ class Program:
         return Part(self.rule, np.array(seeds, np.int64), runs, pictures, self._environment)
 
 
-def _bytes_needed(compiled: Any) -> tuple[int, int]:
-    """On each device: for the arguments, and for one call."""
-    sizes = compiled.memory_analysis()
-    if sizes is None:
+def _bytes_needed(drawing: Any, playing: Any) -> tuple[int, int]:
+    """On each device: for the arguments, and for one call, which holds its draws throughout."""
+    first, second = drawing.memory_analysis(), playing.memory_analysis()
+    if first is None or second is None:
         return 0, 0
-    return sizes.argument_size_in_bytes, sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+    draws, runs = first.output_size_in_bytes, second.temp_size_in_bytes + second.output_size_in_bytes
+    return max(0, second.argument_size_in_bytes - draws), draws + max(first.temp_size_in_bytes, runs)

@@ -95,12 +95,12 @@ def compiler_options(*, hasty: bool = False, is_small: bool = False) -> dict[str
 
     Args:
         hasty: Do not optimize at all, for a program that will do little work. It compiles twice as fast.
-        is_small: No operation is worth sharing among cores, which takes code that is slower to compile.
+        is_small: No operation is worth splitting into parts, which takes code that is slower to compile.
     """
     if jax.config.values["jax_disable_most_optimizations"]:
         return {}
     # The second of these passes turns each sum into several kernels.
-    skipped = ["cpu-parallel-task-assigner"] * (hasty or is_small) + ["tree_reduction_rewriter"] * hasty
+    skipped = ["cpu-parallel-task-assigner", "tree_reduction_rewriter"] if hasty or is_small else []
     options: dict[str, Any] = {
         "xla_backend_optimization_level": 0 if hasty else 1,
         "xla_llvm_disable_expensive_passes": True,

@@ -162,7 +162,7 @@ def test_a_run_that_cannot_fit_is_refused_with_its_size(standard, monkeypatch):
 def test_chunks_shrink_to_fit(standard, monkeypatch):
     needs = iter([(100, 1500), (100, 600)])  # 150 bytes a seed: all ten, and then four
     monkeypatch.setattr(program, "host_bytes", lambda: 1000 / program.USABLE_SHARE * 0.75)
-    monkeypatch.setattr(program, "_bytes_needed", lambda _: next(needs))
+    monkeypatch.setattr(program, "_bytes_needed", lambda *_: next(needs))
     done = []
     sweep(
         "bumps-1d",
