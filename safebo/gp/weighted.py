@@ -367,7 +367,11 @@ class WeightedGPs(Surrogate):
             stepped = jnp.where(taken[:, None], proposed, draws), jnp.where(taken, found, evidence)
             return jax.lax.cond(number > 0, lambda: stepped, lambda: resample(draws, found))
 
-        draws, _ = jax.lax.fori_loop(0, steps + 1, step, (self.draws, weighed_by))
+        # Many GPs of many readings would stall a round. By then their posterior shifts little between moves.
+        is_heavy = (count > _OTHER_PARTICLES) & (self.count > _WINDOW // 2)
+        draws, _ = jax.lax.fori_loop(
+            0, jnp.where(is_heavy, steps // 2, steps) + 1, step, (self.draws, weighed_by)
+        )
 
         def factorize(draw: Array) -> tuple[Array, Array]:
             whitener = tiles.factorize(functools.partial(self._covariance, draw), capacity, self.count)
