@@ -175,7 +175,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown part {min(unknown)}. Choose from: {', '.join(parts)}")
-    for name in options.parts or list(parts)[:-1]:
+    # Optuna comes last, because a child process inherits the peak memory that torch would leave here.
+    for name in [name for name in parts if name in options.parts] or list(parts)[:-1]:
         print()
         for number, row in enumerate(parts[name](options.against and options.against.resolve())):
             print_markdown_row(row, is_header=number == 0)

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from safebo._pytrees import replace
 from safebo.gp import tiles
 from safebo.gp.exact import ExactPosterior
-from safebo.optimizer import checkpoints, steps, waits
+from safebo.optimizer import checkpoints, programs, steps, waits
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.safeguards import Outcome, Verdicts
 from safebo.optimizer.state import Proposal, State
@@ -106,12 +106,18 @@ class Course:
             self._state = steps.mark_change(self._state)
             return
         size, first, order = len(outcomes.point), len(self.rows), [0]
-        if size > 1:
-            ranked = np.asarray(steps.order(self._state, jax.tree.map(padded_to_usual_size, outcomes)))
-            order = ranked[ranked < size].tolist()
         # A GP learns fastest at its own points, so for a long batch it visits them, and then goes home.
         homes = [np.array(each.points) for each in self._state.surrogates if isinstance(each, ExactPosterior)]
         visits = size > _BLOCK and self.optimizer.capacity > tiles.SIZE and bool(homes)
+        if size > 1:
+            ranking = steps.order(self._state, jax.tree.map(padded_to_usual_size, outcomes))
+            if visits and programs.folder() is None:
+                # Ordering a long batch takes seconds, in which the taking of its trials can be compiled.
+                away = steps.move_exact_gps.lower(self._state, outcomes.point[:_BLOCK]).out_info
+                one = jax.tree.map(lambda each: each[0], outcomes)
+                steps.observe.lower(self.optimizer, away, one, np.zeros(3, bool)).compile()
+            ranked = np.asarray(ranking)
+            order = ranked[ranked < size].tolist()
         for place, row in enumerate(order):
             if visits and place % _BLOCK == 0:
                 block = outcomes.point[np.resize(order[place : place + _BLOCK], _BLOCK)]

@@ -52,14 +52,14 @@ class Preparation:
             return prepared
         with collection_paused():
             course = self._new_course(optimizer)
-            if not course.restore(self._steps):
-                # The caller is about to compile the taking of trials, so asking goes to another core.
-                self._rehearse(Chores(is_urgent=True), optimizer, "first round", _ask, is_calm=True)
-            elif _can_prepare(optimizer) and programs.folder() is None:
-                # A study that was reopened can compile its next tell while the machine works.
+            is_current = course.restore(self._steps)
+            if programs.folder() is None and lookahead.is_enabled:
                 _compile_round(course, None if self._steps else _blank_outcome(optimizer))
-                if self._steps:
+                if self._steps and is_current:  # The next tell can be compiled while the machine works.
                     self._rehearse(self._chores, optimizer, "first tell", _tell, is_calm=True)
+            elif not is_current:
+                # A command is about to load or compile the taking of trials, so asking goes to another core.
+                self._rehearse(Chores(is_urgent=True), optimizer, "first round", _ask, is_calm=True)
         return course
 
     def note(self, kind: Hashable, query: Query) -> None:

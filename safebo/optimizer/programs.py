@@ -63,7 +63,9 @@ def surroundings() -> str:
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         sources.update(path.read_bytes())
     versions = (jax.__version__, jaxlib.version.__version__, equinox.__version__, platform.python_version())
-    flags = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
+    # Commands set JAX_PLATFORMS and Python does not. The kind of device says all that it could.
+    names = {name for name in os.environ if name.startswith(("JAX_", "XLA_"))} - {"JAX_PLATFORMS"}
+    flags = sorted((name, os.environ[name]) for name in names)
     return repr((sources.hexdigest(), versions, flags, platform.node(), jax.devices()[0].device_kind))
 
 
