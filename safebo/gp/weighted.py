@@ -292,8 +292,10 @@ class WeightedGPs(Surrogate):
             gps = replace(gps, count=gps.count + zero.astype(gps.count.dtype))
             # Reading the old factors here, and not the grown ones, would make XLA copy them for each reading.
             diagonals = jnp.diagonal(gps.whiteners, axis1=1, axis2=2)
-            total = (jnp.log(diagonals) - gps.innovations**2 / 2).sum(axis=1)
-            return replace(gps, hyperprior=hyperprior)._moved(jnp.where(is_stale, total - evidence, total))
+            # Under a stale scale the newest term can dwarf the others, so it is left out, not subtracted.
+            is_weighed = ~(is_stale & (jnp.arange(len(self.points)) == slot))
+            terms = jnp.where(is_weighed[None], jnp.log(diagonals) - gps.innovations**2 / 2, 0)
+            return replace(gps, hyperprior=hyperprior)._moved(terms.sum(axis=1))
 
         return jax.lax.fori_loop(0, is_due.astype(jnp.int32), move, grown)
 

@@ -95,7 +95,7 @@ def test_it_finds_the_optimum_and_every_suggestion_passes_the_gate(seed):
 
 
 def path(x=(1, 0), f=(1, 0), g=(1, 0)):
-    """The same experiment in other units: each value becomes factor · value + shift."""
+    """The settings tried and the scales learned, with each value turned into factor · value + shift."""
     limit = {"at_least" if g[0] > 0 else "at_most": g[1]}
     study = Study(
         {"x": Range(x[1] - 3 * x[0], x[1] + 3 * x[0])},
@@ -109,7 +109,9 @@ def path(x=(1, 0), f=(1, 0), g=(1, 0)):
         readings = machine({"x": (params["x"] - x[1]) / x[0]})
         return {"f": f[0] * readings["f"] + f[1], "g": g[0] * readings["g"] + g[1]}
 
-    return [(params["x"] - x[1]) / x[0] for params in [*run(study, 14, converted), study.best().params]]
+    settings = [(params["x"] - x[1]) / x[0] for params in [*run(study, 14, converted), study.best().params]]
+    model = study.model()
+    return [*settings, model["f"].scale.value / abs(f[0]), model["g"].scale.value / abs(g[0])]
 
 
 @pytest.mark.parametrize(
