@@ -1,6 +1,6 @@
 """An optimizer's state at one capacity, and the compiled steps that take it through a list of trials."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from safebo._pytrees import replace
 from safebo.gp import tiles
 from safebo.gp.exact import ExactPosterior
-from safebo.optimizer import checkpoints, programs, steps, waits
+from safebo.optimizer import checkpoints, steps, waits
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.safeguards import Outcome, Verdicts
 from safebo.optimizer.state import Proposal, State
@@ -63,6 +63,7 @@ class Course:
     Attributes:
         calm: The optimizer without the safeguards that act on trips and surprises, which compile slowly.
         rows: For each row of the optimizer's history, which of the trials it is.
+        while_ordering: Called with a long batch while that is put in order, which takes seconds.
     """
 
     def __init__(self, optimizer: Optimizer, seeds: Points, seed: int, checkpointed: bool) -> None:
@@ -71,6 +72,7 @@ class Course:
         idle = replace(optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
         self.calm = replace(optimizer, safeguards=idle)
         self.rows: list[int] = []
+        self.while_ordering: Callable[[Course, Outcome], None] = lambda course, outcomes: None
         self._state: State = steps.start(self.calm, *self._origin[1:])
         self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
         self._verdicts: Verdicts | None = None
@@ -97,6 +99,16 @@ class Course:
             checkpoints.save(self._folder, self._origin, all_steps[: self._steps_taken], reached)
             self._rows_saved = len(self.rows)
 
+    def _visits(self, outcomes: Outcome | None) -> bool:
+        """A GP learns fastest at its own points, so for a long batch it visits them, and then goes home."""
+        is_long = outcomes is not None and len(outcomes.point) > _BLOCK
+        has_exact_gps = any(isinstance(each, ExactPosterior) for each in self._state.surrogates)
+        return is_long and has_exact_gps and self.optimizer.capacity > tiles.SIZE
+
+    def will_visit(self, all_steps: Sequence[Step]) -> bool:
+        """Whether following these steps will call `while_ordering`."""
+        return any(self._visits(step.outcomes) for step in all_steps[self._steps_taken :])
+
     def _take(self, step: Step, total: int) -> None:
         # Bounds that this step will restart anyway need not be brought up to date first.
         if not step.restarts:
@@ -106,16 +118,12 @@ class Course:
             self._state = steps.mark_change(self._state)
             return
         size, first, order = len(outcomes.point), len(self.rows), [0]
-        # A GP learns fastest at its own points, so for a long batch it visits them, and then goes home.
         homes = [np.array(each.points) for each in self._state.surrogates if isinstance(each, ExactPosterior)]
-        visits = size > _BLOCK and self.optimizer.capacity > tiles.SIZE and bool(homes)
+        visits = self._visits(outcomes)
         if size > 1:
             ranking = steps.order(self._state, jax.tree.map(padded_to_usual_size, outcomes))
-            if visits and programs.folder() is None:
-                # Ordering a long batch takes seconds, in which the taking of its trials can be compiled.
-                away = steps.move_exact_gps.lower(self._state, outcomes.point[:_BLOCK]).out_info
-                one = jax.tree.map(lambda each: each[0], outcomes)
-                steps.observe.lower(self.optimizer, away, one, np.zeros(3, bool)).compile()
+            if visits:
+                self.while_ordering(self, outcomes)
             ranked = np.asarray(ranking)
             order = ranked[ranked < size].tolist()
         for place, row in enumerate(order):
@@ -171,6 +179,12 @@ class Course:
         if not calm.tracks_grid:
             found = (np.zeros(each.shape, each.dtype) for each in search.out_info)
             yield steps.choose_among.lower(calm, state, *found, *choice)
+
+    def lower_visit(self, outcomes: Outcome) -> Any:
+        """The program that takes each trial of a long batch."""
+        away = steps.move_exact_gps.lower(self._state, outcomes.point[:_BLOCK]).out_info
+        one = jax.tree.map(lambda each: each[0], outcomes)
+        return steps.observe.lower(self.optimizer, away, one, np.zeros(3, bool))
 
     def ask(self, optimizer: Optimizer, question: Question) -> Proposal:
         choice = question.for_choosing

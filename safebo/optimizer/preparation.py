@@ -54,7 +54,9 @@ class Preparation:
             course = self._new_course(optimizer)
             is_current = course.restore(self._steps)
             if programs.folder() is None and lookahead.is_enabled:
-                _compile_round(course, None if self._steps else _blank_outcome(optimizer))
+                course.while_ordering = _compile_batch_and_ask
+                if not course.will_visit(self._steps):
+                    _compile_round(course, None if self._steps else _blank_outcome(optimizer))
                 if self._steps and is_current:  # The next tell can be compiled while the machine works.
                     self._rehearse(self._chores, optimizer, "first tell", _tell, is_calm=True)
             elif not is_current:
@@ -149,3 +151,11 @@ def _compile_round(course: Course, outcome: Outcome | None) -> None:
     """Tracing holds Python's lock and compiling does not, so each program compiles as the next is traced."""
     for lowered in course.lower_round(_blank_question(course.optimizer), outcome):
         _add(Chores(is_urgent=True), lowered.compile)
+
+
+def _compile_batch_and_ask(course: Course, outcomes: Outcome) -> None:
+    """One after the other, so that the ask compiles while the trials are taken, which leaves a core idle."""
+    chores = Chores(is_urgent=True)
+    _add(chores, course.lower_visit(outcomes).compile)
+    for lowered in course.lower_round(_blank_question(course.optimizer), None):
+        _add(chores, lowered.compile)

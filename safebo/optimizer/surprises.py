@@ -7,10 +7,12 @@ confirms it.
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from safebo._pytrees import replace, select
 from safebo.belief import Belief
+from safebo.gp import tiles
 from safebo.history import CLEAR_BREACH
 from safebo.optimizer.safeguards import SURPRISE, Outcome, Rows, Verdicts
 from safebo.optimizer.situation import Situation
@@ -157,7 +159,7 @@ def order_batch(situation: Situation, outcomes: Outcome, there: Belief) -> Int[A
         situation.seeds_at(outcomes.point) | situation.seeds_at(outcomes.asked)
     ) & situation.verdicts.seeds.unread[None]
     leads = (at_seeds & (jnp.cumsum(at_seeds, axis=0) == 1)).any(axis=1)
-    precisions, residuals = [], []
+    whiteners, residuals = [], []
     for output, read, readings in zip(there.outputs, is_read, outcomes.readings.T, strict=True):
         residual, own = readings - output.mean, outcomes.noise_std[:, output.number] ** 2
         if there.model.priors[output.number].mean is None:
@@ -166,16 +168,17 @@ def order_batch(situation: Situation, outcomes: Outcome, there: Belief) -> Int[A
             )
         noise = jnp.where(jnp.isnan(own), output.noise_variance, own) + output.posterior.jitter
         covariance = jnp.where(read[:, None] & read[None], output.posterior.columns(rows), 0)
-        factor = jax.scipy.linalg.cho_factor(covariance + jnp.diag(jnp.where(read, noise, 1)), lower=True)
-        precisions.append(jax.scipy.linalg.cho_solve(factor, jnp.eye(size, dtype=noise.dtype)))
+        factor = tiles.cholesky(covariance + jnp.diag(jnp.where(read, noise, 1)))
+        whiteners.append(solve_triangular(factor, jnp.eye(size, dtype=noise.dtype), lower=True))
         residuals.append(jnp.where(read, residual, 0))
 
     most = min(size, _MOST_SET_ASIDE)
 
     def set_aside(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        # Each reading's deviation from what all the others predict comes from the precision matrix.
-        number, precision, residual, ranks = carry
-        weights, diagonal = jnp.einsum("oij,oj->oi", precision, residual), jnp.diagonal(precision, 0, 1, 2)
+        # Each reading's deviation from what all the others predict comes from the precision matrix, WᵀW.
+        number, whitener, residual, ranks = carry
+        weights = jnp.einsum("oi,oij->oj", jnp.einsum("oij,oj->oi", whitener, residual), whitener)
+        diagonal = jnp.einsum("oij,oij->oj", whitener, whitener)
         is_left = is_read & (ranks < size)[None]
         squares = jnp.where(is_left, weights**2 / diagonal, 0)
         # A prior that is still being learned may have the wrong scale, so compare with the others too.
@@ -187,15 +190,16 @@ def order_batch(situation: Situation, outcomes: Outcome, there: Belief) -> Int[A
         )
         scores = jnp.where(is_outlier & ~leads[None], squares, 0).max(axis=0)
         worst, found = scores.argmax(), scores.max() > 0
-        column = jnp.where(found, precision[:, worst], 0)
-        precision -= column[:, :, None] * (column / jnp.where(found, diagonal[:, worst], 1)[:, None])[:, None]
+        # Setting a reading aside projects its column out of W.
+        column = jnp.where(found, whitener[:, :, worst] * jax.lax.rsqrt(diagonal[:, worst, None]), 0)
+        whitener -= column[:, :, None] * jnp.einsum("oi,oij->oj", column, whitener)[:, None]
         is_worst = found & (rows == worst)
         return (
             jnp.where(found, number + 1, most),
-            precision,
+            whitener,
             jnp.where(is_worst[None], 0, residual),
             jnp.where(is_worst, 2 * size - number, ranks),
         )
 
-    start = (jnp.array(0), jnp.stack(precisions), jnp.stack(residuals), jnp.where(leads, -1, rows))
+    start = (jnp.array(0), jnp.stack(whiteners), jnp.stack(residuals), jnp.where(leads, -1, rows))
     return jnp.argsort(jax.lax.while_loop(lambda carry: carry[0] < most, set_aside, start)[3], stable=True)
