@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from safebo._pytrees import replace
 from safebo.gp import tiles
@@ -55,6 +55,10 @@ def padded(rows: np.ndarray, size: int, filler: Any = np.nan) -> np.ndarray:
 def padded_to_usual_size(rows: np.ndarray) -> np.ndarray:
     """To 8, 64, 128, 256 rows and so on, so that few shapes are ever compiled."""
     return padded(rows, 8 if len(rows) <= 8 else max(64, 1 << (len(rows) - 1).bit_length()))
+
+
+def _rows_of(arrays: Any, rows: Any) -> Any:
+    return jax.tree.map(lambda each: each[rows], arrays)
 
 
 class Course:
@@ -117,26 +121,40 @@ class Course:
         if outcomes is None:
             self._state = steps.mark_change(self._state)
             return
-        size, first, order = len(outcomes.point), len(self.rows), [0]
-        homes = [np.array(each.points) for each in self._state.surrogates if isinstance(each, ExactPosterior)]
-        visits = self._visits(outcomes)
+        size, visits, order = len(outcomes.point), self._visits(outcomes), np.zeros(1, int)
         if size > 1:
             ranking = steps.order(self._state, jax.tree.map(padded_to_usual_size, outcomes))
             if visits:
                 self.while_ordering(self, outcomes)
-            ranked = np.asarray(ranking)
-            order = ranked[ranked < size].tolist()
-        for place, row in enumerate(order):
-            if visits and place % _BLOCK == 0:
-                block = outcomes.point[np.resize(order[place : place + _BLOCK], _BLOCK)]
-                self._state = steps.move_exact_gps(self._state, np.nan_to_num(block))
-            outcome = jax.tree.map(lambda each, row=row: each[row], outcomes)
-            flags = np.array([place == 0, place == 0 and not outcomes.tripped.all(), step.restarts])
-            self._state = steps.observe(self.optimizer, self._state, outcome, flags)
-            self.rows.append(first + row)
+            order = np.asarray(ranking)
+            order = order[order < size]
+        flags = np.tile([False, False, step.restarts], (size, 1))
+        flags[0, :2] = True, not outcomes.tripped.all()
+        first, observe = len(self.rows), self._observe_in_blocks if visits else self._observe_singly
+        for taken in observe(_rows_of(outcomes, order), flags):
+            self.rows += (first + order[taken]).tolist()
             waits.count_trials(len(self.rows), total)
-        if visits:
-            self._state = steps.move_exact_gps(self._state, homes[0])
+
+    def _observe_singly(self, outcomes: Outcome, flags: Bool[np.ndarray, "trials 3"]) -> Iterator[slice]:
+        for row, own_flags in enumerate(flags):
+            self._state = steps.observe(self.optimizer, self._state, _rows_of(outcomes, row), own_flags)
+            yield slice(row, row + 1)
+
+    def _observe_in_blocks(self, outcomes: Outcome, flags: Bool[np.ndarray, "trials 3"]) -> Iterator[slice]:
+        home = next(
+            np.array(each.points) for each in self._state.surrogates if isinstance(each, ExactPosterior)
+        )
+        for start in range(0, len(flags), _BLOCK):
+            rows = np.arange(start, min(start + _BLOCK, len(flags)))
+            block, block_flags = _rows_of((outcomes, flags), np.resize(rows, _BLOCK))
+            self._state = steps.move_exact_gps(self._state, np.nan_to_num(block.point))
+            self._state = steps.observe_block(
+                self.optimizer, self._state, block, block_flags, np.int32(len(rows))
+            )
+            # Or else the blocks would queue up, each with a copy of the state, and progress would run ahead.
+            jax.block_until_ready(self._state.history.count)
+            yield slice(start, start + _BLOCK)
+        self._state = steps.move_exact_gps(self._state, home)
 
     def _finish(self) -> None:
         if not self._is_finished and self.optimizer.tracks_grid:
@@ -181,10 +199,10 @@ class Course:
             yield steps.choose_among.lower(calm, state, *found, *choice)
 
     def lower_visit(self, outcomes: Outcome) -> Any:
-        """The program that takes each trial of a long batch."""
-        away = steps.move_exact_gps.lower(self._state, outcomes.point[:_BLOCK]).out_info
-        one = jax.tree.map(lambda each: each[0], outcomes)
-        return steps.observe.lower(self.optimizer, away, one, np.zeros(3, bool))
+        """The program that takes each block of a long batch."""
+        block, flags = _rows_of(outcomes, slice(_BLOCK)), np.zeros((_BLOCK, 3), bool)
+        away = steps.move_exact_gps.lower(self._state, block.point).out_info
+        return steps.observe_block.lower(self.optimizer, away, block, flags, np.int32(0))
 
     def ask(self, optimizer: Optimizer, question: Question) -> Proposal:
         choice = question.for_choosing

@@ -27,6 +27,8 @@ from safebo.optimizer.state import Proposal, State
 
 Draw = Int[Array, " 2"]
 Context = Float[Array, " contexts"]
+# Whether a trial begins a batch, whether it counts a round, and whether bounds restart.
+Flags = Bool[Array, " 3"]
 
 # Draw number n of a purpose has the key fold_in(seed, purpose + n). Sweeps use the lower purposes.
 _SUGGESTION, _SURROGATES = 3 << 28, 4 << 28
@@ -101,10 +103,7 @@ order = Compiled(full_precision(rounds.order))
 mark_change = Compiled(rounds.mark_change, consumes="state")
 
 
-@functools.partial(Compiled, consumes="state")
-@full_precision
-def observe(optimizer: Optimizer, state: State, outcome: Outcome, flags: Bool[Array, " 3"]) -> State:
-    """`flags` say whether the trial begins a batch, whether it counts a round, and whether bounds restart."""
+def _observed(optimizer: Optimizer, state: State, outcome: Outcome, flags: Flags) -> State:
     verdicts: Any = state.verdicts
     batch_start = jnp.where(flags[0], state.history.count, verdicts.batch_start)
     state = replace(
@@ -112,6 +111,29 @@ def observe(optimizer: Optimizer, state: State, outcome: Outcome, flags: Bool[Ar
     )
     state, _ = rounds.observe_one(optimizer, state, outcome, None)
     return replace(state, belief=replace(state.belief, round=state.belief.round + flags[1]))
+
+
+@functools.partial(Compiled, consumes="state")
+@full_precision
+def observe(optimizer: Optimizer, state: State, outcome: Outcome, flags: Flags) -> State:
+    return _observed(optimizer, state, outcome, flags)
+
+
+@functools.partial(Compiled, consumes="state")
+@full_precision
+def observe_block(
+    optimizer: Optimizer,
+    state: State,
+    outcomes: Outcome,
+    flags: Bool[Array, "block 3"],
+    count: Int[Array, ""],
+) -> State:
+    """Observe the first `count` trials of a block, without the cost of a call for each."""
+
+    def observe_row(row: Int[Array, ""], state: State) -> State:
+        return _observed(optimizer, state, jax.tree.map(lambda each: each[row], outcomes), flags[row])
+
+    return jax.lax.fori_loop(0, count, observe_row, state)
 
 
 @functools.partial(Compiled, consumes="state")

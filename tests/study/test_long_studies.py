@@ -68,11 +68,15 @@ def test_weighted_gps_in_tiles_match_the_dense_formulas():
     assert has_moved >= {(True, True), (True, False)}, "factors of several tiles were both built and extended"
 
 
-def test_a_long_batch_is_taken_in_blocks_and_its_glitch_set_aside():
+@pytest.mark.parametrize("works_ahead", [True, False])
+def test_a_long_batch_is_taken_in_blocks_and_its_glitches_set_aside(monkeypatch, works_ahead):
+    monkeypatch.setattr(lookahead, "is_enabled", works_ahead)
     random, study = np.random.default_rng(0), parabola()
     xs = [0.0, *random.choice(XS[35:66], 11), *random.uniform(-0.9, 0.9, 11)]
     rows = [{"x": x} | noisy(number)({"x": x}) for number, x in enumerate(xs)]
-    study.add([*rows[:7], {"x": 0.3, "f": 0.3, "g": 40.0}, *rows[7:]])
+    # The wilder glitch is set aside first, and so is taken last.
+    study.add([rows[0], {"x": -0.8, "f": -0.8, "g": 2.0}, {"x": 0.3, "f": 0.3, "g": 40.0}, *rows[1:]])
+    assert study._service._engine.runner.rows[-2:] == [1, 2]
     study.add({"x": 0.0, "f": 0.0, "g": 1.0})
     mean, std = textbook(XS, [*xs, 0], [*(row["g"] for row in rows), 1])
     np.testing.assert_allclose(study.predict(GRID).mean["g"], mean, atol=1e-8)
