@@ -72,6 +72,7 @@ def _draw_paths(
     above.plot(target[0], target[1], "*", color=GREY, markersize=12, label="target", zorder=1)
     above.set(xlabel="x (m)", ylabel="y (m)")
     above.set_aspect("equal", adjustable="datalim")
+    above.locator_params(axis="x", nbins=5)  # Equal scales widen the range, and more labels would touch.
 
 
 def _plot_cascade(*flights: cascade_flight.Flight) -> Figure:
