@@ -176,6 +176,19 @@ class WeightedGPs(Surrogate):
         projected = tiles.whiten(whitener, covariance, count)
         return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=1), 0)
 
+    def _marginal(self, gp: _GP, points: Points) -> tuple[Values, Values]:
+        """One GP's mean and standard deviation at some points, before the prior mean is added."""
+        chosen, whitener, innovations, known = gp
+        if len(points) == 1 or len(whitener) > tiles.SIZE:
+            projected, variance = self._project(chosen, whitener, points, known)
+            return projected @ innovations, jnp.sqrt(variance)
+        kernel, rows = self._prior_of(chosen).kernel, len(whitener)
+        covariance = kernel(self.points[:rows], points) * self._fading(chosen)[:rows, None]
+        # The mean avoids the whitened covariance, so XLA sums its squares without ever storing it.
+        explained = ((whitener @ covariance) ** 2).sum(axis=0)
+        mean = (innovations @ whitener) @ covariance
+        return mean, jnp.sqrt(jnp.maximum(kernel.diagonal(points) - explained, 0))
+
     def _expecting(self, point: Point) -> Self:
         if self.expected is None:
             return self
@@ -216,14 +229,9 @@ class WeightedGPs(Surrogate):
         return -2 * chosen.scale**2 * jnp.expm1(-chosen.drift * ahead)
 
     def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:
-        def marginal(gp: _GP) -> tuple[Values, Values]:
-            chosen, whitener, innovations, known = gp
-            projected, variance = self._project(chosen, whitener, points, known)
-            return projected @ innovations, jnp.sqrt(variance)
-
         def marginals(rows: int) -> tuple[Array, Array]:
             gps = (chosen, self.whiteners[:, :rows, :rows], self.innovations[:, :rows], self.projections)
-            return _each(marginal, gps, len(points) * rows)
+            return _each(lambda gp: self._marginal(gp, points), gps, len(points) * rows)
 
         weights, chosen, capacity = self.weights, self.hyperparameters, len(self.points)
         is_one_tile = len(points) > 1 and capacity <= tiles.SIZE
