@@ -18,7 +18,7 @@ import numpy as np
 from safebo._cache import default_folder, folder_in_use
 from safebo.optimizer import programs
 from safebo.optimizer.core import Optimizer
-from safebo.optimizer.state import State
+from safebo.optimizer.packing import PackedState
 
 _LEAST_CAPACITY, _TRIALS_BETWEEN = 256, 32
 # Each holds a factor for every GP, which is hundreds of megabytes in the longest studies.
@@ -28,7 +28,7 @@ _KEPT = 4
 class Checkpoint(NamedTuple):
     """A state, which trial each row of its history is, and whether its last round has been finished."""
 
-    state: State
+    state: PackedState
     rows: list[int]
     is_finished: bool
 
@@ -73,7 +73,9 @@ def save(folder: Path, origin: Any, steps: Sequence[Any], checkpoint: Checkpoint
             old.unlink()
 
 
-def load(folder: Path, origin: Any, steps: Sequence[Any], example: State) -> tuple[int, Checkpoint] | None:
+def load(
+    folder: Path, origin: Any, steps: Sequence[Any], example: PackedState
+) -> tuple[int, Checkpoint] | None:
     """The latest checkpoint on the way through these steps, and how many of them lie before it."""
     blank, structure = jax.tree.flatten(example)
     for taken, path in reversed(list(enumerate(_paths(folder, origin, steps), 1))):

@@ -12,8 +12,9 @@ from safebo.gp import tiles
 from safebo.gp.exact import ExactPosterior
 from safebo.optimizer import checkpoints, steps, waits
 from safebo.optimizer.core import Optimizer
+from safebo.optimizer.packing import PackedState
 from safebo.optimizer.safeguards import Outcome, Verdicts
-from safebo.optimizer.state import Proposal, State
+from safebo.optimizer.state import Proposal
 
 Points = Float[np.ndarray, "points dims"]
 
@@ -77,7 +78,7 @@ class Course:
         self.calm = replace(optimizer, safeguards=idle)
         self.rows: list[int] = []
         self.while_ordering: Callable[[Course, Outcome], None] = lambda course, outcomes: None
-        self._state: State = steps.start(self.calm, *self._origin[1:])
+        self._state: PackedState = steps.start(self.calm, *self._origin[1:])
         self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
         self._verdicts: Verdicts | None = None
 
@@ -106,8 +107,10 @@ class Course:
     def _visits(self, outcomes: Outcome | None) -> bool:
         """A GP learns fastest at its own points, so for a long batch it visits them, and then goes home."""
         is_long = outcomes is not None and len(outcomes.point) > _BLOCK
-        has_exact_gps = any(isinstance(each, ExactPosterior) for each in self._state.surrogates)
-        return is_long and has_exact_gps and self.optimizer.capacity > tiles.SIZE
+        return is_long and self.optimizer.capacity > tiles.SIZE and bool(self._exact_gps())
+
+    def _exact_gps(self) -> list[ExactPosterior]:
+        return [each for each in self._state.fetched().surrogates if isinstance(each, ExactPosterior)]
 
     def will_visit(self, all_steps: Sequence[Step]) -> bool:
         """Whether following these steps will call `while_ordering`."""
@@ -141,9 +144,7 @@ class Course:
             yield slice(row, row + 1)
 
     def _observe_in_blocks(self, outcomes: Outcome, flags: Bool[np.ndarray, "trials 3"]) -> Iterator[slice]:
-        home = next(
-            np.array(each.points) for each in self._state.surrogates if isinstance(each, ExactPosterior)
-        )
+        home = np.array(self._exact_gps()[0].points)
         for start in range(0, len(flags), _BLOCK):
             rows = np.arange(start, min(start + _BLOCK, len(flags)))
             block, block_flags = _rows_of((outcomes, flags), np.resize(rows, _BLOCK))
@@ -152,13 +153,13 @@ class Course:
                 self.optimizer, self._state, block, block_flags, np.int32(len(rows))
             )
             # Or else the blocks would queue up, each with a copy of the state, and progress would run ahead.
-            jax.block_until_ready(self._state.history.count)
+            jax.block_until_ready(self._state.verdicts)
             yield slice(start, start + _BLOCK)
         self._state = steps.move_exact_gps(self._state, home)
 
     def _finish(self) -> None:
         if not self._is_finished and self.optimizer.tracks_grid:
-            verdicts: Any = self._state.verdicts
+            verdicts = self._state.verdicts.fetched()
             self.certify(self.optimizer if np.asarray(verdicts.unchecked).any() else self.calm)
         self._is_finished = True
 
@@ -167,14 +168,14 @@ class Course:
         self._state = steps.finish(optimizer, self._state)
 
     @property
-    def state(self) -> State:
+    def state(self) -> PackedState:
         self._finish()
         return self._state
 
     @property
     def verdicts(self) -> Verdicts:
         if self._verdicts is None:
-            self._verdicts = jax.tree.map(np.array, self.state.verdicts)
+            self._verdicts = jax.tree.map(np.array, self.state.verdicts).unpacked()
         assert self._verdicts is not None
         return self._verdicts
 
@@ -208,7 +209,7 @@ class Course:
         choice = question.for_choosing
         if optimizer.tracks_grid:
             memory, proposal = steps.choose(optimizer, self.state, *choice)
-            self._state = replace(self._state, rule_memory=memory)
+            self._state = self._state._replace(rule_memory=memory)
         else:
             found = steps.candidates(optimizer, self.state, *question)
             proposal = steps.choose_among(optimizer, self.state, *found, *choice)

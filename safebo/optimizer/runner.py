@@ -185,7 +185,7 @@ class Runner:
     @property
     def state(self) -> State:
         """The optimizer's state. Taking the next trial consumes its arrays."""
-        return self._course.state
+        return self._course.state.fetched()
 
     @property
     def verdicts(self) -> Verdicts:
@@ -202,7 +202,8 @@ class Runner:
     ) -> tuple[Points, Bool[np.ndarray, " points"]]:
         """The points that `ask` would choose among, and a mask that hides duplicates."""
         question = self._question(number, context, pending, recent)
-        found = steps.candidates(self._course.needed, self.state, *question)
+        course = self._course
+        found = steps.candidates(course.needed, course.state, *question)
         return np.asarray(found[0]), np.asarray(found[1])
 
     @_with_own_settings
@@ -256,7 +257,7 @@ class Runner:
     @_with_own_settings
     def joint(self, points: Points) -> tuple[Float[np.ndarray, "outputs points"], np.ndarray]:
         """Each output's mean and covariance at up to `VIEW_SIZE` points, under the GP that rules see."""
-        means, covariances = steps.joint(self.state, padded(points, VIEW_SIZE, points[0]))
+        means, covariances = steps.joint(self._course.state, padded(points, VIEW_SIZE, points[0]))
         return np.asarray(means)[:, : len(points)], np.asarray(covariances)[:, : len(points), : len(points)]
 
     @_with_own_settings
