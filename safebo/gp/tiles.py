@@ -122,9 +122,10 @@ def cholesky(matrix: Tile) -> Tile:
 
 
 @jax.custom_batching.sequential_vmap
-def cholesky_and_solve(matrix: Tile, values: Float[Array, " tile"]) -> tuple[Tile, Float[Array, " tile"]]:
+def diagonal_and_solve(matrix: Tile, values: Float[Array, " tile"]) -> Float[Array, "2 tile"]:
+    """The diagonal of the factor L, and L⁻¹ · values. Leaving out the rest spares vmap storing each L."""
     factor = cholesky(matrix)
-    return factor, solve_triangular(factor, values, lower=True)
+    return jnp.stack([jnp.diagonal(factor), solve_triangular(factor, values, lower=True)])
 
 
 @jax.custom_batching.sequential_vmap

@@ -296,8 +296,9 @@ class WeightedGPs(Surrogate):
             ).sum() < _LEAST_EFFECTIVE_SHARE * len(self.draws)
 
         def move(zero: Int[Array, ""], gps: Self) -> Self:
-            # XLA would do all that follows from an unchanging count ahead of the loop, due or not.
-            gps = replace(gps, count=gps.count + zero.astype(gps.count.dtype))
+            # XLA would do all that follows from an unchanging count or points ahead of the loop, due or not.
+            count, coordinates = (each + zero.astype(each.dtype) for each in (gps.count, gps.coordinates))
+            gps = replace(gps, count=count, coordinates=coordinates)
             # Reading the old factors here, and not the grown ones, would make XLA copy them for each reading.
             diagonals = jnp.diagonal(gps.whiteners, axis1=1, axis2=2)
             # Under a stale scale the newest term can dwarf the others, so it is left out, not subtracted.
@@ -349,12 +350,12 @@ class WeightedGPs(Surrogate):
 
         def evidence_of(draws: Draws, rows: int) -> Weights:
             seen = slots[:rows]
-            factors, innovations = _each(
-                lambda draw: tiles.cholesky_and_solve(self._covariance(draw, seen, seen), fitted[seen]),
+            solved = _each(
+                lambda draw: tiles.diagonal_and_solve(self._covariance(draw, seen, seen), fitted[seen]),
                 draws,
                 rows**2,
             )
-            evidence = -(jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)) + innovations**2 / 2).sum(axis=1)
+            evidence = -(jnp.log(solved[:, 0]) + solved[:, 1] ** 2 / 2).sum(axis=1)
             return jnp.where(jnp.isfinite(evidence), evidence, -jnp.inf)
 
         def resample(draws: Draws, evidence: Weights) -> tuple[Draws, Weights]:
