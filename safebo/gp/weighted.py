@@ -27,6 +27,7 @@ from safebo.model import Prior, Side
 
 Draws = Float[Array, "particles hyperparameters"]
 Weights = Float[Array, " particles"]
+Marginals = Float[Array, "particles points"]
 # One GP's hyperparameters, whitener, innovations and known projection.
 _GP = tuple[Hyperparameters, Array, Array, Array | None]
 
@@ -40,6 +41,8 @@ _STEPS = 6
 _TILT = (0.7, 0.9)
 _MOST_TRIALS_AHEAD = 5
 _CACHE_ENTRIES = 2**17
+# With room for no more readings than this, skipping the empty half saves less than the branch costs.
+_FEW_ROWS = 64
 # The GPs are also moved when the readings have grown by this factor, or the scale's centre has changed by it.
 _GROWTH = 1.3
 
@@ -176,19 +179,6 @@ class WeightedGPs(Surrogate):
         projected = tiles.whiten(whitener, covariance, count)
         return projected, jnp.maximum(kernel.diagonal(points) - (projected**2).sum(axis=1), 0)
 
-    def _marginal(self, gp: _GP, points: Points) -> tuple[Values, Values]:
-        """One GP's mean and standard deviation at some points, before the prior mean is added."""
-        chosen, whitener, innovations, known = gp
-        if len(points) == 1 or len(whitener) > tiles.SIZE:
-            projected, variance = self._project(chosen, whitener, points, known)
-            return projected @ innovations, jnp.sqrt(variance)
-        kernel, rows = self._prior_of(chosen).kernel, len(whitener)
-        covariance = kernel(self.points[:rows], points) * self._fading(chosen)[:rows, None]
-        # The mean avoids the whitened covariance, so XLA sums its squares without ever storing it.
-        explained = ((whitener @ covariance) ** 2).sum(axis=0)
-        mean = (innovations @ whitener) @ covariance
-        return mean, jnp.sqrt(jnp.maximum(kernel.diagonal(points) - explained, 0))
-
     def _expecting(self, point: Point) -> Self:
         if self.expected is None:
             return self
@@ -202,6 +192,8 @@ class WeightedGPs(Surrogate):
 
     def _on_used_rows(self, compute: Callable[[int], Any], rows: int) -> Any:
         """`compute(rows)`, or with half as many while those hold every reading, which is much less work."""
+        if rows <= _FEW_ROWS:
+            return compute(rows)
         return jax.lax.cond(self.count <= rows // 2, lambda: compute(rows // 2), lambda: compute(rows))
 
     def _gp(self, number: Int[Array, ""], points: Points) -> ExactPosterior:
@@ -228,14 +220,40 @@ class WeightedGPs(Surrogate):
         ahead = (ahead * bool(self.hyperprior.limits)).astype(chosen.drift.dtype)
         return -2 * chosen.scale**2 * jnp.expm1(-chosen.drift * ahead)
 
-    def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:
-        def marginals(rows: int) -> tuple[Array, Array]:
-            gps = (chosen, self.whiteners[:, :rows, :rows], self.innovations[:, :rows], self.projections)
-            return _each(lambda gp: self._marginal(gp, points), gps, len(points) * rows)
+    def _marginals(self, points: Points) -> tuple[Marginals, Marginals]:
+        """Each GP's mean, less the prior's, and its variance."""
+        chosen, capacity = self.hyperparameters, len(self.points)
 
-        weights, chosen, capacity = self.weights, self.hyperparameters, len(self.points)
-        is_one_tile = len(points) > 1 and capacity <= tiles.SIZE
-        means, stds = self._on_used_rows(marginals, capacity) if is_one_tile else marginals(capacity)
+        def by_projection(gp: _GP) -> tuple[Values, Values]:
+            chosen, whitener, innovations, known = gp
+            projected, variance = self._project(chosen, whitener, points, known)
+            return projected @ innovations, variance
+
+        if len(points) == 1 or capacity > tiles.SIZE:
+            gps = (chosen, self.whiteners, self.innovations, self.projections)
+            return _each(by_projection, gps, len(points) * capacity)
+
+        def by_product(gp: tuple[Hyperparameters, Array, Array, Array]) -> tuple[Values, Values]:
+            chosen, whitener, loads, fading = gp
+            kernel = self._prior_of(chosen).kernel
+            covariance = kernel(self.points[: len(whitener)], points) * fading[:, None]
+            # The mean avoids the whitened covariance, so XLA sums its squares without ever storing it.
+            explained = ((whitener @ covariance) ** 2).sum(axis=0)
+            return loads @ covariance, jnp.maximum(kernel.diagonal(points) - explained, 0)
+
+        loads = jnp.einsum("gi,gij->gj", self.innovations, self.whiteners)
+        fadings = jax.vmap(self._fading)(chosen)
+
+        def on_rows(rows: int) -> tuple[Marginals, Marginals]:
+            gps = (chosen, self.whiteners[:, :rows, :rows], loads[:, :rows], fadings[:, :rows])
+            return _each(by_product, gps, len(points) * rows)
+
+        return self._on_used_rows(on_rows, capacity)
+
+    def predict(self, points: Points) -> tuple[ExactPosterior, Mixture]:
+        weights, chosen = self.weights, self.hyperparameters
+        means, variances = self._marginals(points)
+        stds = jnp.sqrt(variances)
         means += self.offset + self.prior.mean_at(points)[None]
         # Rules see the GP that is nearest to the middle of the posterior.
         centred = self.draws - (weights @ self.draws)[None]
