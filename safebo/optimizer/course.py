@@ -5,18 +5,17 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool
 
 from safebo._pytrees import replace
 from safebo.gp import tiles
 from safebo.gp.exact import ExactPosterior
 from safebo.optimizer import checkpoints, steps, waits
+from safebo.optimizer.asking import Asker, Points, Question
 from safebo.optimizer.core import Optimizer
-from safebo.optimizer.packing import PackedState
+from safebo.optimizer.packing import PackedOptimizer, PackedState
 from safebo.optimizer.safeguards import Outcome, Verdicts
 from safebo.optimizer.state import Proposal
-
-Points = Float[np.ndarray, "points dims"]
 
 # A batch with more trials than this is taken a block at a time.
 _BLOCK = 128
@@ -27,24 +26,6 @@ class Step(NamedTuple):
 
     outcomes: Outcome | None
     restarts: bool
-
-
-class Question(NamedTuple):
-    """The circumstances of one suggestion. Rows of NaN are padding."""
-
-    draw: Int[np.ndarray, " 2"]
-    context: Float[np.ndarray, " contexts"]
-    pending: Points
-    recent: Points | None
-
-    @property
-    def has_pending(self) -> bool:
-        return not np.isnan(self.pending).all()
-
-    @property
-    def for_choosing(self) -> tuple[Any, ...]:
-        """With nothing pending, the code that imagines readings is not compiled."""
-        return self.draw, self.pending if self.has_pending else None, self.recent
 
 
 def padded(rows: np.ndarray, size: int, filler: Any = np.nan) -> np.ndarray:
@@ -66,7 +47,8 @@ class Course:
     """Call its methods under `steps.own_settings`.
 
     Attributes:
-        calm: The optimizer without the safeguards that act on trips and surprises, which compile slowly.
+        wary: The optimizer, as the steps take it.
+        calm: The same without the safeguards that act on trips and surprises, which compile slowly.
         rows: For each row of the optimizer's history, which of the trials it is.
         while_ordering: Called with a long batch while that is put in order, which takes seconds.
     """
@@ -75,7 +57,8 @@ class Course:
         self._folder = checkpoints.folder_for(optimizer) if checkpointed else None
         self.optimizer, self._origin = optimizer, (optimizer, seeds, np.int64(seed))
         idle = replace(optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
-        self.calm = replace(optimizer, safeguards=idle)
+        self.wary, self.calm = map(PackedOptimizer.of, (optimizer, replace(optimizer, safeguards=idle)))
+        self._asker = Asker()
         self.rows: list[int] = []
         self.while_ordering: Callable[[Course, Outcome], None] = lambda course, outcomes: None
         self._state: PackedState = steps.start(self.calm, *self._origin[1:])
@@ -90,7 +73,7 @@ class Course:
         return self._steps_taken == len(all_steps)
 
     def follow(self, all_steps: Sequence[Step], total: int = 0) -> None:
-        """Take those of the steps that are new. They hold `total` trials, which is only for display."""
+        """Take those of the steps that are new. If a caller awaits them, they hold `total` trials."""
         for step in all_steps[self._steps_taken :]:
             self._take(step, total)
             self._steps_taken += 1
@@ -137,10 +120,12 @@ class Course:
         for taken in observe(_rows_of(outcomes, order), flags):
             self.rows += (first + order[taken]).tolist()
             waits.count_trials(len(self.rows), total)
+        if size == 1 and len(self.rows) == total < self.optimizer.capacity:
+            self._asker.expect(self._state, outcomes.point[0])
 
     def _observe_singly(self, outcomes: Outcome, flags: Bool[np.ndarray, "trials 3"]) -> Iterator[slice]:
         for row, own_flags in enumerate(flags):
-            self._state = steps.observe(self.optimizer, self._state, _rows_of(outcomes, row), own_flags)
+            self._state = steps.observe(self.wary, self._state, _rows_of(outcomes, row), own_flags)
             yield slice(row, row + 1)
 
     def _observe_in_blocks(self, outcomes: Outcome, flags: Bool[np.ndarray, "trials 3"]) -> Iterator[slice]:
@@ -149,9 +134,7 @@ class Course:
             rows = np.arange(start, min(start + _BLOCK, len(flags)))
             block, block_flags = _rows_of((outcomes, flags), np.resize(rows, _BLOCK))
             self._state = steps.move_exact_gps(self._state, np.nan_to_num(block.point))
-            self._state = steps.observe_block(
-                self.optimizer, self._state, block, block_flags, np.int32(len(rows))
-            )
+            self._state = steps.observe_block(self.wary, self._state, block, block_flags, np.int32(len(rows)))
             # Or else the blocks would queue up, each with a copy of the state, and progress would run ahead.
             jax.block_until_ready(self._state.verdicts)
             yield slice(start, start + _BLOCK)
@@ -160,10 +143,10 @@ class Course:
     def _finish(self) -> None:
         if not self._is_finished and self.optimizer.tracks_grid:
             verdicts = self._state.verdicts.fetched()
-            self.certify(self.optimizer if np.asarray(verdicts.unchecked).any() else self.calm)
+            self.certify(self.wary if np.asarray(verdicts.unchecked).any() else self.calm)
         self._is_finished = True
 
-    def certify(self, optimizer: Optimizer) -> None:
+    def certify(self, optimizer: PackedOptimizer) -> None:
         """Bring the bounds and the safe set on a fixed grid up to date."""
         self._state = steps.finish(optimizer, self._state)
 
@@ -180,22 +163,22 @@ class Course:
         return self._verdicts
 
     @property
-    def needed(self) -> Optimizer:
+    def needed(self) -> PackedOptimizer:
         """The calm optimizer, unless the other has something to act on."""
-        return self.optimizer if self.verdicts.hazard.any() or self.verdicts.unchecked.any() else self.calm
+        return self.wary if self.verdicts.hazard.any() or self.verdicts.unchecked.any() else self.calm
 
     def lower_round(self, question: Question, outcome: Outcome | None) -> Iterator[Any]:
         """The programs of a calm round, or with no outcome of its ask. The slowest to compile come first."""
         calm, state, choice = self.calm, self._state, question.for_choosing
-        if calm.tracks_grid:
+        if self.optimizer.tracks_grid:
             yield steps.choose.lower(calm, state, *choice)
         else:
             yield (search := steps.candidates.lower(calm, state, *question))
         if outcome is not None:
-            yield steps.observe.lower(self.optimizer, state, outcome, np.zeros(3, bool))
-            if calm.tracks_grid:
+            yield steps.observe.lower(self.wary, state, outcome, np.zeros(3, bool))
+            if self.optimizer.tracks_grid:
                 yield steps.finish.lower(calm, state)
-        if not calm.tracks_grid:
+        if not self.optimizer.tracks_grid:
             found = (np.zeros(each.shape, each.dtype) for each in search.out_info)
             yield steps.choose_among.lower(calm, state, *found, *choice)
 
@@ -203,14 +186,12 @@ class Course:
         """The program that takes each block of a long batch."""
         block, flags = _rows_of(outcomes, slice(_BLOCK)), np.zeros((_BLOCK, 3), bool)
         away = steps.move_exact_gps.lower(self._state, block.point).out_info
-        return steps.observe_block.lower(self.optimizer, away, block, flags, np.int32(0))
+        return steps.observe_block.lower(self.wary, away, block, flags, np.int32(0))
 
-    def ask(self, optimizer: Optimizer, question: Question) -> Proposal:
-        choice = question.for_choosing
-        if optimizer.tracks_grid:
-            memory, proposal = steps.choose(optimizer, self.state, *choice)
+    def ask(self, optimizer: PackedOptimizer, question: Question) -> Proposal:
+        if self.optimizer.tracks_grid:
+            memory, proposal = steps.choose(optimizer, self.state, *question.for_choosing)
             self._state = self._state._replace(rule_memory=memory)
         else:
-            found = steps.candidates(optimizer, self.state, *question)
-            proposal = steps.choose_among(optimizer, self.state, *found, *choice)
+            proposal = self._asker.ask(optimizer, self.state, question)
         return jax.tree.map(np.asarray, proposal)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from safebo._pytrees import replace
+from safebo.optimizer.core import Optimizer
 from safebo.optimizer.state import State
 
 # Larger arrays stay by themselves, so that a step can update them in place.
@@ -79,6 +80,19 @@ class Packed:
         joined = {array for array, start, _ in self.layout.places if start is not None}
         arrays: Any = [np.array(each) if at in joined else each for at, each in enumerate(self.arrays)]
         return Packed(arrays, self.layout).unpacked()
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["packed"], meta_fields=["capacity"])
+class PackedOptimizer:
+    def __init__(self, packed: Packed, capacity: int) -> None:
+        self.packed, self.capacity = packed, capacity
+
+    @staticmethod
+    def of(optimizer: Optimizer) -> "PackedOptimizer":
+        return PackedOptimizer(Packed.of(optimizer, joined=False), optimizer.capacity)
+
+    def unpacked(self) -> Optimizer:
+        return self.packed.unpacked()
 
 
 class PackedState(NamedTuple):

@@ -10,14 +10,16 @@ import numpy as np
 
 from safebo._garbage import collection_paused
 from safebo.optimizer import lookahead, programs
+from safebo.optimizer.asking import Points, Question
 from safebo.optimizer.core import Optimizer
-from safebo.optimizer.course import Course, Points, Question, Step, padded_to_usual_size
+from safebo.optimizer.course import Course, Step, padded_to_usual_size
 from safebo.optimizer.lookahead import Chores
+from safebo.optimizer.packing import PackedOptimizer
 from safebo.optimizer.safeguards import Outcome
 from safebo.optimizer.steps import own_settings
 
 # Something that the caller asks of a course, under its calm or its full optimizer.
-Query = Callable[[Course, Optimizer], Any]
+Query = Callable[[Course, PackedOptimizer], Any]
 
 # A second state is held for a while, which would take gigabytes at the largest capacities.
 _LARGEST_PREPARED = 1024
@@ -106,7 +108,7 @@ class Preparation:
 
         def rehearse() -> None:
             spare = new_course(optimizer)
-            query(spare, spare.calm if is_calm else optimizer)
+            query(spare, spare.calm if is_calm else spare.wary)
             _rehearsed.add(signature)
 
         if signature not in _rehearsed:
@@ -134,8 +136,8 @@ def _blank_question(optimizer: Optimizer) -> Question:
     return Question(np.zeros(2, np.int64), np.zeros(optimizer.axes.contexts), nowhere, nowhere)
 
 
-def _ask(course: Course, optimizer: Optimizer) -> None:
-    course.ask(optimizer, _blank_question(optimizer))
+def _ask(course: Course, optimizer: PackedOptimizer) -> None:
+    course.ask(optimizer, _blank_question(course.optimizer))
 
 
 def _blank_outcome(optimizer: Optimizer) -> Outcome:
@@ -143,8 +145,8 @@ def _blank_outcome(optimizer: Optimizer) -> Outcome:
     return Outcome(point, point, readings, readings, np.False_)  # type: ignore[arg-type]
 
 
-def _tell(course: Course, optimizer: Optimizer) -> None:
-    course.follow([Step(jax.tree.map(lambda each: each[None], _blank_outcome(optimizer)), False)])
+def _tell(course: Course, optimizer: PackedOptimizer) -> None:
+    course.follow([Step(jax.tree.map(lambda each: each[None], _blank_outcome(course.optimizer)), False)])
 
 
 def _compile_round(course: Course, outcome: Outcome | None) -> None:

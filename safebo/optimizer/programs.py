@@ -26,7 +26,7 @@ from safebo._files import write_atomically
 from safebo._memory import share_of_mappings_used
 from safebo.errors import StorageError
 from safebo.optimizer import lookahead
-from safebo.optimizer.packing import PackedState
+from safebo.optimizer.packing import PackedOptimizer, PackedState
 from safebo.optimizer.state import State
 
 # Programs for a study's first few trials are not optimized at all. They compile in half the time, and
@@ -116,10 +116,11 @@ def compiler_options(*, hasty: bool = False, is_small: bool = False) -> dict[str
     return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 
-def _on_packed_states(step: Callable[..., Any]) -> Callable[..., Any]:
+def _packed(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def packed_step(*arguments: Any) -> Any:
-        result = step(*(each.unpacked() if isinstance(each, PackedState) else each for each in arguments))
+        packed = PackedOptimizer | PackedState
+        result = step(*(each.unpacked() if isinstance(each, packed) else each for each in arguments))
         if not isinstance(result, State):
             return result
         # Joining arrays adds to the code, so the first programs, which must compile quickly, do without.
@@ -131,12 +132,12 @@ def _on_packed_states(step: Callable[..., Any]) -> Callable[..., Any]:
 class Compiled:
     """A jitted function, whose programs are kept once `keep_in` has named a folder.
 
-    Where the function takes or returns a `State`, its callers give and get a `PackedState`. It may reuse the
-    memory of the argument that it `consumes`.
+    Where the function takes or returns an `Optimizer` or a `State`, its callers give and get a packed one. It
+    may reuse the memory of the argument that it `consumes`.
     """
 
     def __init__(self, step: Callable[..., Any], consumes: str | None = None) -> None:
-        self._name, step = step.__name__, _on_packed_states(step)
+        self._name, step = step.__name__, _packed(step)
         self._usual = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options())
         self._hasty = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options(hasty=True))
         self._loaded: dict[Any, Callable[..., Any]] = {}

@@ -19,8 +19,10 @@ from safebo.domains import Finite
 from safebo.errors import InputError
 from safebo.gp.hyperprior import Hyperparameters
 from safebo.optimizer import lookahead, programs, steps
+from safebo.optimizer.asking import Points, Question
 from safebo.optimizer.core import Optimizer
-from safebo.optimizer.course import Course, Points, Question, Step, padded, padded_to_usual_size
+from safebo.optimizer.course import Course, Step, padded, padded_to_usual_size
+from safebo.optimizer.packing import PackedOptimizer
 from safebo.optimizer.preparation import Preparation, Query
 from safebo.optimizer.safeguards import Outcome, Verdicts
 from safebo.optimizer.state import Proposal, State
@@ -54,7 +56,7 @@ def _with_own_settings(method: Callable[..., Any]) -> Any:
     return call
 
 
-def _view(course: Course, optimizer: Optimizer, points: Points) -> View:
+def _view(course: Course, optimizer: PackedOptimizer, points: Points) -> View:
     return steps.view(optimizer, course.state, points)
 
 
