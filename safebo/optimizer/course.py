@@ -121,7 +121,7 @@ class Course:
             self.rows += (first + order[taken]).tolist()
             waits.count_trials(len(self.rows), total)
         if size == 1 and len(self.rows) == total < self.optimizer.capacity:
-            self._asker.expect(self._state, outcomes.point[0])
+            self._asker.expect(self._state, np.asarray(outcomes.point[0]))
 
     def _observe_singly(self, outcomes: Outcome, flags: Bool[np.ndarray, "trials 3"]) -> Iterator[slice]:
         for row, own_flags in enumerate(flags):

@@ -29,7 +29,7 @@ def observe(
     if safeguards is not None:
         # Infinity on the unsafe side of a limit measures nothing, but says that the setting failed.
         tripped = outcome.tripped | (model.margin_by_output(outcome.readings) == -jnp.inf).any()
-        outcome = replace(outcome, tripped=tripped, readings=jnp.where(tripped, jnp.nan, outcome.readings))
+        outcome = outcome._replace(tripped=tripped, readings=jnp.where(tripped, jnp.nan, outcome.readings))
     is_empty = jnp.isnan(outcome.readings).all() & ~outcome.tripped
     status = jnp.select(
         [
@@ -87,7 +87,7 @@ def _trustingly(state: State, outcome: Outcome, index: Int[Array, ""] | None, is
 def _warily(state: State, outcome: Outcome, safeguards: Safeguards, is_taken: Array) -> State:
     """The protocol for a real machine, in which the surrogates take only what is not in doubt."""
     point, row, model = outcome.point, state.history.count, state.belief.model
-    outcome = replace(outcome, asked=jnp.where(jnp.isnan(outcome.asked), point, outcome.asked))
+    outcome = outcome._replace(asked=jnp.where(jnp.isnan(outcome.asked), point, outcome.asked))
     state = state.with_surrogates(tuple(each._expecting(point) for each in state.surrogates))
     there = predicted(state, point[None], jnp.ones(1, bool))
     verdicts, has_changed = surprises.judge(state, outcome, there, safeguards.doubt_surprises)

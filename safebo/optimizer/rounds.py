@@ -27,7 +27,7 @@ def order(state: State, outcomes: Outcome) -> Int[Array, " batch"]:
     points = jnp.where(is_real[:, None], outcomes.point, state.history.points[:1])
     readings = jnp.where(is_real[:, None] & jnp.isfinite(outcomes.readings), outcomes.readings, jnp.nan)
     there = certification.predicted(state, points, is_real)
-    return surprises.order_batch(Situation.of(state), replace(outcomes, readings=readings), there)
+    return surprises.order_batch(Situation.of(state), outcomes._replace(readings=readings), there)
 
 
 def begun(state: State) -> State:

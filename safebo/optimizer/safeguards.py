@@ -1,6 +1,6 @@
 """The protocol for a real machine: its settings, and what it notes about each trial."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -50,7 +50,7 @@ class Safeguards(eqx.Module):
                 check_count("max_violations", self.max_violations, minimum=0)
 
 
-class Outcome(eqx.Module):
+class Outcome(NamedTuple):
     """What came of one trial.
 
     Attributes:

@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import functools
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
@@ -370,7 +371,8 @@ def _plain(value: Value) -> Reply[Value]:
 
 
 def _copies(replay: Replay, ids: Iterable[int]) -> list[Trial]:
-    return [copy.deepcopy(replay.records[number].trial) for number in ids]
+    # Pickling makes a deep copy several times faster than `copy.deepcopy` does.
+    return pickle.loads(pickle.dumps([replay.records[number].trial for number in ids]))
 
 
 def _one_trial(replay: Replay, event: Event) -> Reply[Trial]:
