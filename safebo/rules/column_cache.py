@@ -12,7 +12,7 @@ from safebo._pytrees import replace
 from safebo.gp.posterior import Posterior
 
 _BUDGET_ENTRIES = 2**21
-_CHUNK, _FILL = 16, 8
+_CHUNK, _FILL, _VECTOR = 16, 8, 16
 
 
 class ColumnCache(eqx.Module):
@@ -112,14 +112,13 @@ def weighted_peaks(
 
     # On a CPU a maximum along an axis takes one entry at a time, but one of several arrays takes a vector.
     terms = functools.reduce(_larger, map(terms_at, _pieces(len(weight), 8)))
-    terms = jax.lax.optimization_barrier(terms)
-    terms = functools.reduce(_larger, [terms[:, at] for at in _pieces(terms.shape[1], 4)])
     return jax.lax.optimization_barrier(terms).max(axis=1)
 
 
 def _pieces(size: int, count: int) -> list[slice]:
     """At most `count` slices of one length that cover an axis. The last may overlap the one before."""
-    width = -(-size // count)
+    # Entries beyond the last whole vector would be taken one at a time.
+    width = min(size, _VECTOR * -(-size // (_VECTOR * count)))
     return [
         slice(at, at + width) for at in sorted({min(piece * width, size - width) for piece in range(count)})
     ]

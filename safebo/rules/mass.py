@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from safebo._blocks import Indices, Mask, Values, best_first, fold
+from safebo._pytrees import replace
 from safebo.belief import Belief
 from safebo.gp.low_rank import FactoredPosterior, FewReadingsPosterior, columns_of
 from safebo.gp.posterior import Posterior
@@ -23,7 +24,6 @@ EVERYWHERE = slice(None)
 _REBUILD_BELOW = 0.25
 # Beyond so many points for each feature, settling the near ties of an estimate costs more than it saves.
 _MOST_POINTS_PER_FEATURE = 32
-_ESTIMATED_BLOCK = 24
 
 
 class ColumnMass(eqx.Module):
@@ -54,12 +54,14 @@ class GramMass(eqx.Module):
         matrix: That matrix, or its leading rows and columns, which give an estimate for a share of the cost.
         peak: The largest total weight since the matrix was last built from nothing.
         is_exact: Whether the estimate is taken for the mass itself.
+        block: If it is not, the fewest points to estimate at a time.
     """
 
     weights: Values
     matrix: Float[Array, "leading leading"]
     peak: Float[Array, ""]
     is_exact: bool = eqx.field(static=True)
+    block: int = eqx.field(static=True)
 
     def reweighted(self, posterior: FactoredPosterior, weights: Values) -> "GramMass":
         total, features, rank = weights.sum(), posterior.features, len(self.matrix)
@@ -75,9 +77,8 @@ class GramMass(eqx.Module):
         changed = (change != 0) | (rebuild & (jnp.arange(len(change)) == 0))
         start = (self.matrix, 1 - rebuild.astype(weights.dtype))
         matrix, _ = fold(changed, 2 * _block(posterior, self), add, start)
-        return GramMass(
-            weights, matrix, jnp.where(rebuild, total, jnp.maximum(total, self.peak)), self.is_exact
-        )
+        peak = jnp.where(rebuild, total, jnp.maximum(total, self.peak))
+        return replace(self, weights=weights, matrix=matrix, peak=peak)
 
     def at(self, posterior: FactoredPosterior, indices: Indices) -> Float[Array, " block"]:
         weights = posterior.weights_at(indices, len(self.matrix))
@@ -102,11 +103,12 @@ class GramMass(eqx.Module):
 Mass = ColumnMass | GramMass
 
 
-def first_memory(belief: Belief, *, exact: bool) -> Memory:
+def first_memory(belief: Belief, *, exact: bool, block: int = 24) -> Memory:
     """The summaries with every point a target, as nearly every point is at first.
 
     Args:
         exact: Whether to prefer exact masses, unless estimates save more than settling their ties costs.
+        block: The fewest points to estimate at a time.
     """
 
     def uniform(posterior: Posterior) -> Mass:
@@ -119,14 +121,16 @@ def first_memory(belief: Belief, *, exact: bool) -> Memory:
         )
         rank = leading if has_cheap_columns else rank
         matrix = posterior.factor.gram[:rank, :rank]
-        return GramMass(weights, matrix, weights.sum(), exact and not has_cheap_columns)
+        return GramMass(weights, matrix, weights.sum(), exact and not has_cheap_columns, block)
 
     return tuple(Carried.start(each, uniform(each)) for each in belief.posteriors)
 
 
 def _block(posterior: Posterior, mass: Mass) -> int:
     size = block_size(posterior)
-    return size if mass.is_exact else min(len(mass.weights), max(size, _ESTIMATED_BLOCK))
+    if isinstance(mass, ColumnMass) or mass.is_exact:
+        return size
+    return min(len(mass.weights), max(size, mass.block))
 
 
 def _margin(posterior: Posterior, mass: Mass) -> Values | None:

@@ -24,6 +24,8 @@ from safebo.rules.pairwise import Arrange, sum_over_outputs, sum_over_targets
 from safebo.targets import PotentialMaximizers, Targets, as_targets
 
 _HEADROOM = 1.05
+# MM-ITL's bounds are looser than VTL's, so more points need an estimate, and larger blocks pay.
+_ESTIMATED_BLOCK = 48
 
 
 class TargetedRule(Rule):
@@ -64,7 +66,9 @@ class MMITL(TargetedRule):
 
     def init(self, belief: Belief) -> Memory:
         is_factored = all(isinstance(each, FactoredPosterior) for each in belief.posteriors)
-        return mass.first_memory(belief, exact=False) if is_factored and not self.targets.at_most else None
+        if not is_factored or self.targets.at_most:
+            return None
+        return mass.first_memory(belief, exact=False, block=_ESTIMATED_BLOCK)
 
     def step(self, memory: Memory, belief: Belief, key: PRNGKeyArray) -> tuple[Memory, Values]:
         if self.targets.at_most is not None:
@@ -85,19 +89,22 @@ class MMITL(TargetedRule):
             return sum_over_outputs(belief, lambda _, each: _total_information(each, targets, block))
 
         highest = jnp.where(belief.allowed, highest, -jnp.inf)
-        return memory, best_of(highest, column_block(len(targets), 8), evaluate)
+        return memory, best_of(highest, column_block(len(targets), 16), evaluate)
 
 
 def _total_information(posterior: Posterior, targets: Mask, block: Indices) -> Array:
-    """MM-ITL at a block of points, with one logarithm for every four targets."""
+    """MM-ITL at a block of points, with one division and one logarithm for every four targets."""
     variance = jnp.where(targets, posterior.variance, 0)
     squared = information.squared_correlation(
         posterior.rows(block), variance[None], posterior.reading_variance[block, None]
     )
-    # -ln(1 - r²) = ln(1 + odds), and (1 + a)(1 + b) = 1 + (a + b + ab), in which nothing cancels.
-    odds = jnp.pad(squared / (1 - squared), ((0, 0), (0, -len(targets) % 4)))
-    merged = functools.reduce(lambda a, b: a + b + a * b, jnp.split(odds, 4, axis=1))
-    return 0.5 * jnp.log1p(merged).sum(axis=1)
+    # With kept = Π(1 - r²), the sum is ln(1 + lost / kept). Summing lost = 1 - kept apart, nothing cancels.
+    lost, *others = jnp.split(jnp.pad(squared, ((0, 0), (0, -len(targets) % 32))), 4, axis=1)
+    kept = 1 - lost
+    for each in others:
+        lost, kept = lost + kept * each, kept * (1 - each)
+    # Without the barrier, XLA hands all of this to the library that sums, which is slow at it.
+    return 0.5 * jax.lax.optimization_barrier(jnp.log1p(lost / kept)).sum(axis=1)
 
 
 def _chord(posterior: Posterior) -> Values:
