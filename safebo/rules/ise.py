@@ -18,6 +18,7 @@ from safebo.rules.column_cache import ColumnCache, weighted_peaks
 
 _C1 = 1 / (math.pi * math.log(2))
 _C2 = 2 * _C1 - 1
+_FEW_POINTS = 1000  # Up to here, a column of the posterior costs little more than a cached one.
 _DECIDED = 1e4  # An m at which every gain is zero
 
 
@@ -79,12 +80,11 @@ class ISE(_SafetyRule):
 
 
 def _ise_at(belief: Belief, block: Indices, caches: _Caches | None = None) -> Float[Array, " block"]:
+    """ISE at a block of points. With caches that hold them all, a close upper bound on it."""
     require_limits(belief)
 
     def rows(group: int, posterior: Posterior) -> Float[Array, "block points"]:
-        if caches is None or group not in caches:
-            return posterior.rows(block)
-        return caches[group].rows(posterior, block, belief.allowed[block])
+        return caches[group].most(posterior, block) if caches and group in caches else posterior.rows(block)
 
     correlations = [
         squared_correlation(rows(group, each), each.variance[None], each.reading_variance[block, None])
@@ -131,7 +131,12 @@ def _best_ise(belief: Belief, caches: _Caches, rival: Values) -> tuple[_Caches, 
     known = jnp.where(belief.allowed & ~jnp.isnan(rival), rival, -jnp.inf)
     caches = {group: cache for group, (cache, _) in screened.items()}
     ceiling, size = jnp.where(belief.allowed, highest, -jnp.inf), column_block(len(rival), 8)
-    return caches, best_of(ceiling, size, lambda block: _ise_at(belief, block, caches), known)
+    if len(rival) > _FEW_POINTS:
+        # The caches tell nearly exactly how the leading points score, so few need the posterior's columns.
+        held = jnp.where(belief.where_all(cache.held for cache in caches.values()), ceiling, -jnp.inf)
+        close = best_of(held, size, lambda block: _ise_at(belief, block, caches))
+        ceiling = jnp.where(close > -jnp.inf, close, ceiling)
+    return caches, best_of(ceiling, size, lambda block: _ise_at(belief, block), known)
 
 
 class MES(Rule):

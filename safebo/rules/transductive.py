@@ -93,18 +93,15 @@ class MMITL(TargetedRule):
 
 
 def _total_information(posterior: Posterior, targets: Mask, block: Indices) -> Array:
-    """MM-ITL at a block of points, with one division and one logarithm for every four targets."""
+    """MM-ITL at a block of points, with one logarithm for every four targets."""
     variance = jnp.where(targets, posterior.variance, 0)
     squared = information.squared_correlation(
         posterior.rows(block), variance[None], posterior.reading_variance[block, None]
     )
-    # With kept = Π(1 - r²), the sum is ln(1 + lost / kept). Summing lost = 1 - kept apart, nothing cancels.
-    lost, *others = jnp.split(jnp.pad(squared, ((0, 0), (0, -len(targets) % 32))), 4, axis=1)
-    kept = 1 - lost
-    for each in others:
-        lost, kept = lost + kept * each, kept * (1 - each)
-    # Without the barrier, XLA hands all of this to the library that sums, which is slow at it.
-    return 0.5 * jax.lax.optimization_barrier(jnp.log1p(lost / kept)).sum(axis=1)
+    # -ln(1 - r²) = ln(1 + odds), and (1 + a)(1 + b) = 1 + (a + b + ab), in which nothing cancels.
+    odds = jnp.pad(squared / (1 - squared), ((0, 0), (0, -len(targets) % 4)))
+    merged = functools.reduce(lambda a, b: a + b + a * b, jnp.split(odds, 4, axis=1))
+    return 0.5 * jnp.log1p(merged).sum(axis=1)
 
 
 def _chord(posterior: Posterior) -> Values:

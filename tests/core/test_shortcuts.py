@@ -12,12 +12,13 @@ from safebo.envs import make_task
 from safebo.experiments import build_optimizer, simulate
 from safebo.experiments.randomness import seed_noise
 from safebo.gp import factor
+from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import factor_prior, sharing_factors
 from safebo.gp.low_rank import FewReadingsPosterior
 from safebo.information import first_best
 from safebo.kernels import RBF
 from safebo.rules import mass
-from safebo.rules.column_cache import weighted_peaks
+from safebo.rules.column_cache import ColumnCache, weighted_peaks
 from tests.core.oracle import best
 from tests.core.problems import POINTS, Twin, init
 
@@ -118,3 +119,27 @@ def test_only_equal_priors_share_a_factor_and_only_within_the_block():
     again = factor_prior(RBF(1.0), points)
     assert again is not first
     assert_array_equal(again.features, first.features)
+
+
+@pytest.mark.parametrize(("scale", "noise"), [(1.0, 0.1), (1e-25, 0.1), (1e25, 1e-4)])
+def test_cached_columns_stay_within_their_error_bounds(scale, noise):
+    random, points = np.random.default_rng(0), jnp.asarray(POINTS)
+    posterior = ExactPosterior.from_prior((Prior(scale**2 * RBF(1.0), noise * scale),), points, 64)
+    dense, cache, follow = (
+        DenseGP(POINTS, 1, noise, 1.0),
+        ColumnCache.empty(posterior),
+        jax.jit(ColumnCache.follow),
+    )
+    wanted = np.zeros(len(POINTS), bool)
+    for index in random.integers(len(POINTS), size=60):
+        wanted[index], weight = True, random.uniform(size=len(POINTS)) ** 20
+        dense.condition(index, np.zeros(1))
+        posterior = posterior.observe(index, np.zeros(1))
+        cache, peaks = follow(cache, posterior, wanted, weight / scale**4)
+        held = np.flatnonzero(cache.held)
+        expected = (weight[None] * dense.matrix[held] ** 2).max(axis=1)
+        assert (expected <= np.asarray(peaks)[held]).all()
+        assert_allclose(np.sqrt(peaks)[held], np.sqrt(expected), atol=1e-4)
+        most = np.asarray(jax.jit(ColumnCache.most)(cache, posterior, np.arange(len(POINTS))))[held]
+        assert (np.abs(dense.matrix[held]) <= most / scale**2).all()
+    assert len(held) == wanted.sum()
