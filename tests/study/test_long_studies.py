@@ -10,12 +10,12 @@ import jax
 import numpy as np
 import pytest
 
-from safebo import Box, Model, Optimizer, Study
+from safebo import Box, Model, Optimizer, Range, Study
 from safebo.gp import tiles
 from safebo.gp.weighted import Learned
 from safebo.kernels import Kernel, Linear, Matern52
 from safebo.model import Prior
-from safebo.optimizer import checkpoints, course, lookahead, programs, runner, steps, waits
+from safebo.optimizer import asking, checkpoints, course, lookahead, programs, runner, steps, waits
 from safebo.rules import VTL
 from tests.study.problems import GRID, assert_same_beliefs, parabola, read, run, textbook
 from tests.study.test_learned import XS, dense, noisy
@@ -243,3 +243,48 @@ def test_a_new_study_drops_old_programs_before_linux_runs_out_of_mappings(monkey
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
     parabola().ask()
     assert bool(cleared) == expected
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The number of each suggestion that was searched for."""
+    numbers, candidates = [], steps.candidates
+
+    def counted(optimizer, state, draw, *arguments):
+        numbers.append(int(draw[1]))
+        return candidates(optimizer, state, draw, *arguments)
+
+    counted.lower = candidates.lower
+    monkeypatch.setattr(steps, "candidates", counted)
+    monkeypatch.setattr(runner, "_CAPACITIES", (40,))
+    return numbers
+
+
+def test_a_search_begins_at_the_tell_and_is_not_repeated(searches):
+    study = parabola(Range(-3, 3))
+    run(study, 5)
+    assert searches == [0, 1, 2, 3, 4, 5]
+    study.ask()
+    assert searches == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_search_that_began_early_answers_only_its_own_question(monkeypatch, searches):
+    def suggestions():
+        study = parabola(Range(-3, 3))
+        found = run(study, 3)
+        for disturb in (
+            lambda: study.add({"x": 0.1} | read({"x": 0.1})),
+            lambda: study.fail(study.ask()),
+            lambda: study.tell(study.ask(), {"f": 0.0, "g": 30.0}),
+            lambda: [study.tell(trial, read(trial.params)) for trial in study.ask_batch(2)],
+            study.mark_change,
+        ):
+            disturb()
+            found += run(study, 3)
+        return found
+
+    early, count = suggestions(), len(searches)
+    searches.clear()
+    monkeypatch.setattr(asking.Asker, "expect", lambda *_: None)
+    assert early == suggestions()
+    assert 0 < count - len(searches) <= 6, "each disturbance wastes at most one search, as does the end"
