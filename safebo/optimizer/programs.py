@@ -12,7 +12,7 @@ import hashlib
 import os
 import pickle
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,20 @@ def _load_or_compile(function: Any, arguments: tuple[Any, ...], path: Path) -> C
 def starts_hastily() -> bool:
     """Whether programs for `HASTY_CAPACITY` compile any sooner than the others."""
     return not jax.config.values["jax_disable_most_optimizations"]
+
+
+@contextlib.contextmanager
+def without_tracebacks() -> Iterator[None]:
+    """Lower programs without the calls that led to each operation, which are slow and serve profilers."""
+    name = "jax_traceback_in_locations_limit"
+    if (usual := jax.config.values[name]) == 0:  # Another thread may have set this, and will restore it.
+        yield
+        return
+    jax.config.update(name, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(name, usual)
 
 
 def compiler_options(*, hasty: bool = False, is_small: bool = False) -> dict[str, Any]:
