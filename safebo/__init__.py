@@ -92,7 +92,7 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"safebo.{name}")
     if name in _HOMES:
-        with collection_paused():
+        with collection_paused:
             return getattr(importlib.import_module(f"safebo.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'safebo' has no attribute {name!r}")
 

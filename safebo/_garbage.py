@@ -1,17 +1,23 @@
 """Sparing Python's garbage collector work that finds nothing."""
 
-import contextlib
 import gc
-from collections.abc import Iterator
+
+from safebo._overrides import Override
+
+_MANY_OBJECTS = 20_000
 
 
-@contextlib.contextmanager
-def collection_paused() -> Iterator[None]:
-    """Importing and tracing make a million objects and little garbage. Each collection visits them all."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _set_collecting(is_on: bool) -> None:
+    if not is_on:
+        gc.disable()
+        return
+    # The collector would now visit all the new objects once for each generation. Thawing puts them straight
+    # in the oldest, but it would also undo a freeze by the user's program.
+    if gc.get_count()[0] > _MANY_OBJECTS > gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
+    gc.enable()
+
+
+# Importing and tracing make a million objects and little garbage, and each collection visits them all.
+collection_paused = Override(gc.isenabled, _set_collecting, False)

@@ -1,16 +1,22 @@
 """What the commands that drive a study have in common."""
 
 import argparse
-import atexit
 import contextlib
-import gc
 import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from safebo.cli._shared import Commands, Process, add_json_flag, configure_jax, print_json, print_table
+from safebo.cli._shared import (
+    Commands,
+    Process,
+    add_json_flag,
+    collect_garbage_rarely,
+    configure_jax,
+    print_json,
+    print_table,
+)
 from safebo.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,10 +64,7 @@ def open_study(path: str, rule: str | None = None, *, for_many_rounds: bool = Fa
 
 
 def open_service(path: str, rule: str | None = None, *, for_many_rounds: bool = False) -> "Service":
-    if Process.is_ours:
-        # Importing and tracing make a million objects and little garbage, and the process ends soon after.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+    collect_garbage_rarely()
     folder = configure_jax()
     import jax
 

@@ -20,13 +20,12 @@ from safebo.domains import Point, Points
 from safebo.gp import tiles
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.hyperprior import Hyperparameters, Hyperprior, without_penalties
+from safebo.gp.metropolis import Draws, Weights, refreshed
 from safebo.gp.posterior import Readings
 from safebo.gp.surrogate import Mixture, Surrogate, SurrogateBuilder
 from safebo.kernels import Scaled
 from safebo.model import Prior, Side
 
-Draws = Float[Array, "particles hyperparameters"]
-Weights = Float[Array, " particles"]
 Marginals = Float[Array, "particles points"]
 # One GP's hyperparameters, whitener, innovations and known projection.
 _GP = tuple[Hyperparameters, Array, Array, Array | None]
@@ -37,8 +36,6 @@ _LIMITED_PARTICLES, _OTHER_PARTICLES, _LEAST_PARTICLES = 32, 12, 4
 _WINDOW = 256
 _LEAST_EFFECTIVE_SHARE = 0.7
 _STEPS = 6
-# By how many posterior standard deviations the sample is shifted towards steepness, and towards drift.
-_TILT = (0.7, 0.9)
 _MOST_TRIALS_AHEAD = 5
 _CACHE_ENTRIES = 2**17
 # With room for no more readings than this, skipping the empty half saves less than the branch costs.
@@ -345,26 +342,10 @@ class WeightedGPs(Surrogate):
 
     def _moved(self, weighed_by: Weights) -> Self:
         """Resample and move the GPs. `weighed_by` is the evidence that their weights already account for."""
-        (count, size), capacity = self.draws.shape, len(self.points)
-        key = jax.random.fold_in(jax.random.wrap_key_data(self.key, impl="threefry2x32"), self.count)
+        count, capacity = len(self.draws), len(self.points)
         slots = jnp.arange(min(capacity, _WINDOW))
         slots = slots * jnp.maximum(self.count, len(slots)) // len(slots)
         fitted = jnp.where(self._used, self.fitted, 0)
-        # Fewer GPs take more steps each.
-        steps = _STEPS * max(1, _OTHER_PARTICLES // count)
-        normals = jax.random.normal(key, (steps + 1, count, size + 2), self.draws.dtype)
-        uniforms = jax.scipy.special.ndtr(normals[:, :, size:])
-
-        centred = self.draws - self.draws.mean(axis=0, keepdims=True)
-        covariance = centred.T @ centred / count + 0.02 * jnp.eye(size)
-        spread = jnp.linalg.cholesky(covariance)
-        # A small chance of a violation comes from the few GPs that vary fastest. So those are sampled more
-        # often than they deserve, and weighted down to match.
-        danger = self.hyperprior.danger.astype(covariance.dtype)
-        tilt = (
-            jnp.array(_TILT, covariance.dtype) / jnp.sqrt(((danger @ covariance) * danger).sum(axis=1))
-        ) @ danger
-        tilt = tilt if self.hyperprior.limits else 0 * tilt
 
         def evidence_of(draws: Draws, rows: int) -> Weights:
             seen = slots[:rows]
@@ -376,30 +357,22 @@ class WeightedGPs(Surrogate):
             evidence = -(jnp.log(solved[:, 0]) + solved[:, 1] ** 2 / 2).sum(axis=1)
             return jnp.where(jnp.isfinite(evidence), evidence, -jnp.inf)
 
-        def resample(draws: Draws, evidence: Weights) -> tuple[Draws, Weights]:
+        def log_weights_given(evidence: Weights) -> Weights:
             # If the hyperprior's centre has moved, so has every GP, and its weight must follow.
-            change = jnp.where(self.count <= len(slots), evidence - weighed_by, 0)
-            bounds = jnp.cumsum(jax.nn.softmax(self.log_weights + change + draws @ tilt))
-            marks = (jnp.arange(count) + uniforms[0, 0, 0]) / count
-            kept = jnp.minimum((marks[:, None] > bounds[None]).sum(axis=1), count - 1)
-            return draws[kept], evidence[kept]
+            return self.log_weights + jnp.where(self.count <= len(slots), evidence - weighed_by, 0)
 
-        def step(number: Int[Array, ""], chains: tuple[Draws, Weights]) -> tuple[Draws, Weights]:
-            # Pass 0 only evaluates the GPs as they stand, which spares compiling that a second time.
-            draws, evidence = chains
-            lengths = jnp.where(number > 0, 2.4 / size**0.5 * 0.25 ** uniforms[number, :, 1], 0)
-            proposed = draws + lengths[:, None] * (normals[number, :, :size] @ spread.T)
-            found = self._on_used_rows(lambda rows: evidence_of(proposed, rows), len(slots))
-            gain = found - evidence - ((proposed**2).sum(axis=1) - (draws**2).sum(axis=1)) / 2
-            gain += (proposed - draws) @ tilt
-            taken = (jnp.log(uniforms[number, :, 0]) < gain) & Hyperprior.admits(proposed)
-            stepped = jnp.where(taken[:, None], proposed, draws), jnp.where(taken, found, evidence)
-            return jax.lax.cond(number > 0, lambda: stepped, lambda: resample(draws, found))
-
+        # Fewer GPs take more steps each.
+        steps = _STEPS * max(1, _OTHER_PARTICLES // count)
         # Many GPs of many readings would stall a round. By then their posterior shifts little between moves.
         is_heavy = (count > _OTHER_PARTICLES) & (self.count > _WINDOW // 2)
-        draws, _ = jax.lax.fori_loop(
-            0, jnp.where(is_heavy, steps // 2, steps) + 1, step, (self.draws, weighed_by)
+        draws, tilts = refreshed(
+            jax.random.fold_in(jax.random.wrap_key_data(self.key, impl="threefry2x32"), self.count),
+            self.hyperprior,
+            self.draws,
+            lambda draws: self._on_used_rows(functools.partial(evidence_of, draws), len(slots)),
+            log_weights_given,
+            steps=jnp.where(is_heavy, steps // 2, steps),
+            most_steps=steps,
         )
 
         def factorize(draw: Array) -> tuple[Array, Array]:
@@ -410,8 +383,8 @@ class WeightedGPs(Surrogate):
         return replace(
             self,
             draws=draws,
-            log_weights=jax.nn.log_softmax(-draws @ tilt),
-            tilts=draws @ tilt,
+            log_weights=jax.nn.log_softmax(-tilts),
+            tilts=tilts,
             whiteners=whiteners,
             innovations=innovations,
             moved_at=self.count,

@@ -1,5 +1,6 @@
 """An optimizer's state at one capacity, and the compiled steps that take it through a list of trials."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -61,9 +62,13 @@ class Course:
         self._asker = Asker()
         self.rows: list[int] = []
         self.while_ordering: Callable[[Course, Outcome], None] = lambda course, outcomes: None
-        self._state: PackedState = steps.start(self.calm, *self._origin[1:])
         self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
         self._verdicts: Verdicts | None = None
+
+    @functools.cached_property
+    def _state(self) -> PackedState:
+        """It starts on first use, so that `lower_round` need not wait for that to compile."""
+        return steps.start(self.calm, *self._origin[1:])
 
     def restore(self, all_steps: Sequence[Step]) -> bool:
         """Begin at the latest checkpoint on the way through these steps. Say whether that is their end."""
@@ -158,7 +163,7 @@ class Course:
     @property
     def verdicts(self) -> Verdicts:
         if self._verdicts is None:
-            self._verdicts = jax.tree.map(np.array, self.state.verdicts).unpacked()
+            self._verdicts = self.state.verdicts.fetched(copies_all=True)
         assert self._verdicts is not None
         return self._verdicts
 
@@ -168,16 +173,17 @@ class Course:
         return self.wary if self.verdicts.hazard.any() or self.verdicts.unchecked.any() else self.calm
 
     def lower_round(self, question: Question, outcome: Outcome | None) -> Iterator[Any]:
-        """The programs of a calm round, or with no outcome of its ask. The slowest to compile come first."""
-        calm, state, choice = self.calm, self._state, question.for_choosing
+        """The programs of a calm round, or with no outcome of its ask. The slowest to compile come early."""
+        yield (start := steps.start.lower(self.calm, *self._origin[1:]))
+        calm, state, choice = self.calm, start.out_info, question.for_choosing
         if self.optimizer.tracks_grid:
+            if outcome is not None:  # It is quick to trace, and gives an idle core something to compile.
+                yield steps.finish.lower(calm, state)
             yield steps.choose.lower(calm, state, *choice)
         else:
             yield (search := steps.candidates.lower(calm, state, *question))
         if outcome is not None:
             yield steps.observe.lower(self.wary, state, outcome, np.zeros(3, bool))
-            if self.optimizer.tracks_grid:
-                yield steps.finish.lower(calm, state)
         if not self.optimizer.tracks_grid:
             found = (np.zeros(each.shape, each.dtype) for each in search.out_info)
             yield steps.choose_among.lower(calm, state, *found, *choice)

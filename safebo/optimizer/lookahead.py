@@ -12,11 +12,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from safebo._overrides import Override
+
 Chore = Callable[[], object]
 
 # Longer than the gaps within a round, such as storing a reading, and shorter than any experiment.
 _PAUSE_SECONDS = 0.1
-_TURN_SECONDS = 1e-4
+# A round gives up Python's lock some hundred times, and by default a chore then keeps it for 5 ms.
+_short_turns = Override(sys.getswitchinterval, sys.setswitchinterval, 1e-4)
 
 is_enabled = True
 _callers: set[int] = set()
@@ -59,20 +62,6 @@ def wait_for_turn() -> None:
     raise _Abandoned
 
 
-@contextlib.contextmanager
-def _short_turns() -> Iterator[None]:
-    """A round gives up Python's lock some hundred times, and by default a chore then keeps it for 5 ms."""
-    usual = sys.getswitchinterval()
-    if usual < 2 * _TURN_SECONDS:  # Another chore has shortened the turns, and will restore them.
-        yield
-        return
-    sys.setswitchinterval(_TURN_SECONDS)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)
-
-
 class Chores:
     """Work that one thread does in order, until an error. If it `is_urgent`, it waits for no pause."""
 
@@ -101,7 +90,7 @@ class Chores:
                         self._thread = None
                         return
                     chore = self._waiting.popleft()
-                with contextlib.nullcontext() if self.is_urgent else _short_turns():
+                with contextlib.nullcontext() if self.is_urgent else _short_turns:
                     chore()
         except Exception:  # The runner will meet the same error, where its caller can see it.
             self._has_failed = True

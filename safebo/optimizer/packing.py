@@ -75,10 +75,10 @@ class Packed:
             for array, start, shape in self.layout.places
         )
 
-    def fetched(self) -> Any:
-        """The tree, outside jit. Joined arrays are cut up in NumPy, since jax would compile each cut."""
-        joined = {array for array, start, _ in self.layout.places if start is not None}
-        arrays: Any = [np.array(each) if at in joined else each for at, each in enumerate(self.arrays)]
+    def fetched(self, *, copies_all: bool = False) -> Any:
+        """The tree, outside jit. Joined arrays are copied to NumPy, since jax would compile each cut."""
+        copied = {array for array, start, _ in self.layout.places if copies_all or start is not None}
+        arrays: Any = [np.array(each) if at in copied else each for at, each in enumerate(self.arrays)]
         return Packed(arrays, self.layout).unpacked()
 
 

@@ -52,7 +52,7 @@ class Preparation:
         self._successors.clear()
         if is_sound and prepared is not None:
             return prepared
-        with collection_paused(), programs.without_tracebacks():
+        with collection_paused, programs.without_tracebacks:
             course = self._new_course(optimizer)
             is_current = course.restore(self._steps)
             if programs.folder() is None and lookahead.is_enabled:

@@ -12,7 +12,7 @@ import hashlib
 import os
 import pickle
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from jax.experimental import serialize_executable
 from safebo._devices import usable_cores
 from safebo._files import write_atomically
 from safebo._memory import share_of_mappings_used
+from safebo._overrides import Override
 from safebo.errors import StorageError
 from safebo.optimizer import lookahead
 from safebo.optimizer.packing import PackedOptimizer, PackedState
@@ -32,6 +33,12 @@ from safebo.optimizer.state import State
 # Programs for a study's first few trials are not optimized at all. They compile in half the time, and
 # their rounds are quick anyway.
 HASTY_CAPACITY = 32
+
+# Recording the calls that led to each operation slows lowering down, and serves only profilers.
+_TRACEBACKS = "jax_traceback_in_locations_limit"
+without_tracebacks = Override(
+    lambda: jax.config.values[_TRACEBACKS], functools.partial(jax.config.update, _TRACEBACKS), 0
+)
 
 _folder: Path | None = None
 
@@ -92,20 +99,6 @@ def _load_or_compile(function: Any, arguments: tuple[Any, ...], path: Path) -> C
 def starts_hastily() -> bool:
     """Whether programs for `HASTY_CAPACITY` compile any sooner than the others."""
     return not jax.config.values["jax_disable_most_optimizations"]
-
-
-@contextlib.contextmanager
-def without_tracebacks() -> Iterator[None]:
-    """Lower programs without the calls that led to each operation, which are slow and serve profilers."""
-    name = "jax_traceback_in_locations_limit"
-    if (usual := jax.config.values[name]) == 0:  # Another thread may have set this, and will restore it.
-        yield
-        return
-    jax.config.update(name, 0)
-    try:
-        yield
-    finally:
-        jax.config.update(name, usual)
 
 
 def compiler_options(*, hasty: bool = False, is_small: bool = False) -> dict[str, Any]:

@@ -273,4 +273,4 @@ class Runner:
     @_with_own_settings
     def hyperparameters(self, output: int) -> tuple[Float[np.ndarray, " particles"], Hyperparameters]:
         """The weights and the hyperparameters of a learned output's GPs."""
-        return jax.tree.map(np.asarray, steps.hyperparameters(self.state.surrogates[output]))
+        return jax.tree.map(np.asarray, steps.hyperparameters(self._course.state)[output])

@@ -15,6 +15,7 @@ from safebo._devices import on_cpu
 from safebo._pytrees import full_precision, replace
 from safebo.domains import Point, Points
 from safebo.gp.exact import ExactPosterior
+from safebo.gp.hyperprior import Hyperparameters
 from safebo.gp.weighted import WeightedGPs
 from safebo.model import Model
 from safebo.optimizer import rounds
@@ -240,5 +241,8 @@ def prior_covariance(model: Model, points: Points, factors: Point) -> Float[Arra
 
 
 @Compiled
-def hyperparameters(gps: WeightedGPs) -> tuple[Array, Any]:
-    return gps.weights, gps.hyperparameters
+def hyperparameters(state: State) -> list[tuple[Array, Hyperparameters] | None]:
+    return [
+        (each.weights, each.hyperparameters) if isinstance(each, WeightedGPs) else None
+        for each in state.surrogates
+    ]

@@ -90,6 +90,7 @@ class NamedKernel(kernels.Kernel):
         first, *others = [part for part in (self.numeric, *self.names) if part is not None]
         return math.prod(others, start=first)  # type: ignore[call-overload]
 
+    @jax.jit  # A study's programs use its kernels dozens of times, and so trace them only once.
     def evaluate(self, x: Array, y: Array) -> Array:
         if self.periods is not None:
             diameters = jnp.where(self.periods > 0, self.periods, 1) / np.pi

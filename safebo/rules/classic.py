@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.stats import norm
 from jaxtyping import PRNGKeyArray
 
 from safebo._blocks import Values
@@ -59,7 +58,7 @@ class EIC(_Pointwise):
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         mean, std = belief.objective.mean, _positive_std(belief.objective)
         incumbent = jnp.max(mean, where=belief.safe, initial=jnp.min(mean))
-        gap = (mean - incumbent) / std
+        gap, norm = (mean - incumbent) / std, jax.scipy.stats.norm
         score = std * (gap * norm.cdf(gap) + norm.pdf(gap))
         for constraint in belief.constraints:
             score *= norm.cdf(constraint.mean / _positive_std(constraint))

@@ -4,8 +4,8 @@ import math
 from typing import ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax.scipy.stats import norm
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from safebo._blocks import Indices, Values, best_of, column_block, map_over
@@ -152,8 +152,8 @@ class MES(Rule):
         draws = objective.mean[:, None] + objective.posterior.sample_deviations(key, self.samples)
         maxima = jnp.where(belief.safe[:, None], draws, -jnp.inf).max(axis=0, keepdims=True)
         gap = jnp.clip((maxima - objective.mean[:, None]) / objective.std[:, None], -10, 40)
-        probability = norm.cdf(gap)
-        gain = (gap * norm.pdf(gap) / (2 * probability) - jnp.log(probability)).mean(axis=1)
+        probability, density = jax.scipy.stats.norm.cdf(gap), jax.scipy.stats.norm.pdf(gap)
+        gain = (gap * density / (2 * probability) - jnp.log(probability)).mean(axis=1)
         return jnp.where(objective.variance > 0, gain, 0)
 
 
