@@ -233,10 +233,10 @@ class WeightedGPs(Surrogate):
         def by_product(gp: tuple[Hyperparameters, Array, Array, Array]) -> tuple[Values, Values]:
             chosen, whitener, loads, fading = gp
             kernel = self._prior_of(chosen).kernel
-            covariance = kernel(self.points[: len(whitener)], points) * fading[:, None]
+            covariance = kernel(points, self.points[: len(whitener)]) * fading[None]
             # The mean avoids the whitened covariance, so XLA sums its squares without ever storing it.
-            explained = ((whitener @ covariance) ** 2).sum(axis=0)
-            return loads @ covariance, jnp.maximum(kernel.diagonal(points) - explained, 0)
+            explained = ((covariance @ whitener.T) ** 2).sum(axis=1)
+            return covariance @ loads, jnp.maximum(kernel.diagonal(points) - explained, 0)
 
         loads = jnp.einsum("gi,gij->gj", self.innovations, self.whiteners)
         fadings = jax.vmap(self._fading)(chosen)

@@ -1,6 +1,5 @@
 """An optimizer's state at one capacity, and the compiled steps that take it through a list of trials."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -62,13 +61,21 @@ class Course:
         self._asker = Asker()
         self.rows: list[int] = []
         self.while_ordering: Callable[[Course, Outcome], None] = lambda course, outcomes: None
+        self._reached: PackedState | None = None
         self._steps_taken, self._rows_saved, self._is_finished = 0, 0, True
         self._verdicts: Verdicts | None = None
 
-    @functools.cached_property
+    # Not a cached_property, whose lock in Python 3.11 a waiting chore would keep from every other course.
+    @property
     def _state(self) -> PackedState:
         """It starts on first use, so that `lower_round` need not wait for that to compile."""
-        return steps.start(self.calm, *self._origin[1:])
+        if self._reached is None:
+            self._reached = steps.start(self.calm, *self._origin[1:])
+        return self._reached
+
+    @_state.setter
+    def _state(self, state: PackedState) -> None:
+        self._reached = state
 
     def restore(self, all_steps: Sequence[Step]) -> bool:
         """Begin at the latest checkpoint on the way through these steps. Say whether that is their end."""
