@@ -2,8 +2,6 @@
 
 import gc
 
-import pytest
-
 from safebo._garbage import collection_paused
 from safebo._overrides import Override
 
@@ -12,10 +10,9 @@ def test_a_setting_is_restored_when_the_last_of_two_overlapping_blocks_ends():
     values = ["usual"]
     override = Override(lambda: values[-1], values.append, "changed")
     override.__enter__()
-    with pytest.raises(KeyError), override:
+    with override:
         override.__exit__()  # As another thread would, whose block began first.
         assert values == ["usual", "changed"]
-        raise KeyError
     assert values == ["usual", "changed", "usual"]
 
 

@@ -10,7 +10,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from safebo._overrides import Override
 
@@ -67,15 +67,16 @@ class Chores:
 
     def __init__(self, *, is_urgent: bool = False) -> None:
         self.is_urgent, self.is_abandoned, self._has_failed = is_urgent, False, False
-        self._waiting: collections.deque[Chore] = collections.deque()
+        self._waiting: collections.deque[tuple[Chore, Hashable]] = collections.deque()
+        self._present_label: Hashable = None
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
-    def add(self, chore: Chore) -> None:
+    def add(self, chore: Chore, label: Hashable = None) -> None:
         with self._lock:
             if self._has_failed:
                 return
-            self._waiting.append(chore)
+            self._waiting.append((chore, label))
             if self._thread is None:
                 self._thread = threading.Thread(target=self._work, name="safebo-lookahead", daemon=False)
                 self._thread.start()
@@ -89,7 +90,7 @@ class Chores:
                     if not self._waiting:
                         self._thread = None
                         return
-                    chore = self._waiting.popleft()
+                    chore, self._present_label = self._waiting.popleft()
                 with contextlib.nullcontext() if self.is_urgent else _short_turns:
                     chore()
         except Exception:  # The runner will meet the same error, where its caller can see it.
@@ -98,13 +99,19 @@ class Chores:
     def abandon(self) -> None:
         self.is_abandoned = True
 
-    def stop(self) -> bool:
-        """Drop the chores that have not begun, wait for one that has, and say whether all went well."""
+    def stop(self, sparing: Hashable) -> bool:
+        """Drop the chores that have not begun, wait for one that has, and say whether all went well.
+
+        Chores with the label that is spared are neither dropped nor waited for.
+        """
         with self._lock:
+            spared = [chore for chore, label in self._waiting if label == sparing]
             self._waiting.clear()
-            thread = self._thread
+            thread = None if self._present_label == sparing else self._thread
         if thread is not None:
             self.is_urgent = True
             thread.join()
             self.is_urgent = False
+        for chore in spared:
+            self.add(chore, sparing)
         return not self._has_failed

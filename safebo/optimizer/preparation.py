@@ -47,7 +47,8 @@ class Preparation:
 
     def course(self, optimizer: Optimizer) -> Course:
         """A course for this optimizer, which may have taken some of the steps already."""
-        is_sound = self._chores.stop()
+        # Rehearsals use spare courses, so those for this capacity can go on beside the caller.
+        is_sound = self._chores.stop(sparing=optimizer.capacity)
         prepared = self._successors.get(optimizer.capacity)
         self._successors.clear()
         if is_sound and prepared is not None:
@@ -112,14 +113,14 @@ class Preparation:
             _rehearsed.add(signature)
 
         if signature not in _rehearsed:
-            _add(chores, rehearse)
+            _add(chores, rehearse, optimizer.capacity)
 
 
 def _can_prepare(optimizer: Optimizer) -> bool:
     return lookahead.is_enabled and optimizer.capacity <= _LARGEST_PREPARED
 
 
-def _add(chores: Chores, chore: Callable[[], None]) -> None:
+def _add(chores: Chores, chore: Callable[[], None], label: Hashable = None) -> None:
     """jax's settings belong to a thread, so the chore is given those of its caller."""
     device = jax.default_device.value
 
@@ -127,7 +128,7 @@ def _add(chores: Chores, chore: Callable[[], None]) -> None:
         with jax.default_device(device), own_settings():
             chore()
 
-    chores.add(in_callers_settings)
+    chores.add(in_callers_settings, label)
 
 
 def _blank_question(optimizer: Optimizer) -> Question:

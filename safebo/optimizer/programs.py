@@ -23,6 +23,7 @@ from jax.experimental import serialize_executable
 
 from safebo._devices import usable_cores
 from safebo._files import write_atomically
+from safebo._garbage import collection_paused
 from safebo._memory import share_of_mappings_used
 from safebo._overrides import Override
 from safebo.errors import StorageError
@@ -160,6 +161,10 @@ class Compiled:
         lookahead.wait_for_turn()
         function = self._for(arguments)
         if _folder is None:
+            if lookahead.is_in_chore():
+                # Tracing would set off a full collection, which stops the caller's round for most of a second.
+                with collection_paused:
+                    function.lower(*arguments)
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
         signature = (structure, tuple(map(jax.typeof, leaves)))

@@ -34,7 +34,7 @@ MOST_TRIALS = 4096
 _CAPACITIES = (128, 384, 640, 1024, 1536, 2048, 3072, MOST_TRIALS)
 _LEARNING_CAPACITIES = (64, 128, 256, 512, 1024, 2048, MOST_TRIALS)
 # The next capacity is prepared in the background from this many trials before it is needed.
-_NOTICE = 32
+_NOTICE = 64
 VIEW_SIZE = 256
 
 

@@ -109,6 +109,20 @@ def test_working_ahead_changes_no_suggestion(monkeypatch, observed, pause):
     wait_for_chores()
 
 
+def test_stopping_neither_drops_nor_awaits_the_chores_that_it_spares():
+    chores, done = lookahead.Chores(is_urgent=True), []
+    has_begun, may_end = threading.Event(), threading.Event()
+    chores.add(lambda: has_begun.set() or done.append(may_end.wait(60)), "spared")
+    chores.add(lambda: done.append("dropped"))
+    chores.add(lambda: done.append("later"), "spared")
+    has_begun.wait()
+    assert chores.stop(sparing="spared")
+    assert done == []
+    may_end.set()
+    wait_for_chores()
+    assert done == [True, "later"]
+
+
 def test_an_error_in_the_background_costs_only_time(monkeypatch):
     plain, observe = parabola(), steps.observe
     expected = run(plain, 9)
