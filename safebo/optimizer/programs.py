@@ -162,7 +162,7 @@ class Compiled:
         function = self._for(arguments)
         if _folder is None:
             if lookahead.is_in_chore():
-                # Tracing would set off a full collection, which stops the caller's round for most of a second.
+                # Tracing would set off a full collection, which can stop a round for most of a second.
                 with collection_paused:
                     function.lower(*arguments)
             return function(*arguments)
