@@ -8,7 +8,7 @@ time but not change a result.
 import contextlib
 import hashlib
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,16 +74,19 @@ def save(folder: Path, origin: Any, steps: Sequence[Any], checkpoint: Checkpoint
 
 
 def load(
-    folder: Path, origin: Any, steps: Sequence[Any], example: PackedState
+    folder: Path, origin: Any, steps: Sequence[Any], example: Callable[[], PackedState]
 ) -> tuple[int, Checkpoint] | None:
-    """The latest checkpoint on the way through these steps, and how many of them lie before it."""
-    blank, structure = jax.tree.flatten(example)
+    """The latest checkpoint on the way through these steps, and how many of them lie before it.
+
+    `example` gives a state of the same structure. That takes compiling, so it waits until a file is found.
+    """
     for taken, path in reversed(list(enumerate(_paths(folder, origin, steps), 1))):
         # The archive has a checksum for each array, which reading verifies.
         with (
             contextlib.suppress(OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile),
             np.load(path) as kept,
         ):
+            blank, structure = jax.tree.flatten(example())
             leaves = [kept[f"arr_{number}"] for number in range(len(blank))]
             state = jax.device_put(jax.tree.unflatten(structure, leaves))
             return taken, Checkpoint(state, kept["rows"].tolist(), bool(kept["is_finished"]))

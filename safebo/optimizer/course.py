@@ -39,8 +39,8 @@ def padded_to_usual_size(rows: np.ndarray) -> np.ndarray:
     return padded(rows, 8 if len(rows) <= 8 else max(64, 1 << (len(rows) - 1).bit_length()))
 
 
-def _rows_of(arrays: Any, rows: Any) -> Any:
-    return jax.tree.map(lambda each: each[rows], arrays)
+def _rows_of(outcomes: Outcome, rows: Any) -> Outcome:
+    return Outcome(*[each[rows] for each in outcomes])
 
 
 class Course:
@@ -58,7 +58,7 @@ class Course:
         self.optimizer, self._origin = optimizer, (optimizer, seeds, np.int64(seed))
         idle = replace(optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
         self.wary, self.calm = map(PackedOptimizer.of, (optimizer, replace(optimizer, safeguards=idle)))
-        self._asker = Asker()
+        self._tracks_grid, self._asker = optimizer.tracks_grid, Asker()
         self.rows: list[int] = []
         self.while_ordering: Callable[[Course, Outcome], None] = lambda course, outcomes: None
         self._reached: PackedState | None = None
@@ -79,7 +79,8 @@ class Course:
 
     def restore(self, all_steps: Sequence[Step]) -> bool:
         """Begin at the latest checkpoint on the way through these steps. Say whether that is their end."""
-        if self._folder and (found := checkpoints.load(self._folder, self._origin, all_steps, self._state)):
+        found = self._folder and checkpoints.load(self._folder, self._origin, all_steps, lambda: self._state)
+        if found:
             self._steps_taken, (self._state, self.rows, self._is_finished) = found
             self._rows_saved, self._verdicts = len(self.rows), None
         return self._steps_taken == len(all_steps)
@@ -144,7 +145,8 @@ class Course:
         home = np.array(self._exact_gps()[0].points)
         for start in range(0, len(flags), _BLOCK):
             rows = np.arange(start, min(start + _BLOCK, len(flags)))
-            block, block_flags = _rows_of((outcomes, flags), np.resize(rows, _BLOCK))
+            filled = np.resize(rows, _BLOCK)
+            block, block_flags = _rows_of(outcomes, filled), flags[filled]
             self._state = steps.move_exact_gps(self._state, np.nan_to_num(block.point))
             self._state = steps.observe_block(self.wary, self._state, block, block_flags, np.int32(len(rows)))
             # Or else the blocks would queue up, each with a copy of the state, and progress would run ahead.
@@ -153,7 +155,7 @@ class Course:
         self._state = steps.move_exact_gps(self._state, home)
 
     def _finish(self) -> None:
-        if not self._is_finished and self.optimizer.tracks_grid:
+        if not self._is_finished and self._tracks_grid:
             verdicts = self._state.verdicts.fetched()
             self.certify(self.wary if np.asarray(verdicts.unchecked).any() else self.calm)
         self._is_finished = True
@@ -183,7 +185,7 @@ class Course:
         """The programs of a calm round, or with no outcome of its ask. The slowest to compile come early."""
         yield (start := steps.start.lower(self.calm, *self._origin[1:]))
         calm, state, choice = self.calm, start.out_info, question.for_choosing
-        if self.optimizer.tracks_grid:
+        if self._tracks_grid:
             if outcome is not None:  # It is quick to trace, and gives an idle core something to compile.
                 yield steps.finish.lower(calm, state)
             yield steps.choose.lower(calm, state, *choice)
@@ -191,7 +193,7 @@ class Course:
             yield (search := steps.candidates.lower(calm, state, *question))
         if outcome is not None:
             yield steps.observe.lower(self.wary, state, outcome, np.zeros(3, bool))
-        if not self.optimizer.tracks_grid:
+        if not self._tracks_grid:
             found = (np.zeros(each.shape, each.dtype) for each in search.out_info)
             yield steps.choose_among.lower(calm, state, *found, *choice)
 
@@ -202,7 +204,7 @@ class Course:
         return steps.observe_block.lower(self.wary, away, block, flags, np.int32(0))
 
     def ask(self, optimizer: PackedOptimizer, question: Question) -> Proposal:
-        if self.optimizer.tracks_grid:
+        if self._tracks_grid:
             memory, proposal = steps.choose(optimizer, self.state, *question.for_choosing)
             self._state = self._state._replace(rule_memory=memory)
         else:

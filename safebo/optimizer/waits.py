@@ -15,18 +15,30 @@ _here = threading.local()
 
 class _Wait:
     def __init__(self) -> None:
-        self.activity, self.is_over = _USUAL_ACTIVITY, threading.Event()
+        self.activity = _USUAL_ACTIVITY
 
-    def show(self) -> None:
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        is_over = threading.Event()
+        clock = threading.Thread(target=self._show, args=[is_over], name="safebo-wait", daemon=True)
+        try:
+            clock.start()
+            yield
+        finally:
+            is_over.set()
+            if clock.is_alive():
+                clock.join()
+
+    def _show(self, is_over: threading.Event) -> None:
         began = time.monotonic()
-        if self.is_over.wait(_PATIENCE_SECONDS):
+        if is_over.wait(_PATIENCE_SECONDS):
             return
         from tqdm import tqdm
 
         with contextlib.suppress(OSError), tqdm(bar_format="{desc}", leave=False) as line:
-            while not self.is_over.is_set():
+            while not is_over.is_set():
                 line.set_description_str(f"safebo: {self.activity}, {time.monotonic() - began:.0f} s")
-                self.is_over.wait(_TICK_SECONDS)
+                is_over.wait(_TICK_SECONDS)
 
 
 def _is_watched() -> bool:
@@ -40,16 +52,11 @@ def explained_wait(*, is_shown: bool = True) -> Iterator[None]:
         yield
         return
     _here.wait = wait = _Wait()
-    clock = threading.Thread(target=wait.show, name="safebo-wait", daemon=True)
     try:
-        if is_shown and _is_watched():
-            clock.start()
-        yield
+        with wait.shown() if is_shown and _is_watched() else contextlib.nullcontext():
+            yield
     finally:
         del _here.wait
-        wait.is_over.set()
-        if clock.is_alive():
-            clock.join()
 
 
 def count_trials(taken: int, total: int) -> None:

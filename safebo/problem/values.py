@@ -51,6 +51,8 @@ def is_number(value: Any) -> bool:
 
 
 def number(field: str, value: Any, remedy: str = "Give a finite number.") -> float:
+    if type(value) is float and abs(value) <= _LARGEST:  # The usual case, which skips the slower checks.
+        return value + 0.0
     value = plain(value)
     if not is_number(value):
         raise InputError(f"{field} is {value!r:.60}, which is not a number. {remedy}")

@@ -35,6 +35,7 @@ class Engine:
         self._learns = any(output.learned for output in self.outputs)
         self._basis: object = None
         self._keys: list[Any] = []
+        self._followed: tuple[Replay, int] | None = None
 
     def require_room(self, held: int, more: int) -> None:
         """Refuse trials that the model could not take, before they are stored."""
@@ -55,8 +56,12 @@ class Engine:
 
     def follow(self, replay: Replay, room: int = 0) -> None:
         """Catch up with the log, and have room to imagine the readings of `room` more trials."""
-        self.replay, self.units = replay, priors.choose_units(self.outputs, replay.first_readings())
         capacity = capacity_for(len(replay.records) + room, learns=self._learns)
+        # A replay changes only by gaining events.
+        if self._followed == (replay, len(replay.events)) and capacity == self.runner.optimizer.capacity:
+            return
+        self._followed = None
+        self.replay, self.units = replay, priors.choose_units(self.outputs, replay.first_readings())
         seeds = np.array(replay.seeds).reshape(-1, len(self.space.axes))
         basis = (replay.restart, seeds.tobytes(), np.array(self.units).tobytes())
         keys = [step.key for step in replay.steps]
@@ -71,7 +76,7 @@ class Engine:
         self.verdicts = self.runner.verdicts
         self.records = [self._told[row] for row in self.runner.rows]
         self.row_of = {record.trial.id: row for row, record in enumerate(self.records)}
-        self._basis, self._keys = basis, keys
+        self._basis, self._keys, self._followed = basis, keys, (replay, len(replay.events))
 
     def _start(self, seeds: Rows, capacity: int) -> None:
         space, self.grid = self.space, self.space.grid

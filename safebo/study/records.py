@@ -35,11 +35,16 @@ class Record(NamedTuple):
     facts: dict[str, Any]
 
 
-def build_record(specification: Specification, facts: dict[str, Any]) -> Record:
-    """`facts` are a trial's entries in the log, merged, with the `time` and any setting that was `asked`."""
+def build_record(specification: Specification, facts: dict[str, Any], asked_row: Row | None = None) -> Record:
+    """`facts` are a trial's entries in the log, merged, with the `time` and any setting that was `asked`.
+
+    `asked_row` is that setting's row, if the caller has it already.
+    """
     space, outputs, names = specification.space, specification.outputs, specification.output_names
     setting, asked = facts["params"] | facts["context"], facts.get("asked")
-    row = space.row(setting, space.axes, anywhere=True)
+    if asked is None or asked_row is None:
+        asked_row = space.row(asked or setting, space.axes, anywhere=True)
+    row = asked_row if asked in (None, setting) else space.row(setting, space.axes, anywhere=True)
     is_trip = any(value in INFINITE for value in facts.get("readings", {}).values())
     is_complete = "readings" in facts and not is_trip
     is_pending = "readings" not in facts and "retry" not in facts
@@ -66,7 +71,7 @@ def build_record(specification: Specification, facts: dict[str, Any]) -> Record:
     return Record(
         trial,
         row,
-        row if asked in (None, setting) else space.row(asked, space.axes, anywhere=True),
+        asked_row,
         np.array(readings),
         np.array([own_noise.get(name, math.nan) for name in names]),
         facts,

@@ -102,8 +102,9 @@ class Replay:
 
     def update(self, event: Event, entry: Mapping[str, Any]) -> None:
         """Create a trial, or add to what is known of it."""
-        known = self.records[entry["id"]].facts if entry["id"] in self.records else {}
-        self.records[entry["id"]] = build_record(self.specification, {**known, **entry, "time": event.time})
+        known = self.records.get(entry["id"])
+        facts = {**(known.facts if known else {}), **entry, "time": event.time}
+        self.records[entry["id"]] = build_record(self.specification, facts, known.asked if known else None)
 
     def arrive(self, event: Event, ids: list[int] | None) -> None:
         """Queue for the model the trials that an event has closed, or with None a change of the machine."""
