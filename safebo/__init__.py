@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from safebo._garbage import collection_paused
+from safebo._stack import call_with_stack_room
 from safebo.errors import InputError, SafeBOError, StorageError
 
 __version__ = "0.2.0"
@@ -90,10 +91,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"safebo.{name}")
+        return call_with_stack_room(importlib.import_module, f"safebo.{name}")
     if name in _HOMES:
         with collection_paused:
-            return getattr(importlib.import_module(f"safebo.{_HOMES[name]}"), name)
+            return getattr(call_with_stack_room(importlib.import_module, f"safebo.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'safebo' has no attribute {name!r}")
 
 

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from safebo import __version__
 from safebo._memory import host_bytes, require_memory
 from safebo._pytrees import replace
+from safebo._stack import call_with_stack_room
 from safebo.domains import Box
 from safebo.experiments.driver import draw, play
 from safebo.experiments.plan import Plan
@@ -141,7 +142,8 @@ class Program:
             with _drawing:
                 draws.compile()
         with _tracing:
-            runs = playing.lower(self._task, self._optimizer, jax.tree.map(by_seed, draws.out_info))
+            drawn = jax.tree.map(by_seed, draws.out_info)
+            runs = call_with_stack_room(playing.lower, self._task, self._optimizer, drawn)
         self._play, self._draw = runs.compile(), draws.compile()
         return _bytes_needed(self._draw, self._play)
 

@@ -12,7 +12,7 @@ import hashlib
 import os
 import pickle
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from safebo._files import write_atomically
 from safebo._garbage import collection_paused
 from safebo._memory import share_of_mappings_used
 from safebo._overrides import Override
+from safebo._stack import call_with_stack_room
 from safebo.errors import StorageError
 from safebo.optimizer import lookahead
 from safebo.optimizer.packing import PackedOptimizer, PackedState
@@ -137,6 +138,11 @@ def _packed(step: Callable[..., Any]) -> Callable[..., Any]:
     return packed_step
 
 
+def _signature(arguments: tuple[Any, ...]) -> Hashable:
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, tuple(map(jax.typeof, leaves))
+
+
 class Compiled:
     """A jitted function, whose programs are kept once `keep_in` has named a folder.
 
@@ -148,27 +154,30 @@ class Compiled:
         self._name, step = step.__name__, _packed(step)
         self._usual = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options())
         self._hasty = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options(hasty=True))
-        self._loaded: dict[Any, Callable[..., Any]] = {}
+        self._loaded: dict[Hashable, Callable[..., Any]] = {}
+        self._lowered_in_chores: set[Hashable] = set()
 
     def _for(self, arguments: tuple[Any, ...]) -> Any:
         return self._hasty if getattr(arguments[0], "capacity", None) == HASTY_CAPACITY else self._usual
 
     def lower(self, *arguments: Any) -> Any:
         """jax keeps what is compiled from the result, and a call with such arguments then uses it."""
-        return self._for(arguments).lower(*arguments)
+        return call_with_stack_room(self._for(arguments).lower, *arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         lookahead.wait_for_turn()
         function = self._for(arguments)
         if _folder is None:
-            if lookahead.is_in_chore():
+            if (
+                lookahead.is_in_chore()
+                and (signature := _signature(arguments)) not in self._lowered_in_chores
+            ):
                 # Tracing would set off a full collection, which can stop a round for most of a second.
                 with collection_paused:
-                    function.lower(*arguments)
+                    self.lower(*arguments)
+                self._lowered_in_chores.add(signature)
             return function(*arguments)
-        leaves, structure = jax.tree.flatten(arguments)
-        signature = (structure, tuple(map(jax.typeof, leaves)))
-        if signature not in self._loaded:
+        if (signature := _signature(arguments)) not in self._loaded:
             name = hashlib.sha256(repr((self._name, signature, surroundings())).encode()).hexdigest()
             self._loaded[signature] = _load_or_compile(function, arguments, _folder / f"study-{name}")
         return self._loaded[signature](*arguments)
