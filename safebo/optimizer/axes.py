@@ -189,7 +189,8 @@ class Axes(eqx.Module):
 
     def first_of_each(self, points: Points) -> Mask:
         """A mask that hides duplicates, which would otherwise count twice as targets."""
-        return ~jnp.tril(self.same(points, points), -1).any(axis=1)
+        rows = jnp.arange(len(points))
+        return ~(self.same(points, points) & (rows[:, None] < rows[None])).any(axis=0)
 
 
 def _along(axis: int, by_dimension: Any, array: Array) -> Any:

@@ -58,6 +58,7 @@ class EIC(_Pointwise):
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Values:
         mean, std = belief.objective.mean, _positive_std(belief.objective)
         incumbent = jnp.max(mean, where=belief.safe, initial=jnp.min(mean))
+        # jax.scipy.stats is slow to import, so it is first reached here and not at the top of the file.
         gap, norm = (mean - incumbent) / std, jax.scipy.stats.norm
         score = std * (gap * norm.cdf(gap) + norm.pdf(gap))
         for constraint in belief.constraints:

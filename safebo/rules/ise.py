@@ -152,6 +152,7 @@ class MES(Rule):
         draws = objective.mean[:, None] + objective.posterior.sample_deviations(key, self.samples)
         maxima = jnp.where(belief.safe[:, None], draws, -jnp.inf).max(axis=0, keepdims=True)
         gap = jnp.clip((maxima - objective.mean[:, None]) / objective.std[:, None], -10, 40)
+        # jax.scipy.stats is slow to import, so it is first reached here and not at the top of the file.
         probability, density = jax.scipy.stats.norm.cdf(gap), jax.scipy.stats.norm.pdf(gap)
         gain = (gap * density / (2 * probability) - jnp.log(probability)).mean(axis=1)
         return jnp.where(objective.variance > 0, gain, 0)

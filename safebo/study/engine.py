@@ -29,6 +29,9 @@ class Engine:
         verdicts: What the optimizer's safeguards made of each of those rows.
     """
 
+    runner: Runner
+    _told: list[Record]
+
     def __init__(self, specification: Specification, *, is_stored: bool = False) -> None:
         self.specification, self.space = specification, specification.space
         self.outputs, self._is_stored = specification.outputs, is_stored
@@ -91,7 +94,7 @@ class Engine:
             capacity,
             checkpointed=self._is_stored,
         )
-        self._keys, self._told = [], list[Record]()
+        self._keys, self._told = [], []
 
     def _take(self, step: Step, restart: bool) -> None:
         if step.kind == "change":
