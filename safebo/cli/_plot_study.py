@@ -40,10 +40,13 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"--out {out} must end in {', '.join(_FIGURES)}.")
     study = open_study(options.path)
     study._service.refuse_overwriting(out)
-    from safebo.plotting.study import plot_study
-    from safebo.plotting.style import save_figure
+    from safebo.optimizer import explained_wait
 
     axes = [name for text in options.axes or () for name in _names(text, study._specification.space.names)]
     at = parse_values(study._service, [*options.at, *options.context])
-    save_figure(plot_study(study, axes=axes or None, at=at), out)
+    with explained_wait("drawing"):
+        from safebo.plotting.study import plot_study
+        from safebo.plotting.style import save_figure
+
+        save_figure(plot_study(study, axes=axes or None, at=at), out)
     report(options, {"file": str(out)}, f"Wrote {out}")

@@ -6,6 +6,7 @@ import gc
 import json
 import math
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ class Process:
     """`is_ours` once a command was started from the shell, and not called by another program."""
 
     is_ours = False
+    began = time.monotonic()
 
 
 def use_one_blas_thread() -> None:

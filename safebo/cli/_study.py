@@ -68,11 +68,12 @@ def open_service(path: str, rule: str | None = None, *, for_many_rounds: bool = 
     folder = configure_jax()
     import jax
 
-    from safebo.optimizer import lookahead, programs
+    from safebo.optimizer import lookahead, programs, waits
     from safebo.study.service import Service
 
     if Process.is_ours:
         lookahead.is_enabled = for_many_rounds
+        waits.command_began = None if for_many_rounds else Process.began
     if Process.is_ours and rule is None and folder is not None and jax.default_backend() == "cpu":
         programs.keep_in(folder)
         # A program that was itself loaded from jax's cache cannot be stored again.

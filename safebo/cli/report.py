@@ -20,7 +20,9 @@ def run(options: argparse.Namespace) -> None:
     study = open_study(options.study)
     study._service.refuse_overwriting(options.file)
     from safebo._files import write_atomically
+    from safebo.optimizer import explained_wait
     from safebo.web.report import report_html
 
-    write_atomically(options.file, report_html(study).encode())
+    with explained_wait("drawing"):
+        write_atomically(options.file, report_html(study).encode())
     report(options, {"file": options.file}, f"Wrote {options.file}")

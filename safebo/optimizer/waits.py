@@ -7,15 +7,15 @@ import time
 from collections.abc import Iterator
 
 _PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.25
-# Short of taking trials, nothing but compiling keeps a runner busy for seconds.
-_USUAL_ACTIVITY = "compiling"
 
+# Whoever typed a command has waited since it began, so its waits count from this `time.monotonic`.
+command_began: float | None = None
 _here = threading.local()
 
 
 class _Wait:
-    def __init__(self) -> None:
-        self.activity = _USUAL_ACTIVITY
+    def __init__(self, activity: str) -> None:
+        self.activity = self.usual_activity = activity
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
@@ -30,8 +30,8 @@ class _Wait:
                 clock.join()
 
     def _show(self, is_over: threading.Event) -> None:
-        began = time.monotonic()
-        if is_over.wait(_PATIENCE_SECONDS):
+        began = time.monotonic() if command_began is None else command_began
+        if is_over.wait(max(began + _PATIENCE_SECONDS - time.monotonic(), _TICK_SECONDS)):
             return
         from tqdm import tqdm
 
@@ -46,12 +46,15 @@ def _is_watched() -> bool:
 
 
 @contextlib.contextmanager
-def explained_wait(*, is_shown: bool = True) -> Iterator[None]:
-    """If this block takes long, keep a line on standard error until it ends. The outermost block decides."""
+def explained_wait(activity: str = "compiling", *, is_shown: bool = True) -> Iterator[None]:
+    """If this block takes long, keep a line on standard error until it ends. The outermost block decides.
+
+    Short of taking trials, which the line counts, nothing but compiling keeps a runner busy for seconds.
+    """
     if hasattr(_here, "wait"):
         yield
         return
-    _here.wait = wait = _Wait()
+    _here.wait = wait = _Wait(activity)
     try:
         with wait.shown() if is_shown and _is_watched() else contextlib.nullcontext():
             yield
@@ -61,7 +64,7 @@ def explained_wait(*, is_shown: bool = True) -> Iterator[None]:
 
 def count_trials(taken: int, total: int) -> None:
     """Note how far the model has come through a list of trials."""
-    if hasattr(_here, "wait"):
-        _here.wait.activity = (
-            f"modelling trial {taken + 1:,} of {total:,}" if taken < total else _USUAL_ACTIVITY
+    if wait := getattr(_here, "wait", None):
+        wait.activity = (
+            f"modelling trial {taken + 1:,} of {total:,}" if taken < total else wait.usual_activity
         )

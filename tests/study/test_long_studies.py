@@ -250,6 +250,19 @@ def test_a_slow_call_says_what_it_is_doing_on_a_terminal_only(monkeypatch, is_te
     assert not stream.getvalue().rstrip("\r").rpartition("\r")[2].strip(), "the line is wiped afterwards"
 
 
+def test_a_commands_wait_counts_from_when_it_began(monkeypatch):
+    stream, deadline = io.StringIO(), time.monotonic() + 20
+    stream.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(waits, "_PATIENCE_SECONDS", 500)
+    monkeypatch.setattr(waits, "command_began", time.monotonic() - 500)
+    with waits.explained_wait("drawing"), waits.explained_wait():
+        waits.count_trials(3, 3)
+        while "safebo: drawing, 5" not in stream.getvalue():
+            assert time.monotonic() < deadline, "the line was never shown"
+            time.sleep(0.01)
+
+
 @pytest.mark.parametrize(("share", "expected"), [(0.3, False), (0.9, True)])
 def test_a_new_study_drops_old_programs_before_linux_runs_out_of_mappings(monkeypatch, share, expected):
     cleared = []
