@@ -1,9 +1,7 @@
 """Keeping compiled programs on disk, through jax's own cache."""
 
-import functools
 import os
 from pathlib import Path
-from typing import Any
 
 from safebo.errors import StorageError
 
@@ -40,7 +38,6 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> Path | N
     elif chosen is not None:
         jax.config.update("jax_compilation_cache_dir", str(chosen))
         compilation_cache.reset_cache()  # jax looks at that setting only when it first compiles.
-        _replace_damaged_entries()
     _folder = chosen
     return chosen
 
@@ -60,25 +57,3 @@ def _writable(folder: Path) -> Path:
     if not os.access(folder, os.W_OK):
         raise StorageError(f"Cannot keep programs in {folder}, which is not writable. Name another folder.")
     return folder
-
-
-@functools.cache
-def _replace_damaged_entries() -> None:
-    """A killed process or a full disk leaves a truncated entry. jax would warn of it in every later run.
-
-    It never overwrites an entry, and has no public way to remove one. Here, an entry that cannot be read is
-    deleted and counts as a miss, so that jax compiles it and stores it again.
-    """
-    import jax
-    from jax._src import compilation_cache
-
-    read: Any = getattr(compilation_cache, "get_executable_and_time", None)
-
-    def read_or_delete(cache_key: str, *arguments: Any, **options: Any) -> Any:
-        try:
-            return read(cache_key, *arguments, **options)
-        except Exception:
-            Path(jax.config.values["jax_compilation_cache_dir"], f"{cache_key}-cache").unlink(missing_ok=True)
-            return None, None
-
-    compilation_cache.get_executable_and_time = read_or_delete

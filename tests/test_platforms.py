@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from safebo import InputError, _memory, cli
+from safebo import InputError, _cache, _memory, cli
 from safebo._devices import on_cpu
 from safebo.bandit import Ranker, simulate, step
 from safebo.cli import _shared
@@ -36,30 +36,10 @@ def test_without_a_home_commands_run_without_a_cache(tmp_path, monkeypatch):
     monkeypatch.delenv("HOME", raising=False)
     monkeypatch.delenv("XDG_CACHE_HOME")
     monkeypatch.chdir(tmp_path)
-    assert _shared.configure_jax() is None
+    assert _cache.default_folder() is None
     assert cli.main(["init", "rig.db", str(ROOT / "tests/release/stored/spec.toml")]) == 0
     assert cli.main(["export", "rig.db"]) == 0
     assert os.listdir() == ["rig.db"]
-
-
-def test_a_truncated_cache_entry_is_replaced_without_a_warning(tmp_path):
-    script = """
-from safebo.cli._shared import configure_jax
-folder = configure_jax()
-import jax
-def run():
-    jax.clear_caches()
-    assert jax.jit(lambda x: 2 * x)(1.5) == 3
-    (entry,) = folder.glob("*lambda*")
-    return entry
-whole = run().read_bytes()
-for kept in (0, len(whole) // 2):
-    run().write_bytes(whole[:kept])
-    assert run().stat().st_size > 0.9 * len(whole)
-"""
-    python(
-        "-W", "error::UserWarning", "-c", script, XDG_CACHE_HOME=str(tmp_path), JAX_COMPILATION_CACHE_DIR=None
-    )
 
 
 def test_a_clone_without_symbolic_links_works(tmp_path):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from safebo._cache import cache_compilations, default_folder
+from safebo._cache import cache_compilations
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
@@ -43,15 +43,14 @@ def collect_garbage_rarely() -> None:
 def configure_jax() -> Path | None:
     """Turn on float64 and the compilation cache. Only a command may do so: it owns its process.
 
-    Returns safebo's cache folder, or None if there can be none, in which case commands are only slower.
+    Returns the cache's folder, or None if there can be none, in which case commands are only slower.
     """
     use_one_blas_thread()
     import jax
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_traceback_in_locations_limit", 0)  # They slow lowering, and serve only profilers.
-    cache_compilations()
-    return default_folder()
+    return cache_compilations()
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

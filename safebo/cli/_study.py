@@ -65,19 +65,13 @@ def open_study(path: str, rule: str | None = None, *, for_many_rounds: bool = Fa
 
 def open_service(path: str, rule: str | None = None, *, for_many_rounds: bool = False) -> "Service":
     collect_garbage_rarely()
-    folder = configure_jax()
-    import jax
-
-    from safebo.optimizer import lookahead, programs, waits
+    configure_jax()
+    from safebo.optimizer import lookahead, waits
     from safebo.study.service import Service
 
     if Process.is_ours:
         lookahead.is_enabled = for_many_rounds
         waits.command_began = None if for_many_rounds else Process.began
-    if Process.is_ours and rule is None and folder is not None and jax.default_backend() == "cpu":
-        programs.keep_in(folder)
-        # A program that was itself loaded from jax's cache cannot be stored again.
-        jax.config.update("jax_enable_compilation_cache", False)
     service = Service.load(path, rule=rule)
     print_alarms(service.opening_alarms)
     return service

@@ -6,17 +6,21 @@ time but not change a result.
 """
 
 import contextlib
+import functools
 import hashlib
+import os
+import platform
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import equinox
 import jax
+import jaxlib.version
 import numpy as np
 
 from safebo._cache import default_folder, folder_in_use
-from safebo.optimizer import programs
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.packing import PackedState
 
@@ -52,9 +56,22 @@ def is_due(unsaved_trials: int) -> bool:
     return unsaved_trials >= _TRIALS_BETWEEN
 
 
+@functools.cache
+def _surroundings() -> str:
+    """All that decides the last bits of a state, besides the optimizer and its trials."""
+    sources = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        sources.update(path.read_bytes())
+    versions = (jax.__version__, jaxlib.version.__version__, equinox.__version__, platform.python_version())
+    # Commands set JAX_PLATFORMS and Python does not. The kind of device says all that it could.
+    names = {name for name in os.environ if name.startswith(("JAX_", "XLA_"))} - {"JAX_PLATFORMS"}
+    flags = sorted((name, os.environ[name]) for name in names)
+    return repr((sources.hexdigest(), versions, flags, platform.node(), jax.devices()[0].device_kind))
+
+
 def _paths(folder: Path, origin: Any, steps: Sequence[Any]) -> Iterator[Path]:
     """Where the checkpoint after each of the steps would be."""
-    digest = hashlib.sha256(programs.surroundings().encode())
+    digest = hashlib.sha256(_surroundings().encode())
     digest.update(repr(jax.tree.structure(origin)).encode())
     for number, part in enumerate([origin, *steps]):
         for leaf in map(np.asarray, jax.tree.leaves(part)):

@@ -33,14 +33,6 @@ class _Layout(NamedTuple):
     structure: Any
     places: tuple[_Place, ...]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A structure does not survive pickling, but an example of it does."""
-        return _layout_of, (self.structure.unflatten([0] * len(self.places)), self.places)
-
-
-def _layout_of(example: Any, places: tuple[_Place, ...]) -> _Layout:
-    return _Layout(jax.tree.structure(example), places)
-
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["layout"])
 class Packed:

@@ -56,15 +56,12 @@ class Preparation:
         with collection_paused, programs.without_tracebacks:
             course = self._new_course(optimizer)
             is_current = course.restore(self._steps)
-            if programs.folder() is None and lookahead.is_enabled:
+            if lookahead.is_enabled:
                 course.while_ordering = _compile_batch_and_ask
                 if not course.will_visit(self._steps):
                     _compile_round(course, None if self._steps else _blank_outcome(optimizer))
                 if self._steps and is_current:  # The next tell can be compiled while the machine works.
-                    self._rehearse(self._chores, optimizer, "first tell", _tell, is_calm=True)
-            elif not is_current:
-                # A command is about to load or compile the taking of trials, so asking goes to another core.
-                self._rehearse(Chores(is_urgent=True), optimizer, "first round", _ask, is_calm=True)
+                    self._rehearse(optimizer, "first tell", _tell, is_calm=True)
         return course
 
     def note(self, kind: Hashable, query: Query) -> None:
@@ -96,11 +93,9 @@ class Preparation:
 
     def _rehearse_habits(self, optimizer: Optimizer, *, is_calm: bool) -> None:
         for kind, query in self._habits.items():
-            self._rehearse(self._chores, optimizer, kind, query, is_calm=is_calm)
+            self._rehearse(optimizer, kind, query, is_calm=is_calm)
 
-    def _rehearse(
-        self, chores: Chores, optimizer: Optimizer, kind: Hashable, query: Query, *, is_calm: bool
-    ) -> None:
+    def _rehearse(self, optimizer: Optimizer, kind: Hashable, query: Query, *, is_calm: bool) -> None:
         if (optimizer.capacity, kind, is_calm) in self._considered or not _can_prepare(optimizer):
             return
         self._considered.add((optimizer.capacity, kind, is_calm))
@@ -113,7 +108,7 @@ class Preparation:
             _rehearsed.add(signature)
 
         if signature not in _rehearsed:
-            _add(chores, rehearse, optimizer.capacity)
+            _add(self._chores, rehearse, optimizer.capacity)
 
 
 def _can_prepare(optimizer: Optimizer) -> bool:
@@ -135,10 +130,6 @@ def _blank_question(optimizer: Optimizer) -> Question:
     assert optimizer.axes is not None
     nowhere = padded_to_usual_size(np.empty((0, optimizer.domain.dims)))
     return Question(np.zeros(2, np.int64), np.zeros(optimizer.axes.contexts), nowhere, nowhere)
-
-
-def _ask(course: Course, optimizer: PackedOptimizer) -> None:
-    course.ask(optimizer, _blank_question(course.optimizer))
 
 
 def _blank_outcome(optimizer: Optimizer) -> Outcome:

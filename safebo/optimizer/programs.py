@@ -1,33 +1,17 @@
-"""Compiling a runner's steps, and keeping them on disk, so that a command need not even trace them.
+"""Compiling a runner's steps."""
 
-jax's own cache spares compiling, but is looked up by the traced program, and tracing is most of a command's
-time. This one is looked up by the arguments' structure and by safebo's source. That identifies a program
-only while all its code is safebo's, so only commands that load no code of the user's turn it on.
-"""
-
-import contextlib
 import functools
 import gc
-import hashlib
-import os
-import pickle
-import platform
 from collections.abc import Callable, Hashable
-from pathlib import Path
 from typing import Any
 
-import equinox
 import jax
-import jaxlib.version
-from jax.experimental import serialize_executable
 
 from safebo._devices import usable_cores
-from safebo._files import write_atomically
 from safebo._garbage import collection_paused
 from safebo._memory import share_of_mappings_used
 from safebo._overrides import Override
 from safebo._stack import call_with_stack_room
-from safebo.errors import StorageError
 from safebo.optimizer import lookahead
 from safebo.optimizer.packing import PackedOptimizer, PackedState
 from safebo.optimizer.state import State
@@ -42,15 +26,6 @@ without_tracebacks = Override(
     lambda: jax.config.values[_TRACEBACKS], functools.partial(jax.config.update, _TRACEBACKS), 0
 )
 
-_folder: Path | None = None
-
-
-def keep_in(cache: Path) -> None:
-    global _folder
-    _folder = cache
-    # Lowering is what binds jax's LAPACK routines, and a kept program calls them without being lowered.
-    jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
-
 
 def forget_if_crowded(share: float) -> bool:
     """Drop all compiled code if the process uses over this share of the memory mappings that it may have.
@@ -61,41 +36,6 @@ def forget_if_crowded(share: float) -> bool:
         jax.clear_caches()
         gc.collect()
     return is_crowded
-
-
-def folder() -> Path | None:
-    return _folder
-
-
-@functools.cache
-def surroundings() -> str:
-    """All that decides what a function compiles to, besides its arguments."""
-    sources = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        sources.update(path.read_bytes())
-    versions = (jax.__version__, jaxlib.version.__version__, equinox.__version__, platform.python_version())
-    # Commands set JAX_PLATFORMS and Python does not. The kind of device says all that it could.
-    names = {name for name in os.environ if name.startswith(("JAX_", "XLA_"))} - {"JAX_PLATFORMS"}
-    flags = sorted((name, os.environ[name]) for name in names)
-    return repr((sources.hexdigest(), versions, flags, platform.node(), jax.devices()[0].device_kind))
-
-
-def _load_or_compile(function: Any, arguments: tuple[Any, ...], path: Path) -> Callable[..., Any]:
-    with contextlib.suppress(Exception):  # Whatever is wrong with a cached file, compiling is the remedy.
-        content = path.read_bytes()
-        if hashlib.sha256(content[32:]).digest() == content[:32]:
-            code, example = pickle.loads(content[32:])
-            structure, results = jax.tree.structure((arguments, {})), jax.tree.structure(example)
-            return serialize_executable.deserialize_and_load(
-                code, structure, results, execution_devices=jax.devices()[:1]
-            )
-    compiled = function.lower(*arguments).compile()
-    with contextlib.suppress(StorageError, pickle.PicklingError, ValueError):
-        code, _, results = serialize_executable.serialize(compiled)
-        # An example of the results, since their structure itself does not survive pickling.
-        content = pickle.dumps((code, results.unflatten([0] * results.num_leaves)))
-        write_atomically(path, hashlib.sha256(content).digest() + content)
-    return compiled
 
 
 def starts_hastily() -> bool:
@@ -144,17 +84,16 @@ def _signature(arguments: tuple[Any, ...]) -> Hashable:
 
 
 class Compiled:
-    """A jitted function, whose programs are kept once `keep_in` has named a folder.
+    """A jitted step.
 
     Where the function takes or returns an `Optimizer` or a `State`, its callers give and get a packed one. It
     may reuse the memory of the argument that it `consumes`.
     """
 
     def __init__(self, step: Callable[..., Any], consumes: str | None = None) -> None:
-        self._name, step = step.__name__, _packed(step)
+        step = _packed(step)
         self._usual = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options())
         self._hasty = jax.jit(step, donate_argnames=consumes, compiler_options=compiler_options(hasty=True))
-        self._loaded: dict[Hashable, Callable[..., Any]] = {}
         self._lowered_in_chores: set[Hashable] = set()
 
     def _for(self, arguments: tuple[Any, ...]) -> Any:
@@ -166,18 +105,9 @@ class Compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         lookahead.wait_for_turn()
-        function = self._for(arguments)
-        if _folder is None:
-            if (
-                lookahead.is_in_chore()
-                and (signature := _signature(arguments)) not in self._lowered_in_chores
-            ):
-                # Tracing would set off a full collection, which can stop a round for most of a second.
-                with collection_paused:
-                    self.lower(*arguments)
-                self._lowered_in_chores.add(signature)
-            return function(*arguments)
-        if (signature := _signature(arguments)) not in self._loaded:
-            name = hashlib.sha256(repr((self._name, signature, surroundings())).encode()).hexdigest()
-            self._loaded[signature] = _load_or_compile(function, arguments, _folder / f"study-{name}")
-        return self._loaded[signature](*arguments)
+        if lookahead.is_in_chore() and (signature := _signature(arguments)) not in self._lowered_in_chores:
+            # Tracing would set off a full collection, which can stop a round for most of a second.
+            with collection_paused:
+                self.lower(*arguments)
+            self._lowered_in_chores.add(signature)
+        return self._for(arguments)(*arguments)

@@ -94,7 +94,7 @@ class Runner:
         self._steps: list[Step] = []
         self._told, self._preparation = 0, Preparation(self._seeds, seed, self._steps, checkpointed)
         self._kept: dict[str, Course] = {}  # Whoever steps or saves the course first takes it out of here.
-        if checkpointed and programs.folder() is None:
+        if checkpointed:
             weakref.finalize(self, _save_last, self._kept, self._steps)
         self._places: dict[bytes, int] = {}
         if optimizer.tracks_grid and isinstance(optimizer.domain, Finite):

@@ -1,4 +1,4 @@
-"""Commands keep compiled programs on disk. That must change no suggestion."""
+"""Commands keep compiled programs on disk, and compile them as users' commands do."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import sys
 import safebo
 
 
-def test_kept_programs_suggest_what_python_does_and_survive_damage(tmp_path):
+def test_cached_programs_suggest_what_python_does_and_survive_damage(tmp_path):
     def study(name, limit):
         made = safebo.Study(
             {"x": safebo.Range(0, 1, steps=101)},
@@ -23,13 +23,10 @@ def test_kept_programs_suggest_what_python_does_and_survive_damage(tmp_path):
 
     def ask(name):
         command = [sys.executable, "-m", "safebo", "ask", tmp_path / name, "--json"]
-        environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
-        return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)[
-            "params"
-        ]
-
-    def kept():
-        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("safebo/study-*")}
+        users = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "XLA_"))}
+        environment = users | {"XDG_CACHE_HOME": str(tmp_path)}
+        done = subprocess.run(command, env=environment, capture_output=True, check=True)
+        return json.loads(done.stdout)["params"]
 
     expected = {}
     for name, limit in (("loose.db", 0.0), ("tight.db", 1.0)):
@@ -38,9 +35,9 @@ def test_kept_programs_suggest_what_python_does_and_survive_damage(tmp_path):
         made.undo()
     assert expected["loose.db"] != expected["tight.db"]
     assert ask("loose.db") == expected["loose.db"]
-    first = kept()
-    damaged = min(first, key=lambda path: path.stat().st_size)
-    damaged.write_bytes(damaged.read_bytes()[:-1])
-    # The same programs, but for the damaged one, serve a study with another limit.
+    kept = set(tmp_path.glob("safebo/*"))
+    damaged = max(kept, key=lambda path: path.stat().st_size)
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    # The same programs serve a study with another limit.
     assert ask("tight.db") == expected["tight.db"]
-    assert [path for path, written in kept().items() if written != first[path]] == [damaged]
+    assert set(tmp_path.glob("safebo/*")) == kept
