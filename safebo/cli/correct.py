@@ -20,6 +20,11 @@ def register(commands: Commands) -> None:
     note = "the right value of an output, a parameter or a context; the others are kept"
     parser.add_argument("values", nargs="*", metavar="NAME=VALUE", help=note)
     add_reading_options(parser)
+    outcome = parser.add_mutually_exclusive_group()
+    note = "the trial failed, and its setting was to blame"
+    outcome.add_argument("--tripped", dest="retry", action="store_const", const=False, help=note)
+    note = "the trial failed, but its setting was not at fault"
+    outcome.add_argument("--retry", dest="retry", action="store_const", const=True, help=note)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -28,6 +33,8 @@ def run(options: argparse.Namespace) -> None:
     notes = parse_texts(options.note)
     change(
         options,
-        lambda request: service.correct(options.id, given, noise_std=noise_std, notes=notes, request=request),
+        lambda request: service.correct(
+            options.id, given, noise_std=noise_std, notes=notes, retry=options.retry, request=request
+        ),
         lambda reply: f"Corrected {format_trial(reply.value)}",
     )

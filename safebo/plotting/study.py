@@ -121,7 +121,7 @@ def _margins(panel: Axes, output: Output, trials: Sequence[Trial]) -> None:
     _readings(panel, read, [trial.id for trial in read], output.margin(values))
     panel.axhline(0, color=RED, linestyle="--", linewidth=1, label="limit")
     for trial in trials:
-        if trial.state == "failed":
+        if trial.state == "failed" and not trial.retry:
             panel.axvline(trial.id, color=ORANGE, linestyle=":", label="failed trial")
     broken = sum(output.name in trial.violations for trial in read)
     panel.set(
@@ -146,7 +146,7 @@ def _lines(
     panels: Sequence[Axes], study: Study, axis: Axis, centre: Setting, trials: Sequence[Trial]
 ) -> None:
     """Each output along one axis, over the colours of the safe set."""
-    ticks = slices.ticks_along(axis, _LINE_POINTS, _settings(trials), centre)
+    ((_, ticks),) = slices.grid_through(study, centre, [axis], _LINE_POINTS, _settings(trials))
     seen, regions = slices.slice_through(study, centre, [(axis, ticks)])
     edges, colours = slices.edges_around(axis, ticks), list(_REGIONS.values())
     starts = np.flatnonzero(np.diff(regions, prepend=-1))
@@ -172,7 +172,7 @@ def _map(
     panel: Axes, study: Study, pair: tuple[Axis, Axis], centre: Setting, trials: Sequence[Trial]
 ) -> None:
     settings = _settings(trials)
-    grid = [(axis, slices.ticks_along(axis, _MAP_POINTS, settings, centre)) for axis in pair]
+    grid = slices.grid_through(study, centre, pair, _MAP_POINTS, settings)
     regions = slices.slice_through(study, centre, grid).regions.reshape(-1, len(grid[0][1]))
     edges = (slices.edges_around(axis, ticks) for axis, ticks in grid)
     panel.pcolormesh(*edges, regions, cmap=ListedColormap(list(_REGIONS.values())), vmin=0, vmax=2)

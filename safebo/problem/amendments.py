@@ -1,13 +1,15 @@
 """Changing a specification in the middle of a study."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from safebo.errors import InputError
-from safebo.problem.documents import code_parts, differences
+from safebo.problem.documents import code_parts
 from safebo.problem.objects import encode
 from safebo.problem.specification import ARGUMENTS, Specification
-from safebo.problem.values import Setting, by_name, listed, located, mapping, refuse_unknown, respelled
+from safebo.problem.values import Setting, about, by_name, listed, located, mapping, refuse_unknown, respelled
+from safebo.problem.wording import changes_in_words
 
 
 class Amendment(NamedTuple):
@@ -48,8 +50,44 @@ def amend(earlier: Specification, given: Mapping[str, Any], so_far: Any, *, has_
     amended.safe_seeds = amended.checked_seeds(
         [seed for seed in stated if not (_is_ruled_out(amended, seed) and seed in old)]
     )
-    found = differences(earlier.to_json(), amended.to_json())
-    return Amendment(amended, so_far, ["{} from {} to {}".format(each.where, *each.texts) for each in found])
+    return Amendment(amended, so_far, changes_in_words(earlier.to_json(), amended.to_json()))
+
+
+def with_fields(specification: Specification, fields: Any) -> dict[str, Any]:
+    """The arguments for an amendment that changes single numbers, and keeps whatever else is stated.
+
+    Args:
+        fields: Such as {"kp": {"high": 30}, "overshoot": {"at_most": 0.2}}. None takes a statement back.
+    """
+    fields = by_name("output or parameter", mapping("fields", fields, "{}"), specification.names)
+    objective, constraints = specification.objective, specification.constraints
+    parts = [*specification.parameters.items(), *specification.contexts.items()]
+    parts += [(each.name, each) for each in (objective, *constraints) if each]
+
+    def numbers_of(part: Any) -> list[str]:
+        return [each.name for each in dataclasses.fields(part) if each.name not in ("name", "kernel")]
+
+    for name, given in fields.items():
+        known = {field for other, part in parts if other == name for field in numbers_of(part)}
+        refuse_unknown(f"field of {name}", mapping(name, given, '{"high": 30}'), sorted(known))
+
+    def changed(name: str, part: Any) -> Any:
+        own = {field: value for field, value in fields.get(name, {}).items() if field in numbers_of(part)}
+        with about(name), located(name):
+            return dataclasses.replace(part, **own)
+
+    arguments: dict[str, Any] = {
+        "objective": objective and changed(objective.name, objective),
+        "constraints": [changed(each.name, each) for each in constraints],
+        "contexts": {name: changed(name, each) for name, each in specification.contexts.items()},
+    }
+    if specification.candidates is None:
+        arguments["parameters"] = {
+            name: changed(name, each) for name, each in specification.parameters.items()
+        }
+    elif listed_only := fields.keys() & specification.parameters.keys():
+        raise InputError(f"{min(listed_only)} takes its values from the candidates. Amend those.")
+    return arguments
 
 
 def _kept_arguments(earlier: Specification, given: Mapping[str, Any]) -> dict[str, Any]:

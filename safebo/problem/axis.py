@@ -162,8 +162,12 @@ class Axis:
                 raise InputError(f"{self.name} is {shown(value)}. Give one of {self.values!r:.200}.")
         elif self.integer and not self.matches(value, round(value)):
             raise InputError(f"{self.name} is {shown(value, round(value))}. Give a whole number.")
-        elif self.spans_outside(value) > _OVERSHOOT and (near or self._is_in_another_unit(value)):
+        elif not self.is_near(value) and (near or self._is_in_another_unit(value)):
             raise self.outside(value, "far outside", "Check the value and its unit.")
+
+    def is_near(self, value: float) -> bool:
+        """Whether a number lies in the range, or as close to it as a rig that misses an end would."""
+        return self.spans_outside(value) <= _OVERSHOOT
 
     def spans_outside(self, value: float) -> float:
         """How far a number lies outside every range that the axis has had, in multiples of their extent."""

@@ -1,140 +1,238 @@
-"""The warnings that readings and priors call for."""
+"""The alarms that one event raises, found by comparing the study before and after it."""
 
-from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from safebo.confidence import ConstantWidth
+from safebo.errors import SafeBOError
 from safebo.optimizer import SURPRISE
-from safebo.problem.priors import choose_units
 from safebo.problem.specification import Specification
 from safebo.problem.values import shown
-from safebo.safety import ConfidenceBounds, LipschitzBounds
-from safebo.study.decisions import spent_budget, violations_left
+from safebo.study import cautions
+from safebo.study.decisions import spent_budget
 from safebo.study.engine import Engine
 from safebo.study.errors import ChangeWarning, RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
-from safebo.study.records import Record
+from safebo.study.events import trial_ids
+from safebo.study.records import INFINITE, Record
 from safebo.study.replay import Replay
+from safebo.study.storage import Event
+
+REWRITING = ("correct", "discard", "amend", "undo")
+"""The kinds of event that can change what earlier trials mean."""
 
 _LISTED = 3
+# A trip and a marked change are the caller's own news, so only those who watch the study are told of them.
+_WARNINGS = {
+    "change": ChangeWarning,
+    "revoked": RevokedWarning,
+    "violation": ViolationWarning,
+    "surprise": SurpriseWarning,
+    "budget": StudyWarning,
+    "caution": StudyWarning,
+}
 _CHANGED = (
     "The machine has changed: after a surprising reading, a setting that was read before has read "
     "differently too. Earlier readings no longer certify anything, and the study starts again from its "
     "seeds. Check the machine, and that the seeds are still safe. If a reading is a slip, correct it."
 )
+_MARKED = (
+    "The machine was marked as changed. Earlier readings no longer certify anything, and the study starts "
+    "again from its seeds. Check that they are still safe."
+)
 _CROSSED = (
     "The confidence bounds crossed: the model now rules out all the values that it was sure of before. Its "
-    "earlier bounds were dropped. If this happens often, raise beta, noise_std or scale, or shorten the "
-    "lengthscale."
+    "earlier bounds were dropped. If this happens often, amend the study: raise beta, noise_std or scale, or "
+    "shorten the lengthscale."
 )
 
 
-def summary(lines: list[str]) -> str:
+class Alarm(NamedTuple):
+    """Something that people should hear of, in the words that it was raised with, and its trials' ids."""
+
+    kind: Literal["change", "marked", "revoked", "violation", "trip", "budget", "surprise", "caution"]
+    message: str
+    trials: Sequence[int] = ()
+
+
+def as_warnings(alarms: Sequence[Alarm]) -> list[StudyWarning]:
+    """What the caller who caused these alarms is told."""
+    return [_WARNINGS[alarm.kind](alarm.message) for alarm in alarms if alarm.kind in _WARNINGS]
+
+
+def raised_by(
+    event: Event, replay: Replay, engine: Engine, known_changes: Collection[int] = (), *, follow: bool = True
+) -> list[Alarm]:
+    """The alarms of the newest event in `replay`. The model is consulted only where it may matter.
+
+    Args:
+        known_changes: The trials for which earlier alarms have said that the machine changed.
+        follow: Bring the engine up to this event. If not, the engine has followed a later state of the study,
+            and gives its present verdicts on the event's trials.
+    """
+    before = replay.until(event.number - 1) if event.kind in REWRITING else None
+    news = _news(event, replay, before)
+    read = [record for record in news if record.trial.state == "complete"]
+    others = [*_trip_alarms(replay, news), *_cautions(event, replay), *_budget_alarms(replay, before, news)]
+    is_withdrawal = event.kind == "fail" and not any(record.is_trip for record in news)
+    may_revoke = follow and bool(replay.pending_rows) and not is_withdrawal
+    may_rejudge = follow and before is not None and bool(replay.steps)
+    if not (read or may_revoke or may_rejudge):
+        return others
+    try:
+        if follow:
+            engine.follow(replay)
+    except SafeBOError as error:
+        unchecked = Alarm("caution", f"The change is stored, but the model could not check it. {error}")
+        return [*_violation_alarms(event, replay.specification, read, None), *others, unchecked]
+    barred = _ids(engine.flagged(engine.verdicts.barred)) if follow else None
+    changed = set(_ids(engine.flagged(engine.verdicts.changed))) - set(known_changes)
+    return [
+        *_violation_alarms(event, replay.specification, read, barred),
+        *_model_alarms(engine, read if event.kind != "amend" else [], changed if may_rejudge else None),
+        *others,
+        *(pending_alarms(engine, replay) if may_revoke else ()),
+    ]
+
+
+def _ids(records: Sequence[Record]) -> list[int]:
+    return [record.trial.id for record in records]
+
+
+def _summary(lines: list[str]) -> str:
     more = f"; and {len(lines) - _LISTED} more" if len(lines) > _LISTED else ""
     return "; ".join(lines[:_LISTED]) + more
 
 
+def _news(event: Event, replay: Replay, before: Replay | None) -> list[Record]:
+    """The trials that the event has closed, or of which it has made something else true."""
+    if before is None:
+        return [replay.records[number] for number in trial_ids(event)]
+
+    def is_news(new: Record, old: Record | None) -> bool:
+        if old is None or set(new.trial.violations) - set(old.trial.violations):
+            return True
+        # An amendment restates every trial, with other parameters or outputs, but changes none.
+        return new.is_trip > old.is_trip or (is_same_problem and what_ran(new) != what_ran(old))
+
+    def what_ran(record: Record) -> tuple[Any, ...]:
+        return record.trial.params, record.trial.context, record.trial.readings
+
+    is_same_problem = len(before.versions) == len(replay.versions)
+    return [each for number, each in replay.records.items() if is_news(each, before.records.get(number))]
+
+
+def _trial(specification: Specification, record: Record) -> str:
+    return f"trial {record.trial.id} ({specification.space.describe(record.row)})"
+
+
 def _reading(specification: Specification, record: Record, at: int) -> str:
-    output, setting = specification.outputs[at], specification.space.describe(record.row)
+    output = specification.outputs[at]
     value = shown(record.readings[at], *(limit for _, limit in output.sides))
-    return f"trial {record.trial.id} ({setting}) read {output.name} = {value}"
+    return f"{_trial(specification, record)} read {output.name} = {value}"
 
 
-def violation_alarms(
-    specification: Specification, records: Sequence[Record], barred: Container[int] | None
-) -> list[StudyWarning]:
+def _violation_alarms(
+    event: Event, specification: Specification, records: Sequence[Record], barred: Collection[int] | None
+) -> Iterator[Alarm]:
     """`barred` has the ids of the trials that bar their settings, or is None if no model can say."""
-    lines = []
-    for record in records:
-        fate = (
-            ""
-            if barred is None
-            else ", so that setting is barred"
-            if record.trial.id in barred
-            else ", which noise may explain"
-        )
-        for at, output in enumerate(specification.outputs):
-            if output.name in record.trial.violations:
-                lines.append(f"{_reading(specification, record, at)} (limit: {output.limit_text}){fate}")
+
+    def fate(record: Record) -> str:
+        if barred is None:
+            return ""
+        return ", so that setting is barred" if record.trial.id in barred else ", which noise may explain"
+
+    broken = [record for record in records if record.trial.violations]
+    lines = [
+        f"{_reading(specification, record, at)} (limit: {output.limit_text}){fate(record)}"
+        for record in broken
+        for at, output in enumerate(specification.outputs)
+        if output.name in record.trial.violations
+    ]
     advice = "The reading is stored, and certificates were recomputed. If it is a slip, correct it."
-    return [ViolationWarning(f"A limit was broken: {summary(lines)}. {advice}")] if lines else []
+    if event.kind in ("amend", "undo"):
+        advice = f"That is so since the {'amendment' if event.kind == 'amend' else 'undo'}."
+    if lines:
+        yield Alarm("violation", f"A limit was broken: {_summary(lines)}. {advice}", _ids(broken))
 
 
-def reading_alarms(engine: Engine, replay: Replay, records: Sequence[Record]) -> list[StudyWarning]:
-    """At most one of each kind for a batch. The engine must have followed the replay."""
-    verdicts, specification = engine.verdicts, engine.specification
+def _trip_alarms(replay: Replay, records: Sequence[Record]) -> Iterator[Alarm]:
+    """A trip that a reading off the scale shows is a violation, whether or not the caller knew."""
+    specification, trips = replay.specification, [record for record in records if record.is_trip]
+    off_scale = {
+        record.trial.id: f"trial {record.trial.id} read {name} = {value}"
+        for record in trips
+        for name, value in reversed(record.trial.unused_readings.items())
+        if value in INFINITE and specification.outputs[specification.output_names.index(name)].sides
+    }
+    fate = "so the setting is barred."
+    if trips and specification.space.among(
+        np.array([record.row[: specification.space.size] for record in trips]), replay.seeds
+    ).any():  # fmt: skip
+        fate += " A seed that has worked before is offered once more if nothing else is safe."
+    if off_scale:
+        text = f"A limit was broken: {_summary(list(off_scale.values()))}. That is stored as a failure, "
+        yield Alarm("violation", text + fate, list(off_scale))
+    if others := [record for record in trips if record.trial.id not in off_scale]:
+        listing = _summary([_trial(specification, record) for record in others])
+        yield Alarm("trip", f"A trial failed: {listing}. That counts as a trip, {fate}", _ids(others))
+
+
+def _cautions(event: Event, replay: Replay) -> Iterator[Alarm]:
+    if event.kind == "change":
+        yield Alarm("marked", _MARKED)
+    texts = list(event.data.get("warnings", ()))
+    if event.kind in ("amend", "fit"):
+        texts += cautions.about_priors(replay.specification, replay.fits)
+    yield from (Alarm("caution", text) for text in texts)
+
+
+def _budget_alarms(replay: Replay, before: Replay | None, records: Sequence[Record]) -> Iterator[Alarm]:
+    spends = any(record.is_harm for record in records) if before is None else before.violations_left != 0
+    if spends and replay.violations_left == 0:
+        yield Alarm("budget", spent_budget(replay.specification.max_violations))
+
+
+def _model_alarms(engine: Engine, records: Sequence[Record], changed: set[int] | None) -> Iterator[Alarm]:
+    """At most one of each kind for a batch. `changed` replaces the batch's own verdicts on the machine."""
+    verdicts = engine.verdicts
     rows = [engine.row_of[record.trial.id] for record in records if record.trial.id in engine.row_of]
-    alarms = violation_alarms(
-        specification, records, {engine.records[row].trial.id for row in rows if verdicts.barred[row]}
-    )
     surprises = [
-        f"{_reading(specification, engine.records[row], at)}, {abs(deviation):.3g} standard deviations "
-        f"{'above' if deviation > 0 else 'below'} its prediction"
+        (engine.records[row], at, deviation)
         for row in rows
         for at, deviation in enumerate(verdicts.deviations[row] * np.sign(engine.units.unit))
         if abs(deviation) > SURPRISE
     ]
-    has_changed = verdicts.changed[rows].any()
     if surprises:
+        lines = [
+            f"{_reading(engine.specification, record, at)}, {abs(deviation):.3g} standard deviations "
+            f"{'above' if deviation > 0 else 'below'} its prediction"
+            for record, at, deviation in surprises
+        ]
         fate = "The reading is stored, and the model has taken it."
-        if has_changed or verdicts.in_doubt[rows].any():
+        if verdicts.changed[rows].any() or verdicts.in_doubt[rows].any():
             fate = "The reading is stored, but certifies nothing unless another confirms it."
-            fate += " The next trial checks the machine at a setting that was read before." * bool(
-                verdicts.unchecked[rows].any()
-            )
+        if verdicts.unchecked[rows].any():
+            fate += " The next trial checks the machine at a setting that was read before."
         advice = (
             "If it is a slip, correct it. If it happens often, see status: the prior may be too confident."
         )
-        alarms.append(
-            SurpriseWarning(f"A reading contradicts the model: {summary(surprises)}. {fate} {advice}")
-        )
-    if has_changed:
-        alarms.append(ChangeWarning(_CHANGED))
+        message = f"A reading contradicts the model: {_summary(lines)}. {fate} {advice}"
+        yield Alarm("surprise", message, sorted({record.trial.id for record, *_ in surprises}))
+    if changed is None:
+        changed = {engine.records[row].trial.id for row in rows if verdicts.changed[row]}
+    if changed:
+        yield Alarm("change", _CHANGED, sorted(changed))
     if verdicts.crossed[rows].any():
-        alarms.append(StudyWarning(_CROSSED))
-    return alarms
+        yield Alarm("caution", _CROSSED)
 
 
-def budget_alarms(engine: Engine, records: Sequence[Record]) -> list[StudyWarning]:
-    """Say so if these trials have spent what was left of `max_violations`."""
-    if violations_left(engine) or not any(
-        each.trial.violations or each.trial.state == "failed" for each in records
-    ):
-        return []
-    return [StudyWarning(spent_budget(engine))]
-
-
-def pending_alarms(engine: Engine, replay: Replay) -> list[StudyWarning]:
+def pending_alarms(engine: Engine, replay: Replay) -> Iterator[Alarm]:
     """A change may take away the certificate of a trial that was handed out."""
-    pending = replay.in_state("pending")
-    safe = engine.view(np.array(replay.pending_rows)).safe if pending else []
-    lost = [record.trial.id for record, is_safe in zip(pending, safe, strict=True) if not is_safe]
-    advice = "Do not run them: close each with fail and retry, and ask again."
-    return [RevokedWarning(f"The pending trials {lost} are no longer certified. {advice}")] if lost else []
-
-
-def prior_alarms(specification: Specification, fits: Mapping[str, Any] | None = None) -> list[StudyWarning]:
-    """A prior that lies well inside a limit certifies settings about which nothing is known."""
-    outputs, beta, stated = specification.outputs, specification.beta, specification.certificate
-    names: dict[type, str] = {ConfidenceBounds: "confidence", LipschitzBounds: "lipschitz"}
-    certificate = stated if isinstance(stated, str) else names.get(type(stated))
-    # On a grid, a Lipschitz set passes from one safe setting to the next without a reading.
-    spreads = certificate == "lipschitz" and specification.space.is_fixed_grid
-    if not (certificate == "confidence" or spreads) or not isinstance(beta, float | ConstantWidth):
-        return []
-    betas = np.resize(np.asarray(beta if isinstance(beta, float) else beta.beta), len(outputs))
-    means, alarms = choose_units(outputs, [None] * len(outputs)).origin, []
-    for output, mean, width in zip(outputs, means, betas, strict=True):
-        scale = (fits or {}).get(output.name, vars(output))["scale"]
-        if output.sides and not output.learned and output.margin(mean) >= width * scale:
-            remedy = f"raise scale above {output.margin(mean) / width:.3g}"
-            alarms.append(
-                StudyWarning(
-                    f"The prior alone {'may certify' if spreads else 'certifies'} {output.name} at every "
-                    f"setting: its mean, {mean:g}, is more than beta × scale inside the limit "
-                    f"({output.limit_text}). If the limit can be broken, "
-                    f"{remedy if scale == output.scale else 'undo the fit'}."
-                )
-            )
-    return alarms
+    safe = engine.view(np.array(replay.pending_rows)).safe
+    lost = [
+        each.trial.id for each, is_safe in zip(replay.in_state("pending"), safe, strict=True) if not is_safe
+    ]
+    advice = "Do not run them: withdraw each, which is to fail it with retry, and ask again."
+    if lost:
+        yield Alarm("revoked", f"The pending trials {lost} are no longer certified. {advice}", lost)

@@ -1,13 +1,19 @@
 """Warnings that need no model: a change that is valid, but may not be what the user meant.
 
-They are found before the event is stored, and are kept in it.
+Those about a change's input are found before its event is stored, and are kept in it.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from safebo.confidence import ConstantWidth
 from safebo.problem.amendments import Amendment
-from safebo.problem.values import describe, shown
+from safebo.problem.priors import choose_units
+from safebo.problem.specification import Specification
+from safebo.problem.values import describe
+from safebo.safety import ConfidenceBounds, LipschitzBounds
 from safebo.study.entries import Entry
 from safebo.study.replay import Replay
 
@@ -76,17 +82,6 @@ def about_stale_fit(replay: Replay, number: int) -> list[str]:
     return [f"The latest fit used the old readings of trial {number}. Call fit again."] if was_used else []
 
 
-def about_trips(entries: Sequence[Entry]) -> list[str]:
-    """What each trial with an infinite reading read."""
-    infinite = (
-        (entry["id"], name, value)
-        for entry in entries
-        for name, value in entry.get("readings", {}).items()
-        if isinstance(value, str)
-    )
-    return [f"trial {number} read {name} = {shown(float(value))}" for number, name, value in infinite]
-
-
 def about_omissions(replay: Replay, arguments: Mapping[str, Any]) -> list[str]:
     """Deleting a line from a whole specification file looks like a way to remove what the line stated."""
     if not (
@@ -106,3 +101,27 @@ def about_omissions(replay: Replay, arguments: Mapping[str, Any]) -> list[str]:
         for name, empty in removals.items()
         if name not in arguments and present.get(name) not in (None, [])
     ]
+
+
+def about_priors(specification: Specification, fits: Mapping[str, Any] | None = None) -> list[str]:
+    """A prior that lies well inside a limit certifies settings about which nothing is known."""
+    outputs, beta, stated = specification.outputs, specification.beta, specification.certificate
+    names: dict[type, str] = {ConfidenceBounds: "confidence", LipschitzBounds: "lipschitz"}
+    certificate = stated if isinstance(stated, str) else names.get(type(stated))
+    # On a grid, a Lipschitz set passes from one safe setting to the next without a reading.
+    spreads = certificate == "lipschitz" and specification.space.is_fixed_grid
+    if not (certificate == "confidence" or spreads) or not isinstance(beta, float | ConstantWidth):
+        return []
+    betas = np.resize(np.asarray(beta if isinstance(beta, float) else beta.beta), len(outputs))
+    means, cautions = choose_units(outputs, [None] * len(outputs)).origin, []
+    for output, mean, width in zip(outputs, means, betas, strict=True):
+        scale = (fits or {}).get(output.name, vars(output))["scale"]
+        if output.sides and not output.learned and output.margin(mean) >= width * scale:
+            remedy = f"raise scale above {output.margin(mean) / width:.3g}"
+            cautions.append(
+                f"The prior alone {'may certify' if spreads else 'certifies'} {output.name} at every "
+                f"setting: its mean, {mean:g}, is more than beta × scale inside the limit "
+                f"({output.limit_text}). If the limit can be broken, "
+                f"{remedy if scale == output.scale else 'undo the fit'}."
+            )
+    return cautions

@@ -13,9 +13,11 @@ from safebo.problem import amendments, values
 from safebo.problem.documents import from_stored, own_parts
 from safebo.problem.objects import Absent
 from safebo.problem.priors import absent
+from safebo.problem.wording import change_in_words
 from safebo.study import cautions, decisions, entries
 from safebo.study.engine import Engine
 from safebo.study.files import Imported
+from safebo.study.records import INFINITE
 from safebo.study.replay import Replay, restated
 from safebo.study.storage import Entry
 
@@ -47,10 +49,9 @@ def tell(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
     return "tell", {"trials": [entries.told_entry(replay.specification, record, *given, **extras)]}
 
 
-def fail(replay: Replay, trial: Any, retry: Any, notes: Any) -> Entry:
+def fail(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
     record = entries.only_pending_record(replay) if trial is None else entries.pending_record(replay, trial)
-    entry = {"id": record.trial.id, "retry": values.flag("retry", retry)}
-    return "fail", {"trials": [entry | {"notes": kept} if (kept := entries.checked_notes(notes)) else entry]}
+    return "fail", {"trials": [entries.failed_entry(replay.specification, record, *given, **extras)]}
 
 
 def add(engine: Engine, replay: Replay, rows: Sequence[tuple[Any, Any, Any]]) -> Entry:
@@ -93,14 +94,19 @@ def correct(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
     entry = entries.corrected_entry(replay.specification, record, *given, **extras)
     old, new = _cells(record.facts), _cells(record.facts | entry)
     changed = [name for name in old | new if old.get(name) != new.get(name)]
-    described = [f"{name} from {old.get(name)!r:.80} to {new.get(name)!r:.80}" for name in changed]
+    described = [change_in_words(name, old.get(name), new.get(name)) for name in changed]
     is_modelled = any(not name.startswith("the note ") for name in changed)
     warnings = cautions.about_stale_fit(replay, record.trial.id) if is_modelled else []
     return "correct", _with_warnings({"trials": [entry], "changes": described}, warnings)
 
 
 def _cells(facts: Mapping[str, Any]) -> dict[str, Any]:
-    cells: dict[str, Any] = facts["params"] | facts["context"] | facts.get("readings", {})
+    cells: dict[str, Any] = facts["params"] | facts["context"]
+    cells |= facts.get("readings") or facts.get("unused_readings") or {}
+    if facts.get("readings") and not any(value in INFINITE for value in facts["readings"].values()):
+        cells["the outcome"] = "read"
+    else:
+        cells["the outcome"] = "blameless" if facts.get("retry") and not facts.get("readings") else "tripped"
     cells |= {f"the noise_std of {name}": value for name, value in facts.get("noise_std", {}).items()}
     return cells | {f"the note {name}": value for name, value in facts.get("notes", {}).items()}
 
@@ -136,9 +142,9 @@ def amend(replay: Replay, given: Mapping[str, Any], so_far: Any, warnings: Seque
 
 
 def undo(replay: Replay, seen: Sequence[int]) -> Entry:
-    """`seen` holds the number of the latest event that stood when the call began, if there was one."""
-    if not seen:
+    """`seen` holds the number of the latest event that the caller saw standing, if there was one."""
+    if not replay.standing:
         raise InputError("There is nothing to undo: the study is as it was created.")
     if [event.number for event in replay.standing[-1:]] != seen:
-        raise InputError("Another process has just changed the study. Look at it before you undo.")
+        raise InputError("Someone else has just changed the study. Look at it before you undo.")
     return "undo", {"event": seen[0]}

@@ -84,20 +84,10 @@ def best(engine: Engine, replay: Replay, context: Row) -> Best:
     )
 
 
-def violations_left(engine: Engine) -> int | None:
-    """How much of `max_violations` the readings beyond a limit, and the trips, have not yet spent."""
-    if (budget := engine.specification.max_violations) is None:
-        return None
-    return max(
-        0,
-        budget - sum(bool(each.trial.violations) or each.trial.state == "failed" for each in engine.records),
-    )
-
-
-def spent_budget(engine: Engine) -> str:
+def spent_budget(budget: int | None) -> str:
     return (
-        f"The budget (max_violations={engine.specification.max_violations}) is spent, so only seeds and "
-        "settings that were read inside every limit are suggested. Amend it to explore further."
+        f"The budget (max_violations={budget}) is spent, so only seeds and settings that were read inside "
+        "every limit are suggested. Amend it to explore further."
     )
 
 
@@ -128,7 +118,7 @@ def refusal(engine: Engine, context: Row, pending: int) -> NoSafeSettingError:
     """Why nothing can be suggested, and the remedy."""
     space, replay = engine.space, engine.replay
     where = f" at {describe(space.context(context))}" if len(context) else ""
-    rows, left = engine.candidates(context, len(replay.records)), violations_left(engine)
+    rows, left = engine.candidates(context, len(replay.records)), replay.violations_left
     view = engine.view(rows)
     if view.safe.any():
         if left is not None and left <= pending:

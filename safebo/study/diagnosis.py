@@ -42,8 +42,9 @@ def diagnose(engine: Engine, context: Row, best: Best | None, tolerance: float |
         except NoSafeSettingError as error:
             return Diagnosis("stuck", str(error))
     diagnosis = _weigh(Outlook(engine, context), best, tolerance)
-    if decisions.violations_left(engine) == 0:
-        return diagnosis._replace(state="stuck", reason=decisions.spent_budget(engine), risk_to_move=None)
+    if engine.replay.violations_left == 0:
+        reason = decisions.spent_budget(engine.specification.max_violations)
+        return diagnosis._replace(state="stuck", reason=reason, risk_to_move=None)
     if engine.verdicts.unchecked.any():
         reason = (
             "A surprising reading awaits its check: the next trial repeats a setting that was read before."

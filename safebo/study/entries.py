@@ -186,10 +186,12 @@ def _gathered(specification: Specification, readings: Any, *reported: Any) -> di
     return given
 
 
-def _setting_as_run(space: Space, record: Record, given: Mapping[str, Any], *, near: bool) -> Entry:
+def _setting_as_run(space: Space, record: Record, given: Mapping[str, Any]) -> Entry:
     row = record.row.copy()
     for at, axis in enumerate(space.axes):
         if axis.name in given:
+            # An experiment that was added from far outside the range may be corrected to a value out there.
+            near = record.trial.suggested is not None or axis.is_named or axis.is_near(row[at])
             with about(axis.name):
                 value = axis.encode(given[axis.name], near=near)
             row[at] = record.asked[at] if axis.matches(value, record.asked[at]) else value
@@ -201,27 +203,61 @@ def told_entry(
 ) -> Entry:
     """`reported` are dicts of the parameters and contexts that the rig really had."""
     given = _gathered(specification, readings, *reported)
-    setting = _setting_as_run(specification.space, record, given, near=True)
+    setting = _setting_as_run(specification.space, record, given)
     return setting | _outcome(specification, given, noise_std, notes)
 
 
+def _failure(specification: Specification, given: Mapping[str, Any], retry: Any) -> Entry:
+    """The blame for a failed trial, and whatever it read all the same."""
+    retry = values.flag("retry", retry)
+    readings = _readings(specification, dict.fromkeys(specification.output_names) | dict(given))
+    for output in specification.outputs if retry else ():
+        if output.sides and (value := readings[output.name]) is not None and output.margin(float(value)) < 0:
+            with about(output.name):
+                raise InputError(
+                    f"{output.name} is {value}, which breaks its limit ({output.limit_text}), so the setting "
+                    "cannot go without blame. Store that as a reading, or leave it out if it is wrong."
+                )
+    read = {name: value for name, value in readings.items() if value is not None}
+    return {"retry": retry, "unused_readings": read}
+
+
+def failed_entry(
+    specification: Specification, record: Record, readings: Any, *reported: Any, retry: Any, notes: Any
+) -> Entry:
+    given = _gathered(specification, {} if readings is None else readings, *reported)
+    entry = _setting_as_run(specification.space, record, given) | _failure(specification, given, retry)
+    entry["notes"] = checked_notes(notes)
+    return {name: value for name, value in entry.items() if value != {}}
+
+
 def corrected_entry(
-    specification: Specification, record: Record, readings: Any, *reported: Any, noise_std: Any, notes: Any
+    specification: Specification,
+    record: Record,
+    readings: Any,
+    *reported: Any,
+    noise_std: Any,
+    notes: Any,
+    retry: Any,
 ) -> Entry:
     """The whole trial as it stands after the correction. Whatever is not named keeps its value."""
-    number, facts = record.trial.id, record.facts
+    number, facts, names = record.trial.id, record.facts, specification.output_names
     if record.trial.state == "pending":
         raise InputError(f"Trial {number} is pending, so there is nothing to correct. Use tell or fail.")
     given = _gathered(specification, {} if readings is None else readings, *reported)
     stated_noise = own_noise(specification, noise_std)
-    if not (given or stated_noise or (notes is not None and mapping("notes", notes, "{}"))):
+    has_notes = notes is not None and mapping("notes", notes, "{}")
+    if not (given or stated_noise or has_notes or retry is not None):
         raise InputError(
             f"The correction of trial {number} names nothing. Give the right readings or params."
         )
-    entry = _setting_as_run(specification.space, record, given, near=False)
-    if given.keys() & set(specification.output_names):
-        kept = dict.fromkeys(specification.output_names) | facts["readings"] if "readings" in facts else {}
-        entry["readings"] = kept | _readings(specification, kept | given)
+    entry = _setting_as_run(specification.space, record, given)
+    kept = facts.get("readings") or facts.get("unused_readings", {})
+    if retry is not None:
+        entry |= {"readings": None} | _failure(specification, kept | given, retry)
+    elif given.keys() & set(names):
+        kept = dict.fromkeys(names) | kept if "readings" in facts else kept
+        entry |= {"readings": kept | _readings(specification, kept | given), "unused_readings": None}
         if all(value is None for value in entry["readings"].values()):
             raise InputError(f"Trial {number} would be left with no reading. Use discard to drop it.")
     stated_noise = facts.get("noise_std", {}) | stated_noise

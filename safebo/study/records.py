@@ -34,6 +34,16 @@ class Record(NamedTuple):
     noise_std: Float[np.ndarray, " outputs"]
     facts: dict[str, Any]
 
+    @property
+    def is_trip(self) -> bool:
+        """Whether it failed, and its setting is to blame."""
+        return self.trial.state == "failed" and not self.trial.retry
+
+    @property
+    def is_harm(self) -> bool:
+        """Whether it counts against `max_violations`."""
+        return self.is_trip or bool(self.trial.violations)
+
 
 def build_record(specification: Specification, facts: dict[str, Any], asked_row: Row | None = None) -> Record:
     """`facts` are a trial's entries in the log, merged, with the `time` and any setting that was `asked`.
@@ -51,6 +61,7 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
     read = {name: facts["readings"].get(name) for name in names} if is_complete else {}
     readings = [math.nan if read.get(name) is None else number(name, read[name]) for name in names]
     own_noise = {name: std for name, std in facts.get("noise_std", {}).items() if read.get(name) is not None}
+    unused = {} if is_complete else facts.get("readings") or facts.get("unused_readings", {})
     trial = Trial(
         facts["id"],
         {axis.name: setting[axis.name] for axis in space.parameters},
@@ -67,6 +78,7 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
         time=facts["time"],
         noise_std=own_noise,
         notes=facts.get("notes", {}),
+        unused_readings={name: unused[name] for name in names if unused.get(name) is not None},
     )
     return Record(
         trial,

@@ -96,14 +96,16 @@ class Replay:
             self._rebuild_steps()
         vars(self).pop("tried", None)
 
-    def until(self, event: Event) -> "Replay":
-        """The study as it was straight after `event`."""
-        return Replay(self.first, self.own_code, self.events[: event.number])
+    def until(self, number: int) -> "Replay":
+        """The study as it was straight after the event with that number."""
+        return Replay(self.first, self.own_code, self.events[:number])
 
     def update(self, event: Event, entry: Mapping[str, Any]) -> None:
-        """Create a trial, or add to what is known of it."""
+        """Create a trial, or add to what is known of it. A fact that is None no longer holds."""
         known = self.records.get(entry["id"])
-        facts = {**(known.facts if known else {}), **entry, "time": event.time}
+        time = known.trial.time if known and known.trial.state != "pending" else event.time
+        facts = {**(known.facts if known else {}), **entry, "time": time}
+        facts = {name: fact for name, fact in facts.items() if fact is not None}
         self.records[entry["id"]] = build_record(self.specification, facts, known.asked if known else None)
 
     def arrive(self, event: Event, ids: list[int] | None) -> None:
@@ -169,11 +171,18 @@ class Replay:
         # A trial may have read only outputs that an amendment has since removed.
         if read := tuple(each for each in records if not np.isnan(each.readings).all()):
             self.steps.append(Step("readings", event, edited, read))
-        if trips := tuple(each for each in records if each.trial.state == "failed" and not each.trial.retry):
+        if trips := tuple(each for each in records if each.is_trip):
             self.steps.append(Step("trips", event, edited, trips))
 
     def in_state(self, state: str) -> list[Record]:
         return [record for record in self.records.values() if record.trial.state == state]
+
+    @property
+    def violations_left(self) -> int | None:
+        """How much of `max_violations` the readings beyond a limit, and the trips, have not yet spent."""
+        if (budget := self.specification.max_violations) is None:
+            return None
+        return max(0, budget - sum(record.is_harm for record in self.records.values()))
 
     @property
     def pending_rows(self) -> list[Row]:

@@ -69,7 +69,7 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
         settings,
         diagnosis.expected_gain,
         diagnosis.risk_to_move,
-        decisions.violations_left(engine),
+        replay.violations_left,
         changes,
     )
 

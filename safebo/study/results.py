@@ -23,9 +23,11 @@ class Trial:
         suggested: The setting that `ask` gave; None for a trial that was added.
         violations: The constraints whose limits the readings broke.
         retry: For a failed trial, whether its setting may be suggested again.
-        time: When it was last changed, in UTC.
+        time: When it was closed or, while it is pending, asked for; in UTC. A correction keeps it.
         noise_std: By output, the noise of each reading that came with its own.
         notes: Whatever else was stored with the trial. The model never sees it.
+        unused_readings: For a failed trial, what was read all the same, with "inf" or "-inf" for a reading
+            that ran off the scale. The model never sees these either.
     """
 
     id: int
@@ -39,6 +41,7 @@ class Trial:
     time: str = field(default="", compare=False, repr=False)
     noise_std: dict[str, float] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
+    unused_readings: dict[str, float | str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -14,26 +14,27 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from safebo._tables import format_table, write_table
-from safebo.errors import InputError, SafeBOError
+from safebo.errors import InputError
 from safebo.optimizer import explained_wait, own_settings
 from safebo.problem import documents, values
+from safebo.problem.amendments import with_fields
 from safebo.problem.specification import Specification
 from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, reports
+from safebo.study.alarm_log import AlarmLog
 from safebo.study.engine import Engine
-from safebo.study.errors import StudyWarning, ViolationWarning
+from safebo.study.errors import StudyWarning
 from safebo.study.events import describe_event, trial_ids
 from safebo.study.fitting import fit_outputs
 from safebo.study.replay import Replay
-from safebo.study.replies import Reply, Request, alarm_json, as_json
+from safebo.study.replies import Reply, Request, as_json
 from safebo.study.results import Best, Fitted, HistoryEntry, OutputModel, Prediction, StudyStatus, Trial
 from safebo.study.shared_log import SharedLog
-from safebo.study.storage import Entry, Event, FileLog, refuse_replacing_database
+from safebo.study.storage import Entry, Event, FileLog, MemoryLog, refuse_replacing_database
 
 Path = str | os.PathLike[str]
 Value = TypeVar("Value")
 
 _PLAIN = Request()
-_KEPT_REPLIES = 256
 
 
 class Service:
@@ -46,7 +47,7 @@ class Service:
     def __init__(self, shared: SharedLog) -> None:
         self._shared = shared
         self._kept_engine: Engine | None = None
-        self._kept_replies: dict[int, Reply[Any]] = {}
+        self._alarm_log = AlarmLog(shared.log)
         self.opening_alarms = [StudyWarning(text) for text in shared.log.warnings]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,7 +57,7 @@ class Service:
     def begin(cls, arguments: Mapping[str, Any], storage: Path | None = None) -> Self:
         """Create a study from the constructor's arguments, or resume it."""
         service = cls(opening.begin(arguments, storage))
-        service.opening_alarms += alarms.prior_alarms(service.specification)
+        service.opening_alarms += map(StudyWarning, cautions.about_priors(service.specification))
         return service
 
     @classmethod
@@ -88,6 +89,10 @@ class Service:
         return self._shared.log.revision()
 
     @property
+    def log(self) -> FileLog | MemoryLog:
+        return self._shared.log
+
+    @property
     def _engine(self) -> Engine:
         specification = self._shared.replay.specification
         if self._kept_engine is None or self._kept_engine.specification is not specification:
@@ -103,25 +108,21 @@ class Service:
         """Store an event, acknowledge it, and only then let the model see it, which cannot cost a reading."""
         with self.current() as replay:
             event = self._shared.append(lambda: decide(replay), request.key, request.digest)
-            if event.number in self._kept_replies:
-                return self._kept_replies[event.number]
             is_latest = event.number == len(replay.events)
-            then = replay if is_latest else replay.until(event)  # A repeated request gets its first reply.
+            # A repeated request gets its first reply.
+            then = replay if is_latest else replay.until(event.number)
             reply = answer(then, event)
             if request.on_stored is not None:
                 request.on_stored(reply)
-            if reply.alarms is not None:
-                try:
-                    found = _alarms(self._engine if is_latest else Engine(then.specification), then, event)
-                except BaseException as error:
-                    error.add_note(f"The study has stored {describe_event(event)}. Do not repeat the call.")
-                    raise
-                reply = dataclasses.replace(reply, alarms=found)
-            if request.key is not None:
-                self._kept_replies = dict(
-                    [*self._kept_replies.items(), (event.number, reply)][-_KEPT_REPLIES:]
-                )
-            return reply
+            if reply.alarms is None:
+                return reply
+            try:
+                engine = self._engine if is_latest else Engine(then.specification)
+                found = self._alarm_log.check(event, then, engine)
+            except BaseException as error:
+                error.add_note(f"The study has stored {describe_event(event)}. Do not repeat the call.")
+                raise
+            return dataclasses.replace(reply, alarms=alarms.as_warnings(found))
 
     def ask(self, count: Any = None, context: Any = None, *, request: Request = _PLAIN) -> Reply[list[Trial]]:
         """Without a count, the JSON is one trial and not a list."""
@@ -163,10 +164,22 @@ class Service:
         return self._change(request, decide, _one_trial)
 
     def fail(
-        self, trial: Any = None, retry: Any = False, notes: Any = None, *, request: Request = _PLAIN
+        self,
+        trial: Any = None,
+        retry: Any = False,
+        notes: Any = None,
+        *,
+        readings: Any = None,
+        params: Any = None,
+        context: Any = None,
+        request: Request = _PLAIN,
     ) -> Reply[Trial]:
         """By default, the only pending trial fails."""
-        return self._change(request, lambda replay: changes.fail(replay, trial, retry, notes), _one_trial)
+
+        def decide(replay: Replay) -> Entry:
+            return changes.fail(replay, trial, readings, params, context, retry=retry, notes=notes)
+
+        return self._change(request, decide, _one_trial)
 
     def add(
         self, rows: Any, noise_std: Any = None, notes: Any = None, *, request: Request = _PLAIN
@@ -210,10 +223,12 @@ class Service:
         noise_std: Any = None,
         notes: Any = None,
         *,
+        retry: Any = None,
         request: Request = _PLAIN,
     ) -> Reply[Trial]:
         def decide(replay: Replay) -> Entry:
-            return changes.correct(replay, trial, readings, params, context, noise_std=noise_std, notes=notes)
+            extras = {"noise_std": noise_std, "notes": notes, "retry": retry}
+            return changes.correct(replay, trial, readings, params, context, **extras)
 
         return self._change(request, decide, _one_trial)
 
@@ -235,6 +250,15 @@ class Service:
     def amend_from(self, content: Any, so_far: Any = None, *, request: Request = _PLAIN) -> Reply[list[str]]:
         """Amend from data that is shaped like the TOML file, but may name neither code nor a file."""
         return self.amend(documents.untrusted_arguments(content), so_far, request=request)
+
+    def amend_fields(self, fields: Any, *, request: Request = _PLAIN, **numbers: Any) -> Reply[list[str]]:
+        """Change single fields by name, and arguments that are one number, on top of the latest amendment."""
+
+        def decide(replay: Replay) -> Entry:
+            arguments = with_fields(replay.specification, fields) | documents.untrusted_arguments(numbers)
+            return changes.amend(replay, arguments, None)
+
+        return self._change(request, decide, _amended)
 
     def amend_from_toml(
         self, path: Path, so_far: Any = None, *, request: Request = _PLAIN
@@ -268,13 +292,17 @@ class Service:
             answer,
         )
 
-    def undo(self, *, request: Request = _PLAIN) -> Reply[str]:
+    def undo(self, event: Any = None, *, request: Request = _PLAIN) -> Reply[str]:
+        """Given an event's number, refuse unless that is the latest change that stands."""
+
         def answer(replay: Replay, event: Event) -> Reply[str]:
             undone = describe_event(replay.events[event.data["event"] - 1])
-            return Reply(undone, {"undone": undone})
+            return Reply(undone, {"undone": undone}, [])
 
         with self.current() as replay:
-            seen = [event.number for event in replay.standing[-1:]]
+            seen = [each.number for each in replay.standing[-1:]]
+            if event is not None:
+                seen = [values.whole_number("event", event, 1, 10**9)]
             return self._change(request, functools.partial(changes.undo, seen=seen), answer)
 
     def trials(self) -> Reply[list[Trial]]:
@@ -302,17 +330,9 @@ class Service:
         return _plain(history)
 
     def past_alarms(self) -> Reply[list[dict[str, Any]]]:
-        """The alarms that past readings raise under the present model, oldest first."""
+        """Every alarm that any caller's change has raised, oldest first."""
         with self.current() as replay:
-            self._engine.follow(replay)
-            return _plain([
-                alarm_json(alarm)
-                | {"trials": [record.trial.id for record in step.records]}
-                | {"event": step.event, "time": replay.events[step.event - 1].time}
-                for step in replay.steps
-                if step.kind == "readings"
-                for alarm in alarms.reading_alarms(self._engine, replay, step.records)
-            ])  # fmt: skip
+            return _plain(self._alarm_log.listing(replay, self._engine))
 
     def predict(self, points: Any, context: Any = None) -> Reply[Prediction]:
         with self.current() as replay:
@@ -394,27 +414,3 @@ def _nothing_added(left_out: int = 0, warnings: Iterable[str] = ()) -> Reply[lis
 def _amended(replay: Replay, event: Event) -> Reply[list[str]]:
     content = {"changes": event.data["changes"], "specification": event.data["specification"]}
     return Reply(list(event.data["changes"]), content, [])
-
-
-def _alarms(engine: Engine, replay: Replay, event: Event) -> list[StudyWarning]:
-    """What the user should hear after an event. The model is consulted only where it may matter."""
-    found = [StudyWarning(text) for text in event.data.get("warnings", ())]
-    if trips := cautions.about_trips(event.data.get("trials", ())):
-        fate = "That is stored as a failure, so the setting is barred."
-        found.append(ViolationWarning(f"A limit was broken: {alarms.summary(trips)}. {fate}"))
-    if replay.restart == event.number and not trial_ids(event):
-        found += alarms.prior_alarms(replay.specification, replay.fits)
-    records = [replay.records[number] for number in trial_ids(event) if number in replay.records]
-    read = [record for record in records if record.trial.state == "complete"]
-    is_retry = any(record.trial.retry for record in records)
-    spends = replay.specification.max_violations is not None and event.kind in ("tell", "add", "fail")
-    if not (read or ((replay.pending_rows or spends) and not is_retry)):
-        return found
-    try:
-        engine.follow(replay)
-    except SafeBOError as error:
-        unchecked = StudyWarning(f"The change is stored, but the model could not check it. {error}")
-        return [*alarms.violation_alarms(replay.specification, read, None), *found, unchecked]
-    spent = alarms.budget_alarms(engine, records) if spends else []
-    revoked = [*spent, *alarms.pending_alarms(engine, replay)]
-    return [*(alarms.reading_alarms(engine, replay, read) if read else []), *found, *revoked]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from safebo.errors import SafeBOError
 from safebo.problem.axis import Axis
@@ -17,12 +17,23 @@ if TYPE_CHECKING:
     from safebo.study.study import Study
 
 Ticks = Float[np.ndarray, " ticks"]
+Grid = Sequence[tuple[Axis, Ticks]]
 
 REGIONS = ("breaks a limit", "undecided", "safe")
+_BREAKS, _UNDECIDED, _SAFE = range(3)
+# A discrete axis with at most this many values for each cell has every one of them probed.
+_LEVELS_PER_CELL = 4
+# A trial that tripped or broke a limit bars far less than this share of each range around it.
+_BEYOND_A_BAR = 0.05
 
 
 class Slice(NamedTuple):
-    """The belief on a grid, flattened with the first axis varying fastest. `regions` index `REGIONS`."""
+    """The belief on a grid, flattened with the first axis varying fastest.
+
+    Attributes:
+        seen: At each cell's tick.
+        regions: Indices into `REGIONS`. "Safe" holds for the whole cell, up to its `edges_around`.
+    """
 
     seen: Prediction
     regions: Int[np.ndarray, " points"]
@@ -46,17 +57,21 @@ def place(axis: Axis, value: Any) -> float:
     return axis.encode(value, anywhere=True)
 
 
-def ticks_along(axis: Axis, most: int, settings: Sequence[Setting], centre: Setting) -> Ticks:
+def ticks_along(
+    axis: Axis, most: int, settings: Sequence[Setting], centre: Setting, room: float = 0.1
+) -> Ticks:
     """About `most` positions, which include the centre's.
 
-    Two thirds of them lie around `settings`, since the safe set is often a small part of a generous range.
+    Two thirds of them lie among `settings` or within a share `room` of the range from there, since the safe
+    set is often a small part of a generous range.
     """
     if axis.levels is not None and len(axis.levels) <= most:
         return axis.levels
     scaled = np.log10 if axis.log else np.asarray
     tried = scaled([place(axis, each[axis.name]) for each in (*settings, centre)])
-    room = 0.1 * axis.span
-    first, last = np.clip([tried.min() - room, tried.max() + room], axis.start, axis.stop)
+    first, last = np.clip(
+        [tried.min() - room * axis.span, tried.max() + room * axis.span], axis.start, axis.stop
+    )
     knots = np.array([axis.start, first, last, axis.stop])
     density = np.diff(knots) / axis.span + [0, 2, 0]
     ticks = np.interp(np.linspace(0, density.sum(), most), [0, *np.cumsum(density)], knots)
@@ -72,15 +87,100 @@ def edges_around(axis: Axis, ticks: Ticks) -> Float[np.ndarray, " ticks+1"]:
     edges = np.concatenate(
         [[places[0] - half[0]], places[:-1] + half[: len(places) - 1], [places[-1] + half[-1]]]
     )
-    return 10**edges if axis.log else edges
+    edges = 10**edges if axis.log else edges
+    # Separate values get cells of one size, but a continuous range ends where it ends.
+    return edges if axis.levels is not None else np.clip(edges, axis.low, axis.high)
 
 
-def slice_through(study: "Study", centre: Setting, grid: Sequence[tuple[Axis, Ticks]]) -> Slice:
+def _settings(centre: Setting, grid: Grid) -> list[Setting]:
     columns = [[(axis.name, axis.decode(tick)) for tick in ticks.tolist()] for axis, ticks in reversed(grid)]
-    seen = study.predict([centre | dict(point) for point in itertools.product(*columns)])
-    regions = np.ones(len(seen.safe), int)
+    return [centre | dict(point) for point in itertools.product(*columns)]
+
+
+def grid_through(
+    study: "Study", centre: Setting, axes: Sequence[Axis], most: int, settings: Sequence[Setting]
+) -> Grid:
+    """Ticks for each axis, which gather on the safe part of the slice, as a coarser look has found it."""
+    coarse = [(axis, ticks_along(axis, most // 2, settings, centre)) for axis in axes]
+    points = _settings(centre, coarse)
+    safe = list(itertools.compress(points, study.predict(points).safe))
+    return [(axis, ticks_along(axis, most, safe or settings, centre, 1.5 / most)) for axis in axes]
+
+
+def _may_be_tried(
+    study: "Study", settings: Sequence[Setting], safe: np.ndarray
+) -> Bool[np.ndarray, " points"]:
+    """The model also certifies settings between candidates, but those can never be run."""
+    space = study._specification.space
+    if study._specification.candidates is None or space.grid is None or not safe.any():
+        return safe
+    rows = [space.row(each, space.parameters, anywhere=True) for each in itertools.compress(settings, safe)]
+    listed = safe.copy()
+    listed[safe] = space.among(np.array(rows), space.grid)
+    return listed
+
+
+def _harm_near(study: "Study", centre: Setting, axes: Sequence[Axis]) -> list[Setting]:
+    """The settings of trips and violations whose bars may reach into the slice."""
+    held = [axis for axis in study._specification.space.parameters if axis not in axes and not axis.is_named]
+
+    def is_near(axis: Axis, value: Any) -> bool:
+        own = place(axis, centre[axis.name])
+        apart = abs(np.log10(value / own)) if axis.log else axis.distance(value, own)
+        return bool(apart <= _BEYOND_A_BAR * axis.span)
+
+    harmed = (each for each in study.trials if each.violations or (each.state == "failed" and not each.retry))
+    settings = (centre | params for each in harmed for params in (each.params, each.suggested) if params)
+    return [each for each in settings if all(is_near(axis, each[axis.name]) for axis in held)]
+
+
+def _probes(
+    axis: Axis, ticks: Ticks, marks: Sequence[float]
+) -> tuple[Ticks, Bool[np.ndarray, "ticks probes"]]:
+    """Positions at which to ask the gate, and for each cell those that must be safe if it is to be.
+
+    Where a cell holds more values than can be asked about, those are its edges, its tick and any `marks`, and
+    also the ticks of its neighbours: an edge of the safe set may bulge in between two probes.
+    """
+    edges = edges_around(axis, ticks)
+    if axis.levels is not None and len(axis.levels) <= _LEVELS_PER_CELL * len(ticks):
+        probes, first, last = axis.levels, edges[:-1], edges[1:]
+    else:
+        probes = np.clip([*ticks, *edges, *marks], axis.low, axis.high)
+        probes = np.unique(axis.nearest(probes) if axis.levels is not None or axis.integer else probes)
+        first, last = np.append(axis.low, ticks[:-1]), np.append(ticks[1:], axis.high)
+    return probes, (first[:, None] <= probes) & (probes <= last[:, None])
+
+
+def _safe_throughout(study: "Study", centre: Setting, grid: Grid, safe: np.ndarray) -> np.ndarray:
+    """Of the cells whose ticks are `safe`, those whose probes all are."""
+    axes = [axis for axis, _ in grid]
+    harm = _harm_near(study, centre, axes)
+    probes, covers = zip(
+        *(_probes(axis, ticks, [place(axis, each[axis.name]) for each in harm]) for axis, ticks in grid),
+        strict=True,
+    )
+    # One axis is a grid of a single row. Products of booleans say whether any probe meets any cell.
+    across, up = (*covers, np.ones((1, 1), bool))[:2]
+    cells = safe.reshape(len(up), len(across))
+    needed = up.T @ cells @ across
+    settings = list(
+        itertools.compress(_settings(centre, list(zip(axes, probes, strict=True))), needed.ravel())
+    )
+    unsafe = np.zeros_like(needed)
+    unsafe[needed] = ~_may_be_tried(study, settings, study.predict(settings).safe)
+    return (cells & ~(up @ unsafe @ across.T)).ravel()
+
+
+def slice_through(study: "Study", centre: Setting, grid: Grid) -> Slice:
+    """Along one axis, or across two."""
+    settings = _settings(centre, grid)
+    seen = study.predict(settings)
+    regions = np.full(len(settings), _UNDECIDED)
     for output in study._specification.outputs:
         if output.sides:
             # Even the more favourable end of the interval is beyond the limit.
-            regions[output.margin(seen.upper[output.name], seen.lower[output.name]) < 0] = 0
-    return Slice(seen, np.where(seen.safe, 2, regions))
+            regions[output.margin(seen.upper[output.name], seen.lower[output.name]) < 0] = _BREAKS
+    if (safe := _may_be_tried(study, settings, seen.safe)).any():
+        regions[_safe_throughout(study, centre, grid, safe)] = _SAFE
+    return Slice(seen, regions)

@@ -15,7 +15,7 @@ from safebo import __version__
 from safebo._files import flush_folder
 from safebo.errors import InputError, StorageError
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"SfBO")
 LOCK_SECONDS = 120.0
 
@@ -25,9 +25,12 @@ _FORMAT_1 = (
     "data TEXT NOT NULL, checksum INTEGER NOT NULL)",
 )
 _FORMAT_2 = (
-    "PRAGMA user_version = 2",
     "CREATE TABLE head (newest INTEGER NOT NULL)",
     "INSERT INTO head SELECT count(*) - 1 FROM events",
+)
+_FORMAT_3 = (
+    "PRAGMA user_version = 3",
+    "CREATE TABLE alarms (event INTEGER PRIMARY KEY, data TEXT NOT NULL, checksum INTEGER NOT NULL)",
 )
 _SELECT = "SELECT number, time, kind, data, checksum FROM events"
 
@@ -43,6 +46,8 @@ Entry = tuple[str, dict[str, Any]]
 """An event's kind and data, before the log has numbered it."""
 Decide = Callable[[list[Event]], Entry]
 """Gives the entry to append, once it is shown the events that others appended first."""
+StoredAlarms = list[dict[str, Any]]
+"""What one event raised. An empty list says that it was checked, and raised nothing."""
 
 
 def _now() -> str:
@@ -58,10 +63,21 @@ class MemoryLog:
 
     def __init__(self) -> None:
         self._events: list[Event] = []
+        self._alarms: dict[int, StoredAlarms] = {}
         self.warnings: list[str] = []
+        self.name, self.created = "study", _now()
 
     def revision(self) -> int:
         return len(self._events)
+
+    def stamp(self) -> str:
+        return str(self.revision())
+
+    def alarms(self, first: int = 0) -> dict[int, StoredAlarms]:
+        return {number: each for number, each in self._alarms.items() if number >= first}
+
+    def keep_alarms(self, event: Event, alarms: StoredAlarms) -> None:
+        self._alarms.setdefault(event.number, alarms)
 
     def read(self, after: int) -> list[Event]:
         return self._events[after:]
@@ -79,6 +95,7 @@ class FileLog:
 
     Attributes:
         name: The path as the user gave it, for messages.
+        created: When the study was created.
         warnings: What the user should be told about the file's location.
     """
 
@@ -100,6 +117,7 @@ class FileLog:
         if not first or not isinstance(first[0].data.get("specification"), dict):
             raise self.damaged("it has no specification")
         self.specification: dict[str, Any] = first[0].data["specification"]
+        self.created = first[0].time
 
     def damaged(self, how: object) -> StorageError:
         return StorageError(f"{self.name} is damaged: {how}. Restore it from a copy.")
@@ -114,6 +132,31 @@ class FileLog:
             self._check_format(connection)
             return int(connection.execute("SELECT max(number) FROM events").fetchone()[0])
 
+    def stamp(self) -> str:
+        """Text that changes with every event and alarm, also when a restored copy has grown as long again."""
+        with self._transaction("read") as connection:
+            has_alarms = self._check_format(connection) > 2
+            newest = connection.execute("SELECT number, time FROM events ORDER BY number DESC").fetchone()
+            raised = has_alarms and connection.execute("SELECT sum(data != '[]') FROM alarms").fetchone()[0]
+        return " ".join(map(str, (*newest, raised or 0)))
+
+    def alarms(self, first: int = 0) -> dict[int, StoredAlarms]:
+        """By event, from number `first` on. A damaged row is left out, since it can be worked out again."""
+        with self._transaction("read") as connection:
+            if self._check_format(connection) < 3:
+                return {}
+            rows = connection.execute("SELECT event, data, checksum FROM alarms WHERE event >= ?", (first,))
+            return {at: json.loads(text) for at, text, checksum in rows if checksum == _checksum(at, text)}
+
+    def keep_alarms(self, event: Event, alarms: StoredAlarms) -> None:
+        """Store what an event raised, unless another process was first."""
+        text = json.dumps(alarms)
+        with self._transaction("write") as connection:
+            if self._check_format(connection) > 2 and _holds(connection, event):
+                row = (event.number, text, _checksum(event.number, text))
+                connection.execute("INSERT OR IGNORE INTO alarms VALUES (?, ?, ?)", row)
+                connection.execute("COMMIT")
+
     def read(self, after: int) -> list[Event]:
         with self._transaction("read") as connection:
             return self._events_after(connection, after)
@@ -123,8 +166,8 @@ class FileLog:
         with self._transaction("write") as connection:
             news = self._events_after(connection, after)
             entry = decide(news)
-            if self._check_format(connection) < _FORMAT_VERSION:
-                self._migrate(connection)
+            if (version := self._check_format(connection)) < _FORMAT_VERSION:
+                self._migrate(connection, version)
             event = _insert(connection, after + len(news) + 1, *entry)
             self._commit(connection, self.path, event)
         self._newest = event
@@ -150,18 +193,19 @@ class FileLog:
         with self._transaction("create", path) as connection:
             if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 return  # Another process was first.
-            for statement in (*_FORMAT_1, *_FORMAT_2):
+            for statement in (*_FORMAT_1, *_FORMAT_2, *_FORMAT_3):
                 connection.execute(statement)
             data = {"specification": specification, "safebo": __version__, "id": uuid.uuid4().hex}
             self._commit(connection, path, _insert(connection, 0, "create", data))
 
-    def _migrate(self, connection: sqlite3.Connection) -> None:
-        """From format 1 to 2. Every event is verified first, so that damage never gets a valid checksum."""
+    def _migrate(self, connection: sqlite3.Connection, version: int) -> None:
+        """Every event is verified first, so that damage never gets a valid checksum."""
         self._check_pages(connection)
         self._events_after(connection, -1)
-        connection.create_function("checksum_of", 4, _checksum)
-        connection.execute("UPDATE events SET checksum = checksum_of(number, time, kind, data)")
-        for statement in _FORMAT_2:
+        if version == 1:
+            connection.create_function("checksum_of", 4, _checksum)
+            connection.execute("UPDATE events SET checksum = checksum_of(number, time, kind, data)")
+        for statement in (*_FORMAT_2, *_FORMAT_3) if version == 1 else _FORMAT_3:
             connection.execute(statement)
 
     def _check_format(self, connection: sqlite3.Connection) -> int:

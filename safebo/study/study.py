@@ -174,11 +174,24 @@ class Study:
             raise InputError("sheet is given, but the rows are not a workbook. Leave it out.")
         return _warned(self._service.add(rows, noise_std, notes))
 
-    def fail(self, trial: Trial | int, retry: bool = False, *, notes: Values | None = None) -> Trial:
-        """Close a pending trial that gave no reading. Unless `retry`, its setting is never offered again."""
+    def fail(
+        self,
+        trial: Trial | int,
+        retry: bool = False,
+        *,
+        notes: Values | None = None,
+        readings: Values | None = None,
+        params: Values | None = None,
+        context: Values | None = None,
+    ) -> Trial:
+        """Close a pending trial that did not finish. Unless `retry`, its setting is barred.
+
+        `params` and `context` are as in `tell`. Any `readings` are kept on record, and never modelled.
+        """
         if trial is None:
             raise InputError("The trial is None. Give the trial that failed, or its id.")
-        return _warned(self._service.fail(trial, retry, notes))
+        reply = self._service.fail(trial, retry, notes, readings=readings, params=params, context=context)
+        return _warned(reply)
 
     def add_seed(self, seed: Values) -> None:
         """Vouch for one more setting. It is suggested next, unless it has been read."""
@@ -193,12 +206,14 @@ class Study:
         context: Values | None = None,
         noise_std: Values | None = None,
         notes: Values | None = None,
+        retry: bool | None = None,
     ) -> Trial:
         """Mend a past trial. The arguments are those of `tell`, and whatever they do not name is kept.
 
         Later trials stay, and the old values stay in the log. Readings make a failed trial complete.
+        With `retry`, the trial is a failed one instead, with the blame that `fail` would give it.
         """
-        return _warned(self._service.correct(trial, readings, params, context, noise_std, notes))
+        return _warned(self._service.correct(trial, readings, params, context, noise_std, notes, retry=retry))
 
     def discard(self, trial: Trial | int) -> None:
         """Drop any trial, with whatever it taught the model and any bar that it caused. The log keeps it."""
@@ -219,7 +234,7 @@ class Study:
 
     def undo(self) -> str:
         """Take back the latest change of any kind, and say which. The log keeps both."""
-        return self._service.undo().value
+        return _warned(self._service.undo())
 
     def history(self) -> list[HistoryEntry]:
         """Every change since the study was created, oldest first, with those that were undone."""

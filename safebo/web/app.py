@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -62,19 +62,27 @@ def _add(study: Service, /, *, request: service.Request, **content: Any) -> Repl
 
 
 _EXTRAS = ("params", "context", "noise_std", "notes")
+_FAILURE = Body((), ("id", "retry", "readings", "params", "context", "notes"))
+_CORRECTION = Body(("id",), ("readings", "retry", *_EXTRAS))
 _AMENDABLE = ("parameters", "objective", "constraints", "risk", "max_violations", "so_far")
 _CHANGES = {
     "ask": _Change("Suggest the next safe setting", Service.ask, Body((), ("count", "context")), Any),
     "tell": _Change("Store a trial's readings", Service.tell, Body(("id", "readings"), _EXTRAS), Trial),
-    "fail": _Change("Close a trial with no reading", Service.fail, Body((), ("id", "retry", "notes")), Trial),
+    "fail": _Change("Close a trial with no reading", Service.fail, _FAILURE, Trial),
     "add": _Change("Add experiments, or a seed", _add, Body((), ("rows", "noise_std", "notes", "seed"))),
-    "correct": _Change("Mend a past trial", Service.correct, Body(("id",), ("readings", *_EXTRAS)), Trial),
+    "correct": _Change("Mend a past trial", Service.correct, _CORRECTION, Trial),
     "discard": _Change("Drop a past trial", Service.discard, Body(("id",))),
     "amend": _Change("Change the specification", Service.amend_from, Body((), _AMENDABLE, is_open=True)),
     "change": _Change("Say that the machine has changed", Service.mark_change),
     "fit": _Change("Fit the stated priors to the readings", Service.fit, Body((), ("noise",))),
-    "undo": _Change("Take back the latest change", Service.undo),
+    "undo": _Change("Take back the latest change", Service.undo, Body((), ("event",))),
 }
+# The page sends only the fields that were edited, so that it never reverts what another client has amended.
+_PAGE_AMENDMENT = _Change(
+    "Amend single fields",
+    Service.amend_fields,
+    Body(("fields",), ("risk", "max_violations", "beta", "learn")),
+)
 _PREDICT = Body(("points",), ("context",))
 
 _Key = Annotated[
@@ -100,7 +108,12 @@ def create_app(study: Service, watcher: Watcher, access: Access) -> FastAPI:
         generate_unique_id_function=lambda route: route.path.rpartition("/")[2],
     )
     for name, change in _CHANGES.items():
-        _route_change(app, study, name, change)
+        app.post(
+            f"/api/{name}",
+            summary=change.summary,
+            responses={200: {"model": change.reply}},
+            openapi_extra={"requestBody": change.body.described()},
+        )(_handler(study, name, change))
     _route_reading(app, watcher)
     _route_page(app, study, watcher, access)
     for kind in (SafeBOError, HTTPException, RequestValidationError, ClientDisconnect):
@@ -114,13 +127,7 @@ def create_app(study: Service, watcher: Watcher, access: Access) -> FastAPI:
     return app
 
 
-def _route_change(app: FastAPI, study: Service, name: str, change: _Change) -> None:
-    @app.post(
-        f"/api/{name}",
-        summary=change.summary,
-        responses={200: {"model": change.reply}},
-        openapi_extra={"requestBody": change.body.described()},
-    )
+def _handler(study: Service, name: str, change: _Change) -> Callable[..., Awaitable[Response]]:
     async def handle(request: Request, key: _Key = None) -> Response:
         content = await change.body.read(request)
         digest = hashlib.sha256(json.dumps([name, content], sort_keys=True).encode()).hexdigest()
@@ -132,6 +139,8 @@ def _route_change(app: FastAPI, study: Service, name: str, change: _Change) -> N
         return await run_in_threadpool(
             lambda: json_reply(change.method(study, **content, request=sent).json())
         )
+
+    return handle
 
 
 async def _watch(watcher: Watcher, question: str, **arguments: Any) -> Response:
@@ -194,7 +203,7 @@ def _route_page(app: FastAPI, study: Service, watcher: Watcher, access: Access) 
 
     @app.get("/view/revision", include_in_schema=False)
     def revision() -> Response:
-        return json_reply({"revision": study.revision(), "read_only": access.read_only})
+        return json_reply({"stamp": study.log.stamp(), "read_only": access.read_only})
 
     @app.get("/view/overview", include_in_schema=False)
     async def overview() -> Response:
@@ -204,6 +213,7 @@ def _route_page(app: FastAPI, study: Service, watcher: Watcher, access: Access) 
     async def one_slice(first: int, second: int) -> Response:
         return await _watch(watcher, "slice", first=first, second=second)
 
+    app.post("/view/amend", include_in_schema=False)(_handler(study, "amend fields", _PAGE_AMENDMENT))
     app.mount("/static", StaticFiles(directory=STATIC))
 
 

@@ -90,6 +90,16 @@ class Access:
             return True
         return not _is_loopback(self.host) and (bool(_address(host)) or host == socket.gethostname().lower())
 
+    def _is_own(self, origin: str, host: str, headers: Headers) -> bool:
+        """A proxy may drop the port from Host, which leaves only the names to compare.
+
+        A page on another port of this computer must then be kept out by other means: the browser says that
+        the request is the page's own, or it needs the token, which a foreign page cannot send.
+        """
+        own = (f"http://{host}", f"https://{host}")
+        is_vouched = self.token is not None or headers.get("sec-fetch-site") == "same-origin"
+        return origin in own or (is_vouched and re.sub(r":[0-9]+$", "", origin) in own)
+
     def refusal_of(self, method: str, path: str, headers: Headers) -> Response | None:
         host = headers.get("host", "").lower()
         if not self.knows(host):
@@ -101,7 +111,7 @@ class Access:
         # A browser sends no Origin with an image or a link, but then says which site asked.
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_shell
         origin = headers.get("origin")
-        if is_foreign or (origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}")):
+        if is_foreign or (origin is not None and not self._is_own(origin.lower(), host, headers)):
             return refusal(
                 403, "The request comes from a page of another Origin. Use this server's own page."
             )

@@ -13,10 +13,11 @@ _IDLE_SECONDS = 600  # A rig may keep its connection open while it measures.
 
 def listen(host: str, port: int) -> socket.socket:
     """Connections queue from now on, so the address can be announced before the server runs."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    # With both stacks, "::" means every address, those of IPv4 too.
+    is_dual = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=is_dual)
     except (OSError, OverflowError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (")[0].rstrip(".")
         raise InputError(f"Cannot listen on {host}, port {port}: {cause}. Check --host and --port.") from None

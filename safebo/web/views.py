@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,22 @@ import numpy as np
 from safebo.errors import InputError
 from safebo.problem.axis import Axis
 from safebo.problem.outputs import Output
+from safebo.problem.parameters import Range
+from safebo.problem.specification import Specification
 from safebo.problem.values import Setting
 from safebo.study import Study, Trial, slices
 from safebo.study.results import OutputModel
 from safebo.web.specification import specification_rows
 
 # A report holds a map for every pair of parameters, so with many of them each map is coarser.
-_POINTS_IN_ALL_MAPS, _FEWEST_TICKS, _MOST_TICKS, _LINE_TICKS = 24_000, 16, 56, 160
+_POINTS_IN_ALL_MAPS, _FEWEST_TICKS, _MOST_TICKS, _LINE_TICKS = 24_000, 28, 56, 160
 _PREDICTED = ("mean", "lower", "upper", "chance")
 _CELLS_AROUND, _MOST_LABELLED_STEPS = 3, 12
+
+
+def ticks_per_axis(axes: int) -> int:
+    count = math.isqrt(_POINTS_IN_ALL_MAPS // max(math.comb(axes, 2), 1))
+    return min(max(count, _FEWEST_TICKS), _MOST_TICKS)
 
 
 def _finite(value: Any) -> float | None:
@@ -84,12 +92,30 @@ def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) ->
     }
 
 
+def _amendable(specification: Specification) -> dict[str, Any]:
+    """By name, the fields that the page offers to amend, and their present values."""
+    fields: dict[str, dict[str, Any]] = {}
+    for output in specification.outputs:
+        limits = dict(output.sides)
+        fields[output.name] = {"at_least": limits.get(1), "at_most": limits.get(-1)} if limits else {}
+        fields[output.name] |= {"noise_std": output.noise_std, "scale": output.scale}
+        if isinstance(output.kernel, str) and not isinstance(output.lengthscale, Mapping):
+            fields[output.name]["lengthscale"] = output.lengthscale
+    for name, stated in {**specification.parameters, **specification.contexts}.items():
+        if isinstance(stated, Range):
+            fields[name] = {"low": stated.low, "high": stated.high, "steps": stated.steps}
+            fields[name] |= {"max_step": stated.max_step} if name in specification.parameters else {}
+    numbers = {name: getattr(specification, name) for name in ("max_violations", "risk", "learn")}
+    numbers |= {"beta": specification.beta} if isinstance(specification.beta, float) else {}
+    # Lists of pairs keep their order in JavaScript, even where a name looks like a number.
+    return {"fields": list(fields.items()), "numbers": numbers}
+
+
 class Views:
     """Each view is worked out once for a revision of the study, however many people watch."""
 
     def __init__(self, study: Study) -> None:
         self._study, self.service = study, study._service
-        self._path: str = getattr(self.service._shared.log, "name", "study")
         self._revision = -1
         self._kept: dict[Any, Any] = {}
 
@@ -102,7 +128,9 @@ class Views:
             return self._kept[key]
 
     def overview(self) -> dict[str, Any]:
-        return dict(self._cached("overview", self._overview))
+        # An event's alarms are stored after it, so they may change while the revision does not.
+        with self.service.current():
+            return {**self._cached("overview", self._overview), "alarms": self.service.past_alarms().json()}
 
     def slice(self, first: int, second: int) -> dict[str, Any]:
         """Across the axes at two positions, or along one if they are the same."""
@@ -124,19 +152,22 @@ class Views:
     def _overview(self) -> dict[str, Any]:
         service, specification, trials = self.service, self.service.specification, self._trials()
         space, status, history = specification.space, service.status().json(), service.history().json()
+        with service.current() as replay:
+            is_fitted = bool(replay.fits)
         return {
             "revision": self._revision,
-            "name": os.path.basename(self._path),
-            "identity": f"{self._path} {history[0]['time'] if history else ''}",
+            "name": os.path.basename(service.log.name),
+            "identity": service.log.created,
             "axes": [_axis_view(axis, at >= space.size) for at, axis in enumerate(space.axes)],
             "outputs": [_output_view(output, trials) for output in specification.outputs],
             "status": status,
             "max_violations": specification.max_violations,
             "pending": self._pending([trial for trial in trials if trial.state == "pending"]),
             "trials": service.trials().json(),
-            "alarms": service.past_alarms().json(),
             "model": self._models(status["complete"]),
             "specification": specification_rows(specification),
+            "amendable": _amendable(specification),
+            "fitted": is_fitted,
             "history": history,
         }
 
@@ -158,6 +189,13 @@ class Views:
         rows = np.array([space.row(trial.params, space.parameters, anywhere=True) for trial in pending])
         with self.service.current() as replay:
             is_seed = space.among(rows, replay.seeds)
+            closed = [each for each in replay.records.values() if each.trial.readings or each.is_trip]
+
+        def harmed_before(at: int) -> int | None:
+            """The latest trial at the same setting, if that tripped or broke a limit."""
+            places = np.array([each.row for each in closed]).reshape(-1, len(space.axes))[:, : space.size]
+            same = list(itertools.compress(closed, space.among(places, rows[[at]])))
+            return same[-1].trial.id if same and same[-1].is_harm else None
 
         def predicted(output: Output, at: int) -> dict[str, float | None]:
             figures = {name: getattr(seen, name)[output.name][at] for name in _PREDICTED}
@@ -171,6 +209,7 @@ class Views:
                 "context": trial.context,
                 "safe": bool(seen.safe[at]),
                 "seed": bool(is_seed[at]),
+                "harmed_before": harmed_before(at),
                 "predicted": {output.name: predicted(output, at) for output in limited},
             }
             for at, trial in enumerate(pending)
@@ -186,10 +225,9 @@ class Views:
             raise InputError(f"There is no slice over axes {first} and {second}. Reload the page.")
         centre: Setting = self._cached("centre", lambda: slices.centre_of(self._study, complete, {}))
         settings = [trial.params | trial.context for trial in self._trials()]
-        count = math.isqrt(_POINTS_IN_ALL_MAPS // max(math.comb(len(varied), 2), 1))
-        count = _LINE_TICKS if first == second else min(max(count, _FEWEST_TICKS), _MOST_TICKS)
+        count = _LINE_TICKS if first == second else ticks_per_axis(len(varied))
         axes = [specification.space.axes[at] for at in dict.fromkeys((first, second))]
-        grid = [(axis, slices.ticks_along(axis, count, settings, centre)) for axis in axes]
+        grid = slices.grid_through(self._study, centre, axes, count, settings)
         seen, regions = slices.slice_through(self._study, centre, grid)
         cells = (regions == slices.REGIONS.index("safe")).reshape(-1, len(grid[0][1]))
         safe = cells.any(axis=0), cells.any(axis=1)
@@ -198,11 +236,23 @@ class Views:
             "centre": centre,
             "axes": [_ticks_view(axis, ticks, settings, safe[at]) for at, (axis, ticks) in enumerate(grid)],
             "regions": regions.tolist(),
+            "candidates": self._safe_candidates(centre, axes),
             "outputs": {
                 output.name: {table: _compact(getattr(seen, table)[output.name]) for table in tables}
                 for output in specification.outputs
             },
         }
+
+    def _safe_candidates(self, centre: Setting, axes: list[Axis]) -> list[Setting]:
+        """Those that lie in the slice. Scattered candidates fill no cell, so the map shows them as dots."""
+        specification = self.service.specification
+        held = [name for name in specification.parameters if name not in (axis.name for axis in axes)]
+        inside = [
+            centre | each
+            for each in specification.candidates or ()
+            if all(each[name] == centre[name] for name in held)
+        ]
+        return list(itertools.compress(inside, self._study.predict(inside).safe)) if inside else []
 
 
 def _ticks_view(axis: Axis, ticks: np.ndarray, settings: list[Setting], safe: np.ndarray) -> dict[str, Any]:

@@ -86,7 +86,8 @@ def test_a_new_step_limit_holds_from_the_next_trial():
 def test_violations_and_bars_are_judged_again_and_failures_stay_barred():
     study = started()
     failed = study.fail(study._service.enqueue({"x": -0.3}).value).params
-    study.amend(constraints=g(at_least=0.75))
+    with pytest.warns(ViolationWarning, match=r"trial 5 .* \(limit: at least 0.75\).* since the amendment"):
+        study.amend(constraints=g(at_least=0.75))
     assert [trial.params["x"] for trial in study.trials if trial.violations] == [0.6]
     assert study.status().violations == (5,)
     with pytest.raises(InputError, match="barred"):
@@ -106,7 +107,7 @@ def test_raising_beta_shrinks_the_safe_set_at_once_and_revokes():
     after = study.predict(GRID)
     np.testing.assert_allclose(after.lower["g"], after.mean["g"] - 12 * after.std["g"], atol=1e-9)
     assert 0 < after.safe.sum() < before.safe.sum()
-    assert study.undo() == "the amendment (beta from 3.0 to 12.0)"
+    assert study.undo() == "the amendment (beta from 3 to 12)"
     np.testing.assert_array_equal(study.predict(GRID).lower["g"], before.lower["g"])
 
 
@@ -295,7 +296,7 @@ def test_a_correction_ten_trials_back_lifts_the_bar_that_the_typo_caused(steps):
     np.testing.assert_array_equal(study.predict(GRID).safe, twin.predict(GRID).safe)
     assert [each.text for each in study.history()][::2] == [
         "the add of trial 0 (f = 0, g = -1)",
-        "the correction of trial 0 (g from -1.0 to 1.0)",
+        "the correction of trial 0 (g from -1 to 1)",
     ]
     study.undo()
     assert (study.trials[0].violations, study.predict({"x": 0}).safe[0]) == (("g",), False)
@@ -396,7 +397,8 @@ def test_risk_and_learning_can_be_amended():
 def test_a_budget_counts_what_was_spent_before_it_was_set():
     study = started()
     study.fail(study._service.enqueue({"x": 2.4}).value)
-    study.amend(max_violations=1)
+    with pytest.warns(StudyWarning, match="budget .* is spent"):
+        study.amend(max_violations=1)
     assert {params["x"] for params in run(study, 3)} <= set(READ_AT)
     study.amend(max_violations=None)
     assert {params["x"] for params in run(study, 3)} - set(READ_AT)

@@ -270,8 +270,8 @@ def test_commands_change_a_study_as_its_methods_do(safebo, tmp_path):
     safebo("add s.db data.csv --note shift=night --noise-std g=0.03")
     twin.add(ROWS, notes={"shift": "night"}, noise_std={"g": 0.03})
     assert safebo("amend s.db tighter.toml --json")["changes"] == [
-        "constraints[0].at_least from 0.0 to 0.5",
-        "max_violations from unstated to 3",
+        "the lower limit of g from 0 to 0.5",
+        "the budget of violations from none to 3",
     ]
     twin.amend(
         constraints=parabola(constraint={"at_least": 0.5})._specification.constraints, max_violations=3
@@ -328,7 +328,7 @@ def test_an_add_is_acknowledged_before_its_alarms_are_computed(
 
     printed = []
     (tmp_path / "data.csv").write_text(CLEAN)
-    monkeypatch.setattr("safebo.study.alarms.pending_alarms", interrupt)
+    monkeypatch.setattr("safebo.study.engine.Engine.follow", interrupt)
     assert main(f"add s.db data.csv {flag}".split()) == 130
     rest, error = capsys.readouterr()
     assert expected in printed[0]

@@ -35,12 +35,14 @@ def new(old):
     return old
 
 
-def test_the_first_write_migrates_and_keeps_every_event(old):
+@pytest.mark.parametrize("original", [FORMAT_1, Path(__file__).with_name("format-2.db")])
+def test_the_first_write_migrates_and_keeps_every_event(original, tmp_path):
+    old = Path(shutil.copy(original, tmp_path))
     writer, reader = FileLog(old), FileLog(old)
     before = reader.read(-1)
-    assert old.read_bytes() == FORMAT_1.read_bytes()
+    assert (reader.alarms(), old.read_bytes()) == ({}, original.read_bytes())
     added = append(writer)
-    assert execute(old, "PRAGMA user_version") == [(2,)]
+    assert execute(old, "PRAGMA user_version") == [(3,)]
     assert FileLog(old).read(-1) == [*before, added]
     assert reader.read(before[-1].number) == [added]
     assert reader.revision() == added.number
@@ -141,7 +143,7 @@ def test_a_windows_share_opens_with_a_warning(new):
     with pytest.raises(sqlite3.OperationalError, match="authority"):
         sqlite3.connect(share.as_uri(), uri=True)
     with contextlib.closing(storage._connect(share)) as connection:
-        assert connection.execute("PRAGMA user_version").fetchone() == (2,)
+        assert connection.execute("PRAGMA user_version").fetchone() == (3,)
     for path in (share, r"\\?\UNC\server\share\rig.db"):
         assert "network drive" in storage._location_warnings("rig.db", PureWindowsPath(path))[0]
     for path in (r"C:\rig.db", r"\\?\C:\rig.db"):

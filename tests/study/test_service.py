@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import dataclasses
 import datetime
 import json
 import pickle
@@ -37,7 +38,7 @@ def test_a_change_is_acknowledged_before_the_model_works(tmp_path, monkeypatch):
         seen.append((reply.json()["ids"], len(Study.load(tmp_path / "s.db").trials)))
 
     service, seen = parabola(storage=tmp_path / "s.db")._service, []
-    monkeypatch.setattr("safebo.study.alarms.pending_alarms", interrupt)
+    monkeypatch.setattr("safebo.study.engine.Engine.follow", interrupt)
     with pytest.raises(KeyboardInterrupt, match="has stored the add of trials 0 to 1"):
         service.add([{"x": 0, "f": 0, "g": 1}] * 2, request=Request(on_stored=note_what_is_on_the_disk))
     assert seen == [([0, 1], 2)]
@@ -135,7 +136,8 @@ def test_an_infinite_reading_beyond_a_limit_is_a_trip(readings, tmp_path):
     run(study, 2), run(twin, 2)
     with pytest.warns(ViolationWarning, match="trial 2 read g = -inf"):
         tripped = study.tell(study.ask(), readings)
-    assert tripped == twin.fail(twin.ask())
+    assert tripped.unused_readings["g"] == "-inf"
+    assert dataclasses.replace(tripped, unused_readings={}) == twin.fail(twin.ask())
     assert_same_beliefs(Study.load(tmp_path / "s.db"), twin)
     assert study.ask() == twin.ask()
     study.discard(3)

@@ -1,8 +1,12 @@
 """Slices of a study, and the figure that `safebo plot` makes of them."""
 
+import itertools
+import warnings
+
 import numpy as np
 import pytest
 
+from benchmarks.map_audit import green_sample
 from safebo import Constraint, Objective, Range, Study
 from safebo.cli import _plot_study
 from safebo.plotting.study import plot_study
@@ -59,3 +63,55 @@ def test_a_slice_calls_safe_only_what_is_and_unsafe_only_what_is():
     assert set(regions) == {0, 1, 2}
     assert (np.abs(axis.levels[regions == 2]) <= 1).all()
     assert (np.abs(axis.levels[regions == 0]) > 1).all()
+
+
+@pytest.mark.parametrize("prior", [{}, {"noise_std": 0.02, "scale": 1.0}], ids=["learned", "fixed"])
+def test_no_point_of_a_green_area_on_nine_parameters_is_uncertified(prior):
+    names, random = [f"p{number}" for number in range(9)], np.random.default_rng(0)
+    study = Study(
+        dict.fromkeys(names, Range(0, 1)),
+        Objective("f", **prior),
+        [Constraint("g", at_least=0, **prior)],
+        [dict.fromkeys(names, 0.5)],
+    )
+    points = 0.5 + random.normal(0, 0.03, (30, 9))
+    with warnings.catch_warnings(action="ignore"):
+        study.add(
+            [
+                dict(zip(names, point, strict=True))
+                | {
+                    "f": -np.sum((point - 0.52) ** 2),
+                    "g": 1.5 - 9 * np.sum((point - 0.5) ** 2) + random.normal(0, 0.02),
+                }
+                for point in points
+            ]
+        )
+    axes = study._specification.space.axes
+    for pair in [*itertools.islice(itertools.combinations(axes, 2), 0, None, 7), axes[:1]]:
+        sample, share = green_sample(study, pair, 28, 3000)
+        assert study.predict(sample).safe.all()
+        assert share > 0.5, "the map should not be safe by showing nothing"
+
+
+@pytest.mark.parametrize("stated", [Range(0, 1), Range(0, 1, steps=101), Range(0.01, 1, log=True)])
+def test_a_bar_smaller_than_a_cell_is_never_green(stated):
+    prior = {"noise_std": 0.02, "scale": 1.0, "lengthscale": 9.0}
+    study = Study(
+        dict.fromkeys("xy", stated), Objective("f", **prior), [Constraint("g", at_least=0, **prior)]
+    )
+    study.add([{"x": x, "y": y, "f": 0.0, "g": 1.0} for x in (0.01, 1) for y in (0.01, 1)])
+    study.fail(study._service.enqueue({"x": 0.37, "y": 0.61}).value)
+    sample, share = green_sample(study, study._specification.space.axes, 10, 20_000)
+    assert study.predict(sample).safe.all()
+    assert 0.7 < share <= 1
+
+
+def test_only_candidates_are_green():
+    listed = [{"x": x, "y": y} for x in range(4) for y in range(4) if x + y != 3]
+    prior = {"noise_std": 0.02, "scale": 1.0, "lengthscale": 30.0}
+    study = Study(None, Objective("f", **prior), [Constraint("g", at_least=0, **prior)], candidates=listed)
+    study.add({"x": 1, "y": 1, "f": 0.0, "g": 1.0})
+    grid = [(axis, axis.levels) for axis in study._specification.space.axes]
+    seen, regions = slices.slice_through(study, {"x": 1, "y": 1}, grid)
+    assert seen.safe.all()
+    assert (regions == 2).tolist() == [x + y != 3 for y in range(4) for x in range(4)]

@@ -58,10 +58,25 @@ def test_a_study_of_format_2_opens_whole(tmp_path):
     assert (stated.parameters["phase"].periodic, len(stated.inequalities)) == (True, 1)
 
 
+def test_a_study_of_format_3_opens_whole(tmp_path):
+    study = Study.load(shutil.copy(Path(__file__).with_name("format-3.db"), tmp_path))
+    assert [(each.state, each.retry, each.readings, each.unused_readings) for each in study.trials] == [
+        ("complete", False, {"f": 0.0, "g": 1.0}, {}),
+        ("failed", False, {}, {"g": -0.4}),
+        ("failed", True, {}, {"f": 0.3, "g": 0.9}),
+    ]
+    assert study.trials[1].params == {"x": 1.2}
+    (alarm,) = study._service.past_alarms().value
+    assert (
+        alarm["message"]
+        == "A trial failed: trial 1 (x = 1.2). That counts as a trip, so the setting is barred."
+    )
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: execute(path, "PRAGMA user_version = 3"), "format version 3.*Upgrade"),
+        (lambda path: execute(path, "PRAGMA user_version = 4"), "format version 4.*Upgrade"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "not a safebo study"),
         (lambda path: path.write_text("x,f,g\n0,0,1\n"), "not a safebo study"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),

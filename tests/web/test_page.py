@@ -1,71 +1,21 @@
 """The page and the report, in a real browser."""
 
-import contextlib
+import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 from scipy.stats import norm
 
-from benchmarks.browser import CHROMIUM, chromium
 from safebo import Choice, Constraint, Objective, Range, Study
 from safebo.cli import main
 from tests.study.problems import parabola, run
-from tests.web.servers import TOKEN, serving
+from tests.web.pages import drawn, hold, press, showing, trace, wait_for, write_report
+from tests.web.servers import TOKEN
 
-pytestmark = [
-    pytest.mark.skipif(
-        CHROMIUM is None, reason="The page's tests need chromium on PATH, or SAFEBO_CHROMIUM."
-    ),
-    pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning"),
-]
-PATIENCE = 120_000
-expect.set_options(timeout=PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """A page that must raise no error, and break none of its own security policy."""
-    page, errors = browser.new_page(viewport={"width": 1280, "height": 800}), []
-    page.set_default_timeout(PATIENCE)
-    page.on("pageerror", lambda error: errors.append(error.stack))
-    page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
-    yield page
-    page.close()
-    assert errors == []
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "s.db"
-
-
-@contextlib.contextmanager
-def showing(page, path, **access):
-    with serving(path, **access) as client:
-        page.goto(str(client.base_url))
-        yield client
-
-
-def drawn(page):
-    page.wait_for_selector("#slices[aria-busy=false]")
-
-
-def trace(page, chart, name):
-    script = "(node, name) => node.data.find((each) => each.name === name)"
-    return page.locator(chart).evaluate(script, name)
-
-
-def write_report(path, monkeypatch):
-    monkeypatch.setattr("safebo.cli._study.configure_jax", lambda *_, **__: None)
-    assert main(["report", str(path), str(path.with_suffix(".html"))]) == 0
-    return path.with_suffix(".html").as_uri()
+pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
 
 
 def test_a_person_runs_and_corrects_trials_from_the_keyboard(page, path):
@@ -98,7 +48,7 @@ def test_a_person_runs_and_corrects_trials_from_the_keyboard(page, path):
         page.get_by_role("button", name="It failed").press("Enter")
         page.get_by_role("button", name="The setting is to blame").press("Enter")
         expect(page.locator("#table tbody tr").first).to_contain_text("failed")
-        expect(page.locator("#alarms")).to_contain_text("Trial 1 gave no usable reading")
+        expect(page.locator("#alarms")).to_contain_text("A trial failed")
         assert (study.trials[1].state, study.trials[1].retry) == ("failed", False)
 
         page.get_by_role("button", name="Correct trial 0").press("Enter")
@@ -107,7 +57,7 @@ def test_a_person_runs_and_corrects_trials_from_the_keyboard(page, path):
         expect(page.locator("#history")).to_contain_text("The correction of trial 0")
         assert study.trials[0].readings == {"f": 0.01, "g": 1.0}
 
-        page.get_by_role("button", name="Add a safe setting").press("Enter")
+        page.get_by_role("button", name="Add a safe seed").press("Enter")
         page.keyboard.type("-0.6\n")
         expect(page.locator("#history")).to_contain_text("The seed x = -0.6")
 
@@ -133,34 +83,24 @@ def test_the_page_follows_a_rig_through_an_alarm_and_keeps_what_was_typed(page, 
         expect(page.locator("#trends")).to_contain_text("-30, off scale")
         assert typed.input_value() == "0.12"
 
-        alarms.get_by_role("button", name="Acknowledge").click()
+        press(alarms.locator(".banner", has_text="A limit was broken"), "Acknowledge")
         expect(alarms).not_to_contain_text("A limit was broken")
         expect(alarms).to_contain_text("Do not run")
         page.get_by_role("button", name="Withdraw it").click()
-        expect(alarms).to_be_empty()
+        press(page, "Yes, withdraw it")
+        expect(page.locator("#revoked")).to_be_empty()
         assert (study.trials[-1].state, study.trials[-1].retry) == ("failed", True)
     expect(page.locator("#trouble")).to_contain_text("The server does not answer")
-
-
-def test_a_lost_reply_stores_nothing_twice(page, path):
-    study = parabola(storage=path)
-
-    def lose_the_reply(route):
-        route.fetch()
-        route.abort()
-
-    with showing(page, path):
-        page.route("**/api/ask", lose_the_reply, times=1)
-        page.locator("#ask button").click()
-        expect(page.locator("#ask")).to_contain_text("Press the button again")
-        page.locator("#ask button").click()
-        expect(page.locator("#pending input").first).to_be_focused()
-    assert len(study.trials) == 1
 
 
 def test_a_watcher_gives_the_token_and_gets_no_forms(page, path):
     parabola(storage=path).ask()
     with showing(page, path, token=TOKEN, read_only=True):
+        expect(page.locator("#sign-in")).to_contain_text("SAFEBO_TOKEN")
+        page.route("**/view/revision", lambda route: route.abort(), times=1)
+        page.get_by_label("Token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        expect(page.locator("#sign-in .error")).to_have_text("The server does not answer.")
         page.get_by_label("Token").fill("a-token-of-another-study")
         page.keyboard.press("Enter")
         expect(page.locator("#sign-in")).to_contain_text("not this study's token")
@@ -236,7 +176,7 @@ def test_the_report_shows_what_the_page_does_and_markup_stays_text_in_both(page,
     assert everything_shown(page) == live
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [address]
     assert page.locator("form:visible").count() == 0
-    expect(page.locator("#history")).to_contain_text("The amendment")
+    expect(page.locator("#history")).to_contain_text("The amendment (beta from 3 to 2.5)")
     expect(page.locator("#specification")).to_contain_text("from 1 to 100, 9 steps, logarithmic")
 
     # The map over the third parameter and the first is the study's own safe set, the right way round.
@@ -259,3 +199,104 @@ def test_a_report_of_a_new_study_opens_and_never_replaces_the_study(page, path, 
     assert main(["report", str(path), str(path)]) == 1
     assert "must end in .html" in capsys.readouterr().err
     assert Study.load(path).trials == []
+
+
+def test_a_failed_request_leaves_no_old_map_and_a_hung_one_stops_nothing(page, path):
+    study = parabola(storage=path)
+    run(study, 2)
+    with showing(page, path):
+        drawn(page)
+        page.route("**/view/slice*", lambda route: route.abort())
+        study.mark_change()
+        expect(page.locator("#slice-note")).to_contain_text("could not be updated")
+        expect(page.locator("#safe-map")).to_be_hidden()
+        page.unroute("**/view/slice*")
+        expect(page.locator("#safe-map")).to_be_visible()
+
+        for pattern, trials in (("**/view/slice*", 3), ("**/view/revision", 4), ("**/view/overview", 5)):
+            held = hold(page, pattern)
+            study.add({"x": 0.0, "f": 0.0, "g": 1.0})
+            wait_for(page, lambda held=held: held)
+            if "slice" in pattern:
+                expect(page.locator("#maps")).to_have_class("maps waiting")
+            else:
+                expect(page.locator("#trouble")).to_be_visible()
+            expect(page.locator("#harm")).to_contain_text(f"{trials} trials read")
+        expect(page.locator("#link")).to_contain_text("Live")
+        expect(page.locator("#maps")).to_have_class("maps")
+
+
+def test_a_seed_that_has_just_tripped_is_not_shown_as_safe(page, path):
+    study = parabola(x=Range(-3, 3, steps=3), storage=path)
+    run(study, 1)
+    study.fail(study.ask())
+    assert study.ask().params == {"x": 0.0}
+    with showing(page, path):
+        expect(page.locator("#pending .tag")).to_have_text("Went wrong in trial 1")
+        expect(page.locator("#alarms")).to_contain_text("is offered once more")
+
+
+def test_numbers_are_shown_whole_and_withdrawn_trials_are_not_failures(page, path):
+    study = parabola(storage=path)
+    study.add([{"x": 0.0, "f": 1234567, "g": 1.0}, {"x": 0.59282, "f": 1234567.4321098, "g": -1e-7 / 3}])
+    study.fail(study.ask(), retry=True)
+    with showing(page, path):
+        cells = page.locator("#table tbody td[data-name]")
+        expect(cells.last).to_be_visible()
+        assert cells.all_text_contents()[3:] == ["1234567.432", "-3.3333e-8", "0.59282", "1234567", "1", "0"]
+        expect(page.locator("#harm")).to_contain_text("0 failed, 1 withdrawn")
+        drawn(page)
+        assert trace(page, "#trends .js-plotly-plot >> nth=0", "failed")["x"] == []
+        assert page.evaluate("[number(1234567), number(-98765.4, 2), number(0.012345)]") == [
+            "1234567",
+            "-98765",
+            "0.0123",
+        ]
+
+
+def test_the_best_setting_shows_its_margins(page, path):
+    study = parabola(storage=path)
+    run(study, 4)
+    best = study.best()
+    with showing(page, path):
+        expect(page.locator("#best .margin")).to_have_text(
+            f"g at least 0margin {best.mean['g']:.2g} at worst {best.lower['g']:.2g}"
+        )
+
+
+def test_a_log_axis_labels_each_tick_with_its_whole_value(page, path, monkeypatch):
+    study = parabola(x=Range(0.1, 3, steps=101, log=True), safe_seeds=[{"x": 0.3}], storage=path)
+    run(study, 2)
+    page.goto(write_report(path, monkeypatch))
+    page.get_by_label("Zoom").uncheck()
+    drawn(page)
+    labels = list(map(float, page.locator("#safe-map .xtick text").all_text_contents()))
+    assert 0.2 in labels
+    assert labels == sorted(labels)
+
+
+@pytest.mark.skipif(shutil.which("pdftotext") is None, reason="Reading the print needs pdftotext on PATH.")
+def test_a_wide_table_cuts_no_number_and_a_report_prints_whole_on_a4(page, path, monkeypatch):
+    names, prior = [f"quadrupole{number}" for number in range(9)], {"noise_std": 0.02, "scale": 1.0}
+    study = Study(
+        dict.fromkeys(names, Range(0, 1)),
+        Objective("f", **prior),
+        [Constraint("g", at_least=0, **prior)],
+        [dict.fromkeys(names, 0.5)],
+        storage=path,
+    )
+    points = np.random.default_rng(0).uniform(0.45, 0.55, (30, 9)).round(5)
+    study.add([dict(zip(names, point, strict=True)) | {"f": 0.0, "g": 1.0} for point in points])
+    page.emulate_media(color_scheme="dark")
+    page.goto(write_report(path, monkeypatch))
+    drawn(page)
+    assert page.locator("#table").evaluate("(node) => node.scrollWidth <= node.clientWidth")
+
+    page.pdf(path=path.with_suffix(".pdf"), prefer_css_page_size=True)
+    command = ["pdftotext", "-bbox", path.with_suffix(".pdf"), "-"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert float(re.search(r'<page width="([\d.]+)"', printed)[1]) == pytest.approx(595, abs=1)
+    words = re.findall(r'xMax="([\d.]+)" yMax="[\d.]+">([^<]*)<', printed)
+    assert set(map(str, points.ravel())) <= {word for _, word in words}
+    assert max(float(right) for right, _ in words) <= 595 - 30
+    assert page.locator("#table tbody tr").count() == 12, "the screen is as it was"

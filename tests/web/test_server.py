@@ -17,16 +17,12 @@ from safebo.cli import main
 from safebo.study.service import Service
 from safebo.web.bodies import MAX_BODY_BYTES
 from safebo.web.guards import Access
+from safebo.web.server import listen
 from tests.study.problems import parabola, read, run
 from tests.web.servers import TOKEN, client_of, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
 CHANGES = ("ask", "tell", "fail", "add", "correct", "discard", "amend", "change", "fit", "undo")
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "s.db"
 
 
 @pytest.fixture
@@ -141,7 +137,8 @@ def test_a_mistake_gets_one_sentence_and_changes_nothing(client, study, path):
         ("tell", "[3]", 400, "not a JSON object"),
         ("tell", '{"id": ' + "[" * 5000 + "]" * 5000 + "}", 400, "nested"),
         ("ask", '{"count": 0}', 400, "whole number"),
-        ("undo", '{"id": 1}', 400, "takes no keys"),
+        ("change", '{"id": 1}', 400, "takes no keys"),
+        ("undo", '{"event": 1}', 400, "Someone else has just changed"),
         ("add", "{}", 400, "either rows"),
         ("status", "{}", 405, "no route POST /api/status"),
         ("asks", "{}", 404, "/openapi.json"),
@@ -210,6 +207,31 @@ def test_a_foreign_origin_or_host_is_refused(client, path):
         assert client.get("/api/trials", headers={"Host": host, "Origin": f"http://{host}"}).is_success
     page = client.get("/", headers={"Sec-Fetch-Site": "cross-site"})  # A link to the page still works.
     assert "frame-ancestors 'none'" in page.raise_for_status().headers["content-security-policy"]
+
+
+def test_a_proxy_may_drop_the_port_from_the_host(study, path):
+    own = {"Host": "localhost", "Origin": "http://localhost:8080"}
+    with serving(path) as client:
+        assert client.post("/api/change", headers=own | {"Sec-Fetch-Site": "same-origin"}).is_success
+        for another_port in (own, own | {"Sec-Fetch-Site": "same-site"}):
+            assert_refused(client.post("/api/change", headers=another_port), 403, "Origin")
+    with serving(path, token=TOKEN, names=["rig.example"]) as client:
+        sent = {"Host": "rig.example", "Authorization": f"Bearer {TOKEN}"}
+        assert client.post("/api/change", headers=sent | {"Origin": "https://rig.example:8443"}).is_success
+        assert_refused(
+            client.post("/api/change", headers=sent | {"Origin": "https://b.example:8443"}), 403, "Origin"
+        )
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="This computer has no IPv6.")
+def test_an_ipv6_listener_takes_ipv4_clients():
+    # This is the loopback address as IPv6 spells it. Like "::", it serves IPv4 only with both stacks.
+    with listen("::ffff:127.0.0.1", 0) as listener:
+        assert not listener.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY)
+        with socket.create_connection(("127.0.0.1", listener.getsockname()[1])) as client:
+            accepted, address = listener.accept()
+            with accepted:
+                assert address[1] == client.getsockname()[1]
 
 
 def test_a_server_on_the_network_knows_its_addresses_and_names():

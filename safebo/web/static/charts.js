@@ -18,9 +18,11 @@ function draw(node, traces, { xaxis, yaxis, ...layout }) {
     hovermode: "closest",
     dragmode: false,
   };
-  if (!node.data) new ResizeObserver(() => node.offsetParent && Plotly.Plots.resize(node)).observe(node);
+  // A browser prints without waiting for a resize, so the size is given here and not left to Plotly.
+  const size = () => ({ width: node.clientWidth, height: node.clientHeight });
+  if (!node.data) new ResizeObserver(() => node.offsetParent && Plotly.relayout(node, size())).observe(node);
   const axes = { xaxis: { ...axis, ...xaxis }, yaxis: { ...axis, ...yaxis } };
-  return Plotly.react(node, traces, { ...look, ...layout, ...axes }, { displayModeBar: false });
+  return Plotly.react(node, traces, { ...look, ...layout, ...axes, ...size() }, { displayModeBar: false });
 }
 
 function markers(name, points, marker) {
@@ -29,10 +31,6 @@ function markers(name, points, marker) {
 }
 
 const extent = (values) => values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
-
-function marginOf(output, value) {
-  return Math.min(value - (output.at_least ?? -Infinity), (output.at_most ?? Infinity) - value);
-}
 
 /** The vertical range. A wild reading must not flatten all the others, so it is pinned to the edge. */
 function readableRange(points, limits) {
@@ -79,11 +77,11 @@ function drawTrend(figure, view, output) {
   const range = readableRange(points, [output.at_least, output.at_most].filter((limit) => limit !== null));
   for (const point of points) {
     point.y = Math.min(Math.max(point.value, range[0]), range[1]);
-    point.text = `Trial ${point.x}: ${number(point.value, 6)}`;
+    point.text = `Trial ${point.x}: ${readingText(output, point.value)}`;
     if (output.limit) point.text += `<br>margin ${number(marginOf(output, point.value))}`;
   }
   const broke = (point) => point.trial.violations.length > 0 && (!output.limit || point.trial.violations.includes(output.name));
-  const failed = view.trials.filter((trial) => trial.state === "failed");
+  const failed = view.trials.filter(isTrip);
   const failures = {
     name: "failed",
     type: "scatter",

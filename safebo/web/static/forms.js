@@ -1,27 +1,34 @@
 // Forms leave the judging to the server, show its sentence beside the field, and keep what was typed.
 "use strict";
 
+const NO_ANSWER = "The server has not answered, so this may or may not be stored. The page keeps asking, and nothing will be stored twice.";
 let fieldsMade = 0;
 
-/** A field for `name`, in one `group` of the request. `choices` makes it a menu. */
-function field(group, name, { label = name, value = "", placeholder = "", choices = null } = {}) {
+/**
+ * A field for `name`, in one `group` of the request. `choices` makes it a menu, whose `placeholder` is one more
+ * entry that stands for no choice.
+ */
+function field(group, name, { label = name, value, placeholder = "", choices = null, texts = choices } = {}) {
   const id = `field-${fieldsMade++}`;
+  const option = (choice, at) => element("option", { value: JSON.stringify(choice) }, String(texts[at]));
   const input = choices
-    ? element("select", choices.map((choice) => element("option", { value: JSON.stringify(choice) }, String(choice))))
+    ? element("select", placeholder && element("option", { value: "" }, placeholder), choices.map(option))
     : element("input", { type: "text", autocomplete: "off", spellcheck: "false", placeholder });
-  if (!choices || value !== "") input.value = choices ? JSON.stringify(value) : value;
+  if (value !== undefined) input.value = choices ? JSON.stringify(value) : value;
   Object.assign(input.dataset, { group, name, initial: input.value });
   Object.assign(input, { id }).setAttribute("aria-describedby", `${id}-error`);
   const error = element("span.error", { id: `${id}-error`, role: "alert" });
   return element("div.field", element("label", { for: id }, label), input, error);
 }
 
+const groupOf = (axis) => (axis.context ? "context" : "params");
 const inputsOf = (form) => [...form.querySelectorAll("[data-group]")];
 const isEdited = (input) => input.value !== input.dataset.initial;
 
 /** Anything but a plain number goes as text, so that "1,234" is refused and never guessed at. */
 function typedValue(input) {
   const text = input.value.trim();
+  if (!text) return null;
   if (input.tagName === "SELECT") return JSON.parse(text);
   if (input.dataset.group === "notes") return text;
   if (/^(none|null)$/i.test(text)) return null;
@@ -29,17 +36,44 @@ function typedValue(input) {
   return /^[-−+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(text) && Number.isFinite(value) ? value : text;
 }
 
-/** By name, the values of a group's fields that are filled in and pass `wanted`. */
-function typed(form, group, wanted = () => true) {
-  const filled = (input) => input.dataset.group === group && input.value.trim() && wanted(input);
-  return Object.fromEntries(inputsOf(form).filter(filled).map((input) => [input.dataset.name, typedValue(input)]));
+const isFilled = (input) => input.value.trim() !== "";
+
+/** By name, the values of those of a group's fields that pass `wanted`. An empty one is null. */
+function typed(form, group, wanted = isFilled) {
+  const inputs = inputsOf(form).filter((input) => input.dataset.group === group && wanted(input));
+  return Object.fromEntries(inputs.map((input) => [input.dataset.name, typedValue(input)]));
+}
+
+/** The same for several groups, without those that have no such field. */
+function typedGroups(form, groups, wanted) {
+  return Object.fromEntries(groups.map((group) => [group, typed(form, group, wanted)]).filter(([, values]) => Object.keys(values).length));
+}
+
+/** A draft lists a form's edits as [group, name, text], so that they can outlive the form. */
+const draftOf = (form) => inputsOf(form).filter(isEdited).map(({ dataset, value }) => [dataset.group, dataset.name, value]);
+
+function applyDraft(form, draft) {
+  for (const [group, name, text] of draft) {
+    const input = inputsOf(form).find(({ dataset }) => dataset.group === group && dataset.name === name);
+    if (!input) continue;
+    input.value = text;
+    if (isEdited(input)) input.closest("details")?.setAttribute("open", "");
+  }
 }
 
 const formError = () => element("p.error.whole", { role: "alert" });
 
-function showRefusal(form, error) {
-  const input = inputsOf(form).find((each) => each.dataset.name === error.field);
-  (input ? input.nextElementSibling : form.querySelector(".error.whole")).textContent = error.message;
+function clearErrors(parent, which = ".error") {
+  for (const error of parent.querySelectorAll(which)) {
+    error.textContent = "";
+    error.previousElementSibling?.removeAttribute("aria-invalid");
+  }
+}
+
+function showRefusal(form, { message, field: name }) {
+  const named = inputsOf(form).filter((each) => each.dataset.name === name);
+  const input = named.find(isEdited) ?? named[0];
+  (input ? input.nextElementSibling : form.querySelector(".error.whole")).textContent = message;
   if (!input) return;
   input.closest("details")?.setAttribute("open", "");
   input.setAttribute("aria-invalid", "true");
@@ -47,17 +81,31 @@ function showRefusal(form, error) {
 }
 
 /** Send a form's request, and give the reply, or null if there is a refusal on show. */
-async function submit(form, action, content) {
+async function submit(form, route, content) {
   if (form.ariaBusy === "true") return null;
   form.ariaBusy = "true";
-  for (const error of form.querySelectorAll(".error")) error.textContent = "";
-  for (const input of inputsOf(form)) input.removeAttribute("aria-invalid");
+  clearErrors(form);
+  const [path, body] = [route.includes("/") ? route : `api/${route}`, JSON.stringify(content)];
+  // After a fault in the server the change may be stored, so the same one keeps its key until the study moves on.
+  const attempt = () => `${view.revision} ${path} ${body}`;
+  const key = form.doubtful?.attempt === attempt() ? form.doubtful.key : newKey();
+  form.doubtful = null;
+  const keepAsking = () => {
+    form.querySelector(".error.whole").textContent = NO_ANSWER;
+    return !form.dataset.cancelled;
+  };
   try {
-    const reply = await post(action, content);
-    for (const input of inputsOf(form)) input.dataset.initial = input.value;
-    await refresh();
+    const reply = await post(path, body, key, keepAsking);
+    clearErrors(form);
+    await caughtUp();
     return reply;
   } catch (error) {
+    if (!(error instanceof Refusal)) return null;
+    if (error.status >= 500) {
+      await caughtUp();
+      form.doubtful = { attempt: attempt(), key };
+    }
+    clearErrors(form);
     showRefusal(form, error);
     return null;
   } finally {
@@ -70,25 +118,15 @@ function onSubmit(form, handle) {
     event.preventDefault();
     handle();
   });
+  form.addEventListener("input", ({ target }) => {
+    if (form.ariaBusy === "true") return;
+    clearErrors(target.parentElement);
+    clearErrors(form, ".error.whole");
+  });
 }
 
-/** `actions` are [label, form => [route, body]]. Enter takes the first. Resolves to the reply, if any. */
-function openDialog(title, content, actions) {
-  const dialog = byId("dialog");
-  const form = element("form", { novalidate: "" }, element("h3", { id: "dialog-title" }, title), content, formError());
-  return new Promise((resolve) => {
-    const run = async (makeRequest) => {
-      const reply = await submit(form, ...makeRequest(form));
-      if (!reply) return;
-      dialog.close();
-      resolve(reply);
-    };
-    const [[label, first], ...others] = actions;
-    onSubmit(form, () => run(first));
-    const rest = others.map(([text, makeRequest]) => button("button", text, () => run(makeRequest)));
-    const cancel = button("button", "Cancel", () => dialog.close());
-    form.append(element("div.buttons", element("button.primary", label), rest, cancel));
-    dialog.replaceChildren(form);
-    dialog.showModal();
-  });
+/** Says what an action has stored, and which alarms it raised. */
+function showReceipt(text, reply) {
+  const titles = [...new Set((reply?.warnings ?? []).map((warning) => alarmTitle(warning.kind)))];
+  fill(byId("receipt"), text, titles.length > 0 && element("strong.bad", ` ${titles.join(". ")}: see the alarms.`));
 }

@@ -3,7 +3,9 @@
 
 const REGIONS = [["unsafe", "breaks a limit"], ["sunk", "not known to be safe"], ["good-wash", "safe to try"]];
 const NEAR_SLICE = 0.05; // of each range
+const RETRY_MAPS_MILLISECONDS = 2000;
 let lastSlice = null;
+let fetchingSlice = null;
 
 const placeOf = (axis, value) => (axis.names ? axis.names.indexOf(value) : value);
 
@@ -21,6 +23,7 @@ function mapAxis(axis, { ticks, edges, zoomed, stepped }) {
     title: { text: chartText(axis.name), standoff: 6 },
     type: axis.log ? "log" : "linear",
     range: axis.log ? ends.map(Math.log10) : ends,
+    ...(axis.log && { tickformat: ".12~g" }), // Plotly's own labels between two decades are single digits.
     showgrid: false,
     ticks: "outside",
     tickcolor: colour("edge"),
@@ -56,11 +59,17 @@ function trialMarkers(view, across, isNear, height) {
     hollowIfFar("trials", where((trial) => trial.state === "complete" && !trial.violations.length), "circle", {
       color: colour("ink"), size: isCrowded ? 2.5 : 6, opacity: isCrowded ? 0.3 : 0.7,
     }),
-    hollowIfFar("failed", where((trial) => trial.state === "failed"), "square", { color: colour("warn"), size: 8 }),
+    hollowIfFar("failed", where(isTrip), "square", { color: colour("warn"), size: 8 }),
     hollowIfFar("violations", where((trial) => trial.violations.length), "x", { color: colour("bad"), size: 10 }),
     hollowIfFar("next", where((trial) => trial.state === "pending"), "diamond", { color: colour("next"), size: 12 }),
     markers("best", best, { color: "#ffc233", symbol: "star", size: 17, line: { color: "#17202b", width: 1 } }),
   ].map((trace) => ({ ...trace, cliponaxis: true }));
+}
+
+/** `height` gives a setting's vertical position. */
+function candidateMarkers(slice, across, height) {
+  const point = (setting) => ({ x: placeOf(across, setting[across.name]), y: height(setting), text: "safe to try" });
+  return { ...markers("candidates", slice.candidates.map(point), { color: colour("good-wash"), size: 11 }), cliponaxis: true };
 }
 
 function regionTrace(x, y, z) {
@@ -78,7 +87,8 @@ function drawAcross(view, slice, output, [first, second]) {
   const [across, up] = [view.axes[first], view.axes[second]];
   const gaps = { xgap: x.stepped ? 2 : 0, ygap: y.stepped ? 2 : 0 }; // Separate settings look separate.
   const layout = () => ({ xaxis: mapAxis(across, x), yaxis: mapAxis(up, y) });
-  const trials = () => trialMarkers(view, across, nearSlice(view, slice, [across, up]), (setting) => placeOf(up, setting[up.name]));
+  const height = (setting) => placeOf(up, setting[up.name]);
+  const trials = () => trialMarkers(view, across, nearSlice(view, slice, [across, up]), height);
   // Far from the trials the expected value is only a guess, so the colours span little more than the safe settings.
   const { mean } = slice.outputs[output.name];
   const [low, high] = extent(mean.filter((_, at) => slice.regions[at] === 2));
@@ -99,7 +109,7 @@ function drawAcross(view, slice, output, [first, second]) {
   };
   return Promise.all([
     draw(byId("value-map"), [values, ...trials()], layout()),
-    draw(byId("safe-map"), [{ ...regionTrace(x.edges, y.edges, table(slice.regions)), ...gaps }, ...trials()], layout()),
+    draw(byId("safe-map"), [{ ...regionTrace(x.edges, y.edges, table(slice.regions)), ...gaps }, candidateMarkers(slice, across, height), ...trials()], layout()),
   ]);
 }
 
@@ -117,7 +127,7 @@ function drawAlong(view, slice, output, position) {
   const shapes = limits.map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color: colour("bad"), width: 1.5 } }));
   const isNear = nearSlice(view, slice, [axis]);
   const readings = trialMarkers(view, axis, isNear, (_, values) => own(values, output.name) ?? null);
-  const strip = [regionTrace(along.edges, [0, 1], [slice.regions]), ...trialMarkers(view, axis, isNear, () => 0.5)];
+  const strip = [regionTrace(along.edges, [0, 1], [slice.regions]), candidateMarkers(slice, axis, () => 0.5), ...trialMarkers(view, axis, isNear, () => 0.5)];
   return Promise.all([
     draw(byId("value-map"), [...curves, ...readings], { xaxis: mapAxis(axis, along), shapes }),
     draw(byId("safe-map"), strip, { xaxis: mapAxis(axis, along), yaxis: { visible: false, range: [0, 1] } }),
@@ -131,31 +141,49 @@ function sliceNote(view, slice, positions) {
   return `Held at ${values}. Hollow marks are trials that ran well away from that, so the colours do not apply to them.`;
 }
 
-async function showMaps(view) {
+/** One request at a time. An old map is greyed as soon as it is out of date, and hidden if no new one comes. */
+async function fetchSlice(key, pair) {
+  byId("maps").classList.add("waiting");
+  try {
+    lastSlice = { key, slice: await readSlice(...pair) };
+  } catch (error) {
+    lastSlice = null;
+    byId("maps").hidden = true;
+    fill(byId("slice-note"), element("strong.bad", `The maps could not be updated. ${causeOf(error)} The page will try again.`));
+    await pause(RETRY_MAPS_MILLISECONDS);
+  }
+}
+
+async function showMaps() {
   const axes = view.axes.map((axis, at) => [at, axis.name]).filter(([at]) => view.axes[at].varies);
   const isEmpty = !view.status.complete || !axes.length;
-  for (const id of ["maps", "maps-key", "slice-controls"]) byId(id).hidden = isEmpty;
+  for (const id of ["maps-key", "slice-controls"]) byId(id).hidden = isEmpty;
+  byId("maps").hidden ||= isEmpty;
   if (isEmpty) return fill(byId("slice-note"), "The maps appear with the first reading.");
   offer(byId("shown"), view.outputs.map((output, at) => [at, output.name]), 0);
   offer(byId("across"), axes, 0);
   offer(byId("up"), axes, 1);
   const positions = [byId("across"), byId("up")].map((menu) => Number(menu.value));
   const sorted = [...positions].sort((a, b) => a - b);
-  const key = `${view.revision} ${sorted}`;
+  const key = `${sorted} at ${view.history.at(-1).time} ${view.revision}`;
   if (lastSlice?.key !== key) {
-    byId("maps").classList.toggle("waiting", lastSlice?.pair !== String(sorted));
-    lastSlice = { key, pair: String(sorted), reply: readSlice(...sorted) };
+    if (fetchingSlice) return null; // Whoever is fetching looks again afterwards.
+    const fetchedFor = view;
+    await (fetchingSlice = fetchSlice(key, sorted));
+    fetchingSlice = null;
+    // A rig may be faster than the maps, so one that has been overtaken is still drawn, and stays grey.
+    if (lastSlice && fetchedFor !== view) await drawSlice(fetchedFor, lastSlice.slice, positions);
+    return showMaps();
   }
-  const asked = lastSlice;
-  const slice = await asked.reply.catch((error) => {
-    lastSlice = null;
-    fill(byId("slice-note"), `The maps could not be updated. ${error.message}`);
-  });
-  if (asked !== lastSlice) return null; // It failed, or a newer request has overtaken it.
-  const output = view.outputs[byId("shown").value];
+  byId("maps").classList.remove("waiting");
+  return drawSlice(view, lastSlice.slice, positions);
+}
+
+function drawSlice(view, slice, positions) {
+  const output = view.outputs[byId("shown").value] ?? view.outputs[0];
   const isLine = positions[0] === positions[1];
   const meaning = isLine ? "with its likely range" : `stronger blue is ${output.direction ? "better" : output.at_least === null ? "lower" : "higher"}`;
-  byId("maps").classList.remove("waiting");
+  byId("maps").hidden = false;
   fill(byId("value-title"), `Expected ${output.name} `, element("small", meaning));
   fill(byId("slice-note"), sliceNote(view, slice, positions));
   return isLine ? drawAlong(view, slice, output, positions[0]) : drawAcross(view, slice, output, positions);

@@ -1,7 +1,6 @@
-// The pending trials, each with its predicted margins and a form for its readings.
+// The pending trials, each with its predicted margins, and the form that asks for another.
 "use strict";
 
-const cards = new Map();
 let pendingShown = 3;
 
 /** The predicted interval against the limits, with the forbidden side hatched. */
@@ -36,101 +35,22 @@ function limitRow(output, seen) {
   );
 }
 
+function standingOf(trial) {
+  if (!trial.safe) return element("span.tag.bad", "Revoked: do not run");
+  if (trial.harmed_before !== null) return element("span.tag.bad", `Went wrong in trial ${trial.harmed_before}`);
+  return element("span.tag.good", trial.seed ? "You vouched for it" : "Certified safe");
+}
+
 function facts(view, trial) {
-  const standing = !trial.safe
-    ? element("span.tag.bad", "Revoked: do not run")
-    : element("span.tag.good", trial.seed ? "You vouched for it" : "Certified safe");
+  const caution = "The last trial at this very setting failed or broke a limit. Check the machine before you run it again, or withdraw it.";
   // A revoked trial's predictions may leave out the very reading that revoked it, and would falsely reassure.
   const limited = trial.safe ? view.outputs.filter((output) => output.limit) : [];
   return [
-    element("div.heading", element("h3", `Trial ${trial.id}`), standing),
+    element("div.heading", element("h3", `Trial ${trial.id}`), standingOf(trial)),
+    trial.safe && trial.harmed_before !== null && element("p.bad", caution),
     settingList("dl.setting", view, settingOf(trial)),
     limited.map((output) => limitRow(output, own(trial.predicted, output.name))),
   ];
-}
-
-function closed(receipt) {
-  byId("receipt").textContent = receipt;
-  (byId("pending").querySelector("input") ?? byId("ask").querySelector("button")).focus();
-}
-
-async function askWhyItFailed(id) {
-  const choice = [
-    element("p", "If the setting is to blame, as when an interlock trips, the study keeps away from it."),
-    element("p", "If it is not, as when a sensor was off, the setting may come again."),
-  ];
-  await openDialog(`Trial ${id} gave no reading`, choice, [
-    ["The setting is to blame", () => ["fail", { id, retry: false }]],
-    ["Something else", () => ["fail", { id, retry: true }]],
-  ]);
-  dropCard(id);
-  closed(`Trial ${id} is marked as failed.`);
-}
-
-function readingsForm(view, trial) {
-  const { id } = trial;
-  const setting = settingOf(trial);
-  const actual = (axis) =>
-    field(axis.context ? "context" : "params", axis.name, {
-      label: `${axis.name} as set`,
-      ...(axis.names ? { choices: axis.names, value: setting[axis.name] } : { placeholder: settingText(axis, setting[axis.name]) }),
-    });
-  const withdraw = async () => (await submit(form, "fail", { id, retry: true })) && closed(`Trial ${id} is withdrawn.`);
-  const form = element(
-    "form.writes",
-    { novalidate: "", "aria-label": `Readings of trial ${id}` },
-    element("div.fields", view.outputs.map((output) => field("readings", output.name, { placeholder: "reading, or none" }))),
-    element(
-      "details",
-      element("summary", "Add a note, or a setting that differed"),
-      element("div.fields", view.axes.map(actual), field("notes", "note", { label: "Note" })),
-    ),
-    formError(),
-    element(
-      "div.buttons",
-      element("button.store", "Store readings"),
-      button("button", "It failed…", () => askWhyItFailed(id)),
-      button("button.withdraw", "Withdraw it", withdraw),
-    ),
-  );
-  onSubmit(form, async () => {
-    const content = { id, readings: typed(form, "readings") };
-    for (const group of ["params", "context", "notes"]) {
-      const values = typed(form, group, isEdited);
-      if (Object.keys(values).length) content[group] = values;
-    }
-    if (await submit(form, "tell", content)) closed(`Trial ${id} is stored.`);
-  });
-  return form;
-}
-
-function dropCard(id) {
-  cards.get(id)?.remove();
-  cards.delete(id);
-}
-
-/** A card lives as long as its trial is pending, so that updates never wipe a half-typed form. */
-function showCard(view, trial) {
-  const shape = JSON.stringify([view.axes, view.outputs.map((output) => output.name), settingOf(trial)]);
-  if (!cards.has(trial.id)) {
-    cards.set(trial.id, element("article.trial", element("div.facts"), element("form")));
-    byId("pending").append(cards.get(trial.id));
-  }
-  const card = cards.get(trial.id);
-  if (card.dataset.shape !== shape) {
-    // After an amendment the form has other fields. Those that remain keep their text.
-    const form = readingsForm(view, trial);
-    for (const old of inputsOf(card).filter(isEdited)) {
-      const same = inputsOf(form).find(({ dataset }) => dataset.name === old.dataset.name && dataset.group === old.dataset.group);
-      if (same) same.value = old.value;
-    }
-    card.lastChild.replaceWith(form);
-    card.dataset.shape = shape;
-  }
-  card.classList.toggle("revoked", !trial.safe);
-  card.querySelector(".store").classList.toggle("primary", trial.safe);
-  card.querySelector(".withdraw").classList.toggle("primary", !trial.safe);
-  fill(card.firstChild, facts(view, trial));
 }
 
 function showAskForm(view) {
@@ -138,8 +58,10 @@ function showAskForm(view) {
   const contexts = view.axes.filter((axis) => axis.context);
   const shape = JSON.stringify(contexts);
   if (form.dataset.shape !== shape) {
-    const fields = contexts.map((axis) => field("context", axis.name, { label: `${axis.name} now`, choices: axis.names }));
-    form.replaceChildren(element("div.fields", fields), formError(), element("button"));
+    // A named context starts with no value, since any default would pass for the operator's own choice.
+    const entry = (axis) => field("context", axis.name, { label: `${axis.name} now`, choices: axis.names, placeholder: axis.names ? "choose…" : "" });
+    form.replaceChildren(element("div.fields", contexts.map(entry)), formError(), element("button"));
+    applyDraft(form, recall(sessionStorage, view, "context", []));
     form.dataset.shape = shape;
   }
   form.lastChild.className = view.pending.length ? "quiet" : "primary";
@@ -147,26 +69,16 @@ function showAskForm(view) {
 }
 
 async function ask() {
-  const context = typed(byId("ask"), "context");
-  const trial = await submit(byId("ask"), "ask", Object.keys(context).length ? { context } : {});
+  const trial = await submit(byId("ask"), "ask", typedGroups(byId("ask"), ["context"]));
   if (!trial) return;
-  byId("receipt").textContent = "";
-  cards.get(trial.id)?.querySelector("input").focus();
+  showReceipt("");
+  focusUnlessElsewhere(byId("ask"), cards.get(trial.id)?.querySelector("input"));
 }
 
 function showNext(view) {
-  const waiting = new Set(view.pending.map((trial) => trial.id));
-  for (const [id, card] of cards) {
-    if (waiting.has(id)) continue;
-    if (!inputsOf(card).some(isEdited)) dropCard(id);
-    else {
-      const notice = `Trial ${id} was closed elsewhere. What you typed is not stored.`;
-      fill(card.firstChild, element("div.heading.warn", notice, button("button.quiet", "Dismiss", () => dropCard(id))));
-    }
-  }
-  view.pending.filter((trial, at) => at < pendingShown || cards.has(trial.id)).forEach((trial) => showCard(view, trial));
+  showCards(view, pendingShown);
   const unseen = view.pending.filter((trial) => !cards.has(trial.id)).length;
   Object.assign(byId("more-pending"), { hidden: !unseen, textContent: `Show ${count(unseen, "more pending trial")}` });
-  byId("idle").hidden = waiting.size > 0;
+  byId("idle").hidden = view.pending.length > 0;
   showAskForm(view);
 }

@@ -1,10 +1,13 @@
 // What the model has learned, the specification, and the history of changes.
 "use strict";
 
-const ROUTINE = new Set(["ask", "tell", "fail"]);
-const VERBS = { ask: "Suggested", tell: "Read", fail: "No reading from", add: "Added", discard: "Discarded" };
+const ROUTINE = new Set(["ask", "tell"]);
+const VERBS = { ask: "Suggested", tell: "Read", fail: "Closed without readings:", add: "Added", discard: "Discarded" };
 
-const eventText = ({ kind, text }) => capitalized(text.replace(`the ${kind} of`, (phrase) => VERBS[kind] ?? phrase));
+function eventText({ kind, text }) {
+  if (kind !== "undo") return capitalized(text.replace(`the ${kind} of`, (phrase) => VERBS[kind] ?? phrase));
+  return `Took back: ${eventText(view.history[text.match(/\d+/)[0] - 1])}`;
+}
 
 function rangeText({ low, high }) {
   return low === high ? "" : ` (${number(low, 2)} to ${number(high, 2)})`;
@@ -34,6 +37,7 @@ function driftText({ drift_in_ten_trials: drift, learned }) {
 }
 
 function showLearned(view) {
+  byId("fit").hidden = !view.fitted;
   if (!view.status.complete) return fill(byId("learned"), element("p.hint", "Nothing yet: it learns from the readings."));
   const article = (model) =>
     element(
@@ -55,13 +59,14 @@ function showSpecification(view) {
 }
 
 function showHistory(view) {
+  byId("undo").disabled = !latestChange(view);
   const changes = view.history.filter((entry) => byId("routine").checked || entry.undone || !ROUTINE.has(entry.kind));
-  const alarms = view.alarms.map(({ event, time, message }) => ({ number: event + 0.5, time, text: message, isAlarm: true }));
+  const alarms = allAlarms(view).map(({ event, time, message }) => ({ number: event + 0.5, time, text: message, isAlarm: true }));
   const row = (entry) =>
     element(
       entry.undone ? "tr.undone" : "tr",
       element("td.short.hint", clock(entry.time)),
-      element("td", entry.isAlarm && [element("span.tag.bad", "alarm"), " "], eventText(entry), entry.undone && " (undone)"),
+      element("td", entry.isAlarm && [element("span.tag.bad", "alarm"), " "], entry.isAlarm ? entry.text : eventText(entry), entry.undone && " (undone)"),
     );
   const rows = [...changes, ...alarms].sort((a, b) => b.number - a.number).map(row);
   fill(byId("history"), rows.length ? element("table", element("tbody", rows)) : element("p.empty", "Nothing has been changed."));

@@ -1,16 +1,7 @@
-// The top of the page: alarms, the state, the best setting, and violations against the budget.
+// The top of the page: the status, the best setting, and violations against the budget.
 "use strict";
 
 const STATES = { progressing: "Progressing", converged: "Converged", stuck: "Stuck" };
-const ALARMS = {
-  violation: ["bad", "A limit was broken"],
-  change: ["bad", "The machine has changed"],
-  surprise: ["warn", "A surprising reading"],
-  trip: ["warn", "A trial failed"],
-};
-const ALARMS_SHOWN = 2;
-
-const isTrip = (trial) => trial.state === "failed" && !trial.retry;
 
 function showState(view) {
   const { state } = view.status;
@@ -21,7 +12,7 @@ function showState(view) {
   byId("state").classList.toggle("attention", state === "stuck");
   fill(
     byId("state"),
-    element("h2", "State"),
+    element("h2", "Status"),
     element(`p.figure${{ stuck: ".warn", converged: ".good" }[state] ?? ""}`, isNew ? "Ready to start" : STATES[state]),
     element("p", reason),
     remarks.map(folded),
@@ -33,6 +24,20 @@ function comparison(view, objective) {
   const first = view.trials.find((trial) => own(trial.readings, objective.name) != null);
   if (!first || view.status.complete < 2) return "";
   return ` The first trial read ${outputText(objective, first.readings[objective.name])}.`;
+}
+
+/** How far the best setting is expected to lie inside each limit, and how far at the least. */
+function bestMargins(view, { mean, lower, upper }) {
+  const line = (output) => {
+    const [expected, ...ends] = [mean, lower, upper].map((table) => own(table, output.name));
+    const least = ends.includes(null) ? null : Math.min(...ends.map((end) => marginOf(output, end)));
+    return element(
+      "p.heading.margin",
+      element("span", output.name, " ", element("small", output.limit)),
+      element(least < 0 ? "span.bad" : "span", "margin ", element("strong", number(marginOf(output, expected), 2)), " ", element("small", `at worst ${number(least, 2)}`)),
+    );
+  };
+  return view.outputs.filter((output) => output.limit).map(line);
 }
 
 function showBest(view) {
@@ -51,6 +56,7 @@ function showBest(view) {
     heading,
     element("p.figure", outputText(objective, best.value), " ", element("small", aim)),
     settingList("dl.chips", view, settingOf(best)),
+    bestMargins(view, best),
     element(
       "p.hint",
       best.certified ? "Certified safe." : element("strong.warn", "Not certified: the readings do not show that it is safe."),
@@ -60,8 +66,10 @@ function showBest(view) {
 }
 
 function showHarm(view) {
-  const { violations, failed, surprises, complete, violations_left: left } = view.status;
+  const { violations, surprises, complete, violations_left: left } = view.status;
   const trips = view.trials.filter(isTrip).length;
+  const beyond = view.trials.filter((trial) => view.outputs.some((output) => breaks(trial, output))).length;
+  const withdrawn = view.status.failed.length - trips;
   const [spent, allowed] = [violations.length + trips, view.max_violations];
   const [hasBudget, isGone] = [allowed !== null, left === 0];
   byId("harm").classList.toggle("attention", isGone && spent > 0);
@@ -76,66 +84,7 @@ function showHarm(view) {
     ),
     hasBudget && element("div.meter", span("div", 0, isGone ? 1 : 1 - left / allowed)),
     isGone && element("p.warn", "The budget is spent. Only proven settings are offered."),
-    element("p.hint", `${count(complete, "trial")} read, ${violations.length} beyond a limit`),
-    element("p.hint", `${failed.length} failed, ${count(surprises.length, "surprise")}`),
+    element("p.hint", `${count(complete, "trial")} read, ${beyond} beyond a limit`),
+    element("p.hint", `${trips} failed, ${withdrawn ? `${withdrawn} withdrawn, ` : ""}${count(surprises.length, "surprise")}`),
   );
-}
-
-/** A failure that bars its setting spends the budget, so whoever watches should hear of it too. */
-function tripAlarms(view) {
-  const tripped = new Set(view.trials.filter(isTrip).map((trial) => trial.id));
-  const closings = view.history.filter((entry) => !entry.undone && entry.kind !== "ask");
-  return closings.flatMap(({ number: event, time, trials }) => {
-    const ids = trials.filter((id) => tripped.has(id));
-    const message = `Trial ${ids.join(", ")} gave no usable reading, so the study keeps away from there.`;
-    return ids.length ? [{ kind: "trip", event, time, message }] : [];
-  });
-}
-
-/** Acknowledging hides alarms in this browser alone, and changes nothing in the study. */
-function showAlarms(view) {
-  const key = `acknowledged ${view.identity}`;
-  const seen = report ? 0 : Number(localStorage.getItem(key));
-  const fresh = [...view.alarms, ...tripAlarms(view)].filter((alarm) => alarm.event > seen).sort((a, b) => b.event - a.event);
-  const acknowledge = () => {
-    localStorage.setItem(key, fresh[0].event);
-    showAlarms(view);
-  };
-  const banner = (tone, title, message, ...rest) =>
-    element(`div.banner.${tone}`, element("div", element("strong", title), element("p", message)), rest);
-  const revoked = view.pending.filter((trial) => !trial.safe).map((trial) => trial.id);
-  const earlier = fresh.length - ALARMS_SHOWN;
-  fill(
-    byId("alarms"),
-    revoked.length > 0 &&
-      banner("bad", `Do not run trial ${revoked.join(", ")}`, "It was safe when it was suggested, and is no longer known to be."),
-    fresh.slice(0, ALARMS_SHOWN).map((alarm, at) => {
-      const [tone, title] = ALARMS[alarm.kind] ?? ["warn", "Warning"];
-      const label = fresh.length > 1 ? `Acknowledge all ${fresh.length}` : "Acknowledge";
-      const action = !report && at === 0 && button("button", label, acknowledge);
-      if (action) action.dataset.event = alarm.event; // A newer alarm then gets a button of its own.
-      return banner(tone, [title, " ", element("small", clock(alarm.time))], capitalized(alarm.message.replace(`${title}: `, "")), action);
-    }),
-    earlier > 0 && element("p.hint", `And ${count(earlier, "earlier alarm")}: see the trials and the history.`),
-  );
-  const flag = fresh.length || revoked.length ? "⚠ " : "";
-  document.title = `${flag}${view.name}: ${view.status.state}`;
-}
-
-function confirmChange() {
-  const effect =
-    "After a repair, a new part or a new load, earlier readings no longer show what is safe. The study will " +
-    "revoke its pending trials and earn its safe settings again. It keeps every reading.";
-  openDialog("Has the machine changed?", element("p", effect), [["Yes, it has changed", () => ["change", {}]]]);
-}
-
-function vouchForSetting(view) {
-  const entry = (axis) =>
-    field("seed", axis.name, { choices: axis.names, placeholder: `${number(axis.low, 12)} to ${number(axis.high, 12)}` });
-  const content = [
-    element("p", "The study takes your word that this setting is safe, suggests it next, and can explore from there."),
-    element("div.fields", view.axes.map(entry)),
-    view.axes.some((axis) => axis.context) && element("p.hint", "Leave a context empty to vouch for all its values."),
-  ];
-  openDialog("Add a safe setting", content, [["I vouch for it", (form) => ["add", { seed: typed(form, "seed") }]]]);
 }

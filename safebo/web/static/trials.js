@@ -4,53 +4,37 @@
 const ROWS_A_PAGE = 12;
 let tablePage = 0;
 
-function marks(trial, surprises, revoked) {
+function marks(view, trial, surprises, revoked) {
   const tag = (tone, text) => element(`span.tag${tone}`, text);
   return [
-    trial.violations.length > 0 && tag(".bad", "violation"),
+    view.outputs.some((output) => breaks(trial, output)) && tag(".bad", "violation"),
     surprises.has(trial.id) && tag(".warn", "surprise"),
-    trial.state === "failed" && (trial.retry ? tag("", "no reading") : tag(".warn", "failed")),
+    trial.state === "failed" && (trial.retry ? tag("", "withdrawn") : tag(".warn", "failed")),
     trial.state === "pending" && (revoked.has(trial.id) ? tag(".bad", "revoked") : tag("", "pending")),
   ];
 }
 
-function openCorrection(view, id) {
-  const trial = view.trials.find((each) => each.id === id);
-  const discard = ["Discard the trial", () => ["discard", { id }]];
-  const kept = element("p.hint", "The history keeps the old values, and what is safe is worked out again.");
-  if (trial.state !== "complete") return openDialog(`Trial ${id} gave no reading`, kept, [discard]);
-  const reading = (output) => field("readings", output.name, { value: String(own(trial.readings, output.name) ?? "none") });
-  const parameter = (axis) => field("params", axis.name, { value: trial.params[axis.name], choices: axis.names });
-  const content = [
-    element("div.fields", view.outputs.map(reading)),
-    element(
-      "details",
-      element("summary", "The setting was different"),
-      element("div.fields", view.axes.filter((axis) => !axis.context).map(parameter)),
-    ),
-    kept,
-  ];
-  const correction = (form) => {
-    const changed = ["readings", "params"].map((group) => [group, typed(form, group, isEdited)]);
-    return ["correct", { id, ...Object.fromEntries(changed.filter(([, values]) => Object.keys(values).length)) }];
-  };
-  return openDialog(`Correct trial ${id}`, content, [["Store the correction", correction], discard]);
+function notesText(notes) {
+  return Object.entries(notes).map(([name, value]) => (name === "note" ? noteText(value) : `${name}: ${noteText(value)}`)).join("; ");
 }
 
-function notesText(notes) {
-  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  return Object.entries(notes).map(([name, value]) => (name === "note" ? text(value) : `${name}: ${text(value)}`)).join("; ");
+/** Scrolling sideways would cut numbers short, so a table that is too wide wraps each row instead. */
+function fitTable() {
+  const holder = byId("table");
+  holder.classList.remove("wrapped");
+  holder.classList.toggle("wrapped", holder.scrollWidth > holder.clientWidth);
 }
 
 function showTrials(view) {
   const surprises = new Set(view.status.surprises);
   const revoked = new Set(view.pending.filter((trial) => !trial.safe).map((trial) => trial.id));
-  const isMarked = (trial) => trial.violations.length || trial.state === "failed" || surprises.has(trial.id);
+  const isMarked = (trial) => trial.violations.length || isTrip(trial) || surprises.has(trial.id);
   const listed = view.trials.filter((trial) => !byId("marked").checked || isMarked(trial)).reverse();
-  const pages = Math.max(Math.ceil(listed.length / ROWS_A_PAGE), 1);
+  const rows = document.body.classList.contains("printing") ? Math.max(listed.length, 1) : ROWS_A_PAGE;
+  const pages = Math.max(Math.ceil(listed.length / rows), 1);
   tablePage = Math.min(Math.max(tablePage, 0), pages - 1);
-  const start = tablePage * ROWS_A_PAGE;
-  const shown = listed.slice(start, start + ROWS_A_PAGE);
+  const start = tablePage * rows;
+  const shown = listed.slice(start, start + rows);
   Object.assign(byId("newer"), { hidden: pages === 1, disabled: tablePage === 0 });
   Object.assign(byId("older"), { hidden: pages === 1, disabled: tablePage === pages - 1 });
   fill(byId("rows-shown"), pages > 1 && `${start + 1} to ${start + shown.length} of ${listed.length.toLocaleString("en")}`);
@@ -60,12 +44,12 @@ function showTrials(view) {
   const row = (trial) =>
     element(
       "tr",
-      element("td", String(trial.id)),
-      element("td", marks(trial, surprises, revoked)),
+      element("td.id", String(trial.id)),
+      element("td", marks(view, trial, surprises, revoked)),
       view.outputs.map((output) =>
-        element(`td.number${trial.violations.includes(output.name) ? ".bad" : ""}`, number(own(trial.readings, output.name), 5, output.spread / 1000)),
+        element(`td.number${breaks(trial, output) ? ".bad" : ""}`, { "data-name": output.name }, readingText(output, own(readingsOf(trial), output.name))),
       ),
-      view.axes.map((axis) => element("td.number", settingText(axis, settingOf(trial)[axis.name]))),
+      view.axes.map((axis) => element("td.number", { "data-name": axis.name }, settingText(axis, settingOf(trial)[axis.name]))),
       hasNotes && element("td.notes", notesText(trial.notes)),
       element("td.number.hint", clock(trial.time)),
       element(
@@ -77,5 +61,6 @@ function showTrials(view) {
   const head = element("tr", element("th", "Trial"), element("td"), names, hasNotes && element("th", "Notes"), element("th.number", "Time"), element("td.writes"));
   const focused = document.activeElement.dataset.trial;
   fill(byId("table"), element("table", element("thead", head), element("tbody", shown.map(row))));
+  fitTable();
   if (focused) byId("table").querySelector(`[data-trial="${focused}"]`)?.focus({ preventScroll: true });
 }

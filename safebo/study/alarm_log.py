@@ -1,0 +1,67 @@
+"""Every alarm that a study has raised, kept beside its events for whoever watches."""
+
+import contextlib
+from typing import Any
+
+from safebo.errors import StorageError
+from safebo.study.alarms import REWRITING, Alarm, raised_by
+from safebo.study.engine import Engine
+from safebo.study.replay import Replay
+from safebo.study.storage import Event, FileLog, MemoryLog
+
+_SILENT = ("ask", "seed")
+
+
+class AlarmLog:
+    """An event is stored before the model checks it, so its alarms follow in a write of their own.
+
+    A reader works out those that are missing: the writer may still be checking, or was interrupted, or the
+    event is older than the file's table of alarms.
+    """
+
+    def __init__(self, log: FileLog | MemoryLog) -> None:
+        self._log = log
+        self._worked_out: dict[int, list[Alarm]] = {}
+
+    def _stored(self, first: int = 0) -> dict[int, list[Alarm]]:
+        return {at: [Alarm(**each) for each in rows] for at, rows in self._log.alarms(first).items()}
+
+    def check(self, event: Event, replay: Replay, engine: Engine) -> list[Alarm]:
+        """The alarms of the newest event in `replay`, which are kept if they are new."""
+        stored: dict[int, list[Alarm]] = {}
+        # The change itself is safe on the disk, so trouble with the file must not make it look failed.
+        with contextlib.suppress(StorageError):
+            stored = self._stored(0 if event.kind in REWRITING else event.number)
+        if event.number in stored:
+            return stored[event.number]
+        alarms = raised_by(event, replay, engine, _changes(stored))
+        with contextlib.suppress(StorageError):
+            self._log.keep_alarms(event, [alarm._asdict() for alarm in alarms])
+        return alarms
+
+    def listing(self, replay: Replay, engine: Engine) -> list[dict[str, Any]]:
+        """Every alarm, oldest first. No `id` comes twice, even after the file is restored from a copy."""
+        known, then = self._worked_out | self._stored(), Replay(replay.first, replay.own_code)
+        for event in replay.events:
+            if event.number not in known and event.kind not in _SILENT:
+                engine.follow(replay)
+                is_newest = event is replay.events[-1]
+                if not is_newest:
+                    then.extend(replay.events[len(then.events) : event.number])
+                changes = _changes(known) if event.kind in REWRITING else ()
+                found = raised_by(event, replay if is_newest else then, engine, changes, follow=is_newest)
+                known[event.number] = self._worked_out[event.number] = found
+        listed = []
+        for event in replay.events:
+            kinds: list[str] = []
+            for alarm in known.get(event.number, ()):
+                kinds.append(alarm.kind)
+                identity = f"{event.number} {event.time} {alarm.kind} {kinds.count(alarm.kind)}"
+                listed.append({"id": identity, "event": event.number, "time": event.time, **alarm._asdict()})
+        return listed
+
+
+def _changes(known: dict[int, list[Alarm]]) -> list[int]:
+    return [
+        trial for each in known.values() for alarm in each if alarm.kind == "change" for trial in alarm.trials
+    ]

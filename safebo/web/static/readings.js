@@ -1,0 +1,142 @@
+// The card in which a trial's readings are typed. It stays until the study holds all that was typed, through reloads too.
+"use strict";
+
+const cards = new Map();
+
+const readingField = (output) => field("readings", output.name, { placeholder: "reading, or none" });
+
+/** A late reply must not take the focus from wherever the operator has gone on typing. */
+function focusUnlessElsewhere(origin, target) {
+  const focused = document.activeElement;
+  if (focused === document.body || origin.contains(focused)) target?.focus();
+}
+
+const typedIn = (form) => typedGroups(form, ["readings", "params", "context", "notes"], (input) => isEdited(input) && isFilled(input));
+
+/** Closes the card's trial with all that was typed. What is edited while the request is under way stays. */
+async function closeTrial(card, route, more, outcome) {
+  const form = card.querySelector("form");
+  const sent = JSON.stringify(draftOf(form));
+  const reply = await submit(form, route, { id: card.trial.id, ...more, ...typedIn(form) });
+  if (!reply) return;
+  showReceipt(`Trial ${card.trial.id} is ${outcome}.`, reply);
+  if (JSON.stringify(draftOf(card)) !== sent) return;
+  dropCard(card);
+  focusUnlessElsewhere(card, byId("pending").querySelector("input") ?? byId("ask").querySelector("button"));
+}
+
+async function askWhyItFailed(card) {
+  const texts = [
+    "If the setting is to blame, as when an interlock trips, it is barred and counts as a trip.",
+    "If it is not, as when a sensor was off, the setting may come again.",
+    "Whatever you typed for this trial is stored with it.",
+  ];
+  const retry = await choose(`Why did trial ${card.trial.id} fail?`, texts, [["The setting is to blame", false], ["Something else", true]]);
+  if (retry !== null) closeTrial(card, "fail", { retry }, retry ? "closed without blame" : "marked as failed");
+}
+
+async function withdraw(card) {
+  const texts = ["Withdraw a trial only if it was not run. Its setting may then be suggested again."];
+  if (await confirmed(`Withdraw trial ${card.trial.id}?`, texts, "Yes, withdraw it")) closeTrial(card, "fail", { retry: true }, "withdrawn");
+}
+
+function readingsForm(view, card) {
+  const setting = settingOf(card.trial);
+  const actual = (axis) =>
+    field(groupOf(axis), axis.name, {
+      label: `${axis.name} as set`,
+      ...(axis.names ? { choices: axis.names, value: own(setting, axis.name) } : { placeholder: settingText(axis, own(setting, axis.name)) }),
+    });
+  const form = element(
+    "form.writes",
+    { novalidate: "", "aria-label": `Readings of trial ${card.trial.id}` },
+    element("div.fields", view.outputs.map(readingField)),
+    element(
+      "details",
+      element("summary", "Add a note, or a setting that differed"),
+      element("div.fields", view.axes.map(actual), field("notes", "note", { label: "Note" })),
+    ),
+    formError(),
+    element(
+      "div.buttons",
+      element("button.store", "Store readings"),
+      button("button", "It failed…", () => askWhyItFailed(card)),
+      button("button.withdraw", "Withdraw it…", () => withdraw(card)),
+    ),
+  );
+  onSubmit(form, () => card.classList.contains("closed") || closeTrial(card, "tell", { readings: {} }, "stored"));
+  form.addEventListener("input", saveDrafts);
+  return form;
+}
+
+function saveDrafts() {
+  const drafts = [...cards.values()].map((card) => ({ trial: card.trial, draft: draftOf(card) }));
+  remember(sessionStorage, view, "drafts", drafts.filter(({ draft }) => draft.length));
+}
+
+function dropCard(card) {
+  card.remove();
+  if (cards.get(card.trial.id) === card) cards.delete(card.trial.id);
+  saveDrafts();
+}
+
+/** After an amendment the form has other fields. Those that remain keep their text. */
+function cardFor(view, trial, draft = null) {
+  if (!cards.has(trial.id)) {
+    cards.set(trial.id, element("article.trial", element("div.facts"), element("form")));
+    byId("pending").append(cards.get(trial.id));
+  }
+  const card = Object.assign(cards.get(trial.id), { trial });
+  const shape = JSON.stringify([view.axes, view.outputs.map((output) => output.name), settingOf(trial)]);
+  if (card.dataset.shape !== shape) {
+    const form = readingsForm(view, card);
+    applyDraft(form, draft ?? draftOf(card));
+    card.lastChild.replaceWith(form);
+    card.dataset.shape = shape;
+  }
+  return card;
+}
+
+/** Whether the study's record of a trial has every value in its card. */
+function holdsTyped(stored, card) {
+  const groups = stored && { ...stored, readings: readingsOf(stored) };
+  const holds = ([group, values]) => Object.entries(values).every(([name, value]) => value === (own(groups?.[group], name) ?? null));
+  return Object.entries(typedIn(card)).every(holds);
+}
+
+/** The trial is closed, by whomever, but its record lacks something that was typed here. */
+function showLeftover(card, stored) {
+  const { id } = card.trial;
+  const then = (open) => async () => (await open()) && dropCard(card);
+  const setting = (axis) => [groupOf(axis), axis.name, (axis.names ? JSON.stringify : String)(own(settingOf(card.trial), axis.name) ?? "")];
+  const fate = stored ? "is closed, but not with all that you typed here" : "was undone or discarded, and what you typed here is not stored";
+  card.className = "trial closed";
+  clearErrors(card);
+  fill(
+    card.firstChild,
+    element("p.warn", `Trial ${id} ${fate}.`),
+    element(
+      "div.buttons",
+      stored && button("button", "Correct the trial with it…", then(() => openCorrection(view, id, draftOf(card)))),
+      button("button", "Add it as another reading…", then(() => addReading(view, [...view.axes.map(setting), ...draftOf(card)]))),
+      button("button.quiet", "Dismiss…", then(() => confirmed("Drop what you typed?", ["It is not stored anywhere."], "Drop it"))),
+    ),
+  );
+}
+
+function showCards(view, most) {
+  for (const { trial, draft } of recall(sessionStorage, view, "drafts", [])) if (!cards.has(trial.id)) cardFor(view, trial, draft);
+  for (const card of [...cards.values()]) {
+    const stored = view.trials.find((trial) => trial.id === card.trial.id);
+    if (stored?.state === "pending") continue;
+    if (holdsTyped(stored, card)) dropCard(card);
+    else showLeftover(card, stored);
+  }
+  for (const trial of view.pending.filter((each, at) => at < most || cards.has(each.id))) {
+    const card = cardFor(view, trial);
+    card.className = trial.safe ? "trial" : "trial revoked";
+    card.querySelector(".store").classList.toggle("primary", trial.safe);
+    card.querySelector(".withdraw").classList.toggle("primary", !trial.safe);
+    fill(card.firstChild, facts(view, trial));
+  }
+}
