@@ -58,23 +58,27 @@ def place(axis: Axis, value: Any) -> float:
 
 
 def ticks_along(
-    axis: Axis, most: int, settings: Sequence[Setting], centre: Setting, room: float = 0.1
+    axis: Axis, most: int, settings: Sequence[Setting], centre: Setting, safe: Sequence[Setting] = ()
 ) -> Ticks:
     """About `most` positions, which include the centre's.
 
-    Two thirds of them lie among `settings` or within a share `room` of the range from there, since the safe
-    set is often a small part of a generous range.
+    The safe set is often a small part of a generous range, so a quarter of them gather around `settings`, and
+    half around those that are `safe`, if any are given.
     """
     if axis.levels is not None and len(axis.levels) <= most:
         return axis.levels
-    scaled = np.log10 if axis.log else np.asarray
-    tried = scaled([place(axis, each[axis.name]) for each in (*settings, centre)])
-    first, last = np.clip(
-        [tried.min() - room * axis.span, tried.max() + room * axis.span], axis.start, axis.stop
-    )
-    knots = np.array([axis.start, first, last, axis.stop])
-    density = np.diff(knots) / axis.span + [0, 2, 0]
-    ticks = np.interp(np.linspace(0, density.sum(), most), [0, *np.cumsum(density)], knots)
+
+    def around(chosen: Sequence[Setting], room: float) -> np.ndarray:
+        places = np.array([place(axis, each[axis.name]) for each in (*chosen, centre)])
+        places = np.log10(places) if axis.log else places
+        ends = [places.min() - room * axis.span, places.max() + room * axis.span]
+        return np.clip(ends, axis.start, axis.stop)
+
+    tried = around(settings, 0.1)
+    stretches = [(axis.start, axis.stop), tried, *[around(safe, 1.5 / most) if safe else tried] * 2]
+    knots = np.unique(stretches)
+    shares = np.mean([np.interp(knots, ends, [0, 1]) for ends in stretches], axis=0)
+    ticks = np.interp(np.linspace(0, 1, most), shares, knots)
     ticks = np.clip(10**ticks if axis.log else ticks, axis.low, axis.high)
     middle = np.clip(place(axis, centre[axis.name]), axis.low, axis.high)
     ticks[1 + np.abs(ticks[1:-1] - middle).argmin()] = middle
@@ -104,7 +108,7 @@ def grid_through(
     coarse = [(axis, ticks_along(axis, most // 2, settings, centre)) for axis in axes]
     points = _settings(centre, coarse)
     safe = list(itertools.compress(points, study.predict(points).safe))
-    return [(axis, ticks_along(axis, most, safe or settings, centre, 1.5 / most)) for axis in axes]
+    return [(axis, ticks_along(axis, most, settings, centre, safe)) for axis in axes]
 
 
 def _may_be_tried(

@@ -19,7 +19,7 @@ from safebo.study.results import OutputModel
 from safebo.web.specification import specification_rows
 
 # A report holds a map for every pair of parameters, so with many of them each map is coarser.
-_POINTS_IN_ALL_MAPS, _FEWEST_TICKS, _MOST_TICKS, _LINE_TICKS = 24_000, 28, 56, 160
+_POINTS_IN_ALL_MAPS, _FEWEST_TICKS, _MOST_TICKS, _LINE_TICKS = 24_000, 32, 64, 160
 _PREDICTED = ("mean", "lower", "upper", "chance")
 _CELLS_AROUND, _MOST_LABELLED_STEPS = 3, 12
 

@@ -88,7 +88,7 @@ def test_no_point_of_a_green_area_on_nine_parameters_is_uncertified(prior):
         )
     axes = study._specification.space.axes
     for pair in [*itertools.islice(itertools.combinations(axes, 2), 0, None, 7), axes[:1]]:
-        sample, share = green_sample(study, pair, 28, 3000)
+        sample, share = green_sample(study, pair, 32, 3000)
         assert study.predict(sample).safe.all()
         assert share > 0.5, "the map should not be safe by showing nothing"
 

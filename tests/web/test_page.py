@@ -88,7 +88,7 @@ def test_the_page_follows_a_rig_through_an_alarm_and_keeps_what_was_typed(page, 
         expect(alarms).to_contain_text("Do not run")
         page.get_by_role("button", name="Withdraw it").click()
         press(page, "Yes, withdraw it")
-        expect(page.locator("#revoked")).to_be_empty()
+        expect(alarms).not_to_contain_text("Do not run trial")
         assert (study.trials[-1].state, study.trials[-1].retry) == ("failed", True)
     expect(page.locator("#trouble")).to_contain_text("The server does not answer")
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from safebo import Constraint, Study
 from safebo.cli import main
 from tests.study.problems import NOISE, parabola, read, run
-from tests.web.pages import box, press, showing, wait_for
+from tests.web.pages import box, showing, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
 
@@ -18,9 +18,10 @@ def titles(page):
 
 
 def acknowledge_each(page):
-    while count := page.locator("#alarm-list .banner").count():
-        press(page.locator("#alarm-list .banner").first, "Acknowledge")
-        expect(page.locator("#alarm-list .banner")).to_have_count(count - 1)
+    buttons = page.locator("#alarm-list button")
+    while count := buttons.count():
+        buttons.first.click()
+        expect(buttons).to_have_count(count - 1)
 
 
 def limit(at_least):

@@ -74,16 +74,22 @@ async function acknowledgeAll(alarms) {
 function showAlarms(view) {
   const acknowledged = new Set(recall(localStorage, view, "acknowledged", []));
   const open = allAlarms(view).filter((alarm) => !acknowledged.has(alarm.id)).sort((a, b) => gravity(a) - gravity(b) || b.event - a.event);
+  // Unlike an alarm, this warning stands for as long as its cause does.
   const revoked = view.pending.filter((trial) => !trial.safe).map((trial) => trial.id);
   const standing = revoked.length ? [`Do not run trial ${revoked.join(", ")}`] : [];
-  fill(byId("revoked"), standing.map((title) => banner("bad", title, "It was safe when it was suggested, and is no longer known to be.")));
+  const standingBanner = (title) => {
+    if (!banners.has(title)) banners.set(title, banner("bad.standing", title, "It was safe when it was suggested, and is no longer known to be."));
+    return banners.get(title);
+  };
+  const graver = open.filter((alarm) => gravity(alarm) < gravity({ kind: "revoked" }));
+  const lesser = open.slice(graver.length);
 
-  const [list, wanted] = [byId("alarm-list"), open.map(bannerOf)];
+  const [list, wanted] = [byId("alarm-list"), [...graver.map(bannerOf), ...standing.map(standingBanner), ...lesser.map(bannerOf)]];
   if (wanted.length !== list.children.length || wanted.some((node, at) => node !== list.children[at])) list.replaceChildren(...wanted);
-  open.forEach((alarm, at) => (wanted[at].querySelector(".tag").hidden = alarm.kind === "restored" || !view.history[alarm.event - 1].undone));
+  for (const alarm of open) bannerOf(alarm).querySelector(".tag").hidden = alarm.kind === "restored" || !view.history[alarm.event - 1].undone;
   Object.assign(byId("acknowledge-all"), { hidden: open.length < MANY_ALARMS, onclick: () => acknowledgeAll(open) });
 
-  const titles = [...tally(open), ...standing];
+  const titles = [...tally(graver), ...standing, ...tally(lesser)];
   byId("alarms").hidden = byId("alarm-strip").hidden = !titles.length;
   fill(byId("alarm-strip"), titles.length > 0 && `⚠ ${titles.join(" · ")}`);
   document.title = `${titles.length ? "⚠ " : ""}${view.name}: ${view.status.state}`;

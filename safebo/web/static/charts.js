@@ -20,7 +20,7 @@ function draw(node, traces, { xaxis, yaxis, ...layout }) {
   };
   // A browser prints without waiting for a resize, so the size is given here and not left to Plotly.
   const size = () => ({ width: node.clientWidth, height: node.clientHeight });
-  if (!node.data) new ResizeObserver(() => node.offsetParent && Plotly.relayout(node, size())).observe(node);
+  if (!node.data) new ResizeObserver(() => node.clientWidth && node.clientHeight && Plotly.relayout(node, size())).observe(node);
   const axes = { xaxis: { ...axis, ...xaxis }, yaxis: { ...axis, ...yaxis } };
   return Plotly.react(node, traces, { ...look, ...layout, ...axes, ...size() }, { displayModeBar: false });
 }

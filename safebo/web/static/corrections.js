@@ -55,6 +55,7 @@ function openCorrection(view, id, draft) {
     field("outcome", "outcome", { label: "Outcome", value: outcomeOf(trial), choices: Object.keys(OUTCOMES), texts: Object.values(OUTCOMES) }),
     element("div.fields", view.axes.map(setting)),
     element("div.fields", Object.entries({ note: "", ...trial.notes }).map(note)),
+    trial.state === "failed" && element("p.hint", "The readings of a trial that failed are kept on record, but teach the study nothing."),
     element("p.hint", "The history keeps the old values, and what is safe is worked out again."),
   ];
   const extra = (done) => [button("button", "Discard the trial…", async () => (await confirmDiscard(trial)) && done(null))];

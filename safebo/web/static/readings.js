@@ -110,6 +110,8 @@ function showLeftover(card, stored) {
   const then = (open) => async () => (await open()) && dropCard(card);
   const setting = (axis) => [groupOf(axis), axis.name, (axis.names ? JSON.stringify : String)(own(settingOf(card.trial), axis.name) ?? "")];
   const fate = stored ? "is closed, but not with all that you typed here" : "was undone or discarded, and what you typed here is not stored";
+  // Readings for a trial that someone withdrew show that it was run after all.
+  const outcome = () => (stored.retry && typedIn(card).readings ? [["outcome", "outcome", JSON.stringify("complete")]] : []);
   card.className = "trial closed";
   clearErrors(card);
   fill(
@@ -117,7 +119,7 @@ function showLeftover(card, stored) {
     element("p.warn", `Trial ${id} ${fate}.`),
     element(
       "div.buttons",
-      stored && button("button", "Correct the trial with it…", then(() => openCorrection(view, id, draftOf(card)))),
+      stored && button("button", "Correct the trial with it…", then(() => openCorrection(view, id, [...draftOf(card), ...outcome()]))),
       button("button", "Add it as another reading…", then(() => addReading(view, [...view.axes.map(setting), ...draftOf(card)]))),
       button("button.quiet", "Dismiss…", then(() => confirmed("Drop what you typed?", ["It is not stored anywhere."], "Drop it"))),
     ),

@@ -51,7 +51,7 @@ function showTrials(view) {
       ),
       view.axes.map((axis) => element("td.number", { "data-name": axis.name }, settingText(axis, settingOf(trial)[axis.name]))),
       hasNotes && element("td.notes", notesText(trial.notes)),
-      element("td.number.hint", clock(trial.time)),
+      element("td.number.hint.time", clock(trial.time)),
       element(
         "td.writes",
         trial.state !== "pending" && element("button.quiet", { type: "button", "data-trial": trial.id, "aria-label": `Correct trial ${trial.id}` }, "Correct…"),
