@@ -20,7 +20,9 @@ _AS_PYTHON = {
 }
 _LONGEST_NUMBER = 400
 _NO_VALUE = frozenset({"na", "n/a", "n.a.", "#n/a", "null", "-", "--", "–", "—"})
-_FAILED_VALUE = re.compile(r"[+-]?(nan|inf|infinity|∞)|#(div/0!|value!|num!|ref!|name\?|#+)", re.IGNORECASE)
+_FAILED_VALUE = re.compile(
+    r"[+-]?(nan|inf|infinity|∞)|#(div/0!|value!|num!|ref!|name\?|null!|spill!|calc!|#+)", re.IGNORECASE
+)
 
 Readings = dict[str, float]
 """A cell's value under each decimal mark that makes it a number."""
@@ -70,7 +72,10 @@ def to_number(cell: str, values: Readings, column_marks: set[str], file_marks: s
     the column itself can show that it separates thousands: columns may come from different instruments.
     """
     if _is_percentage(cell):
-        raise ValueError(f"{cell!r} could be a percentage or a fraction. Write it without the % sign.")
+        raise ValueError(
+            f"{cell!r} could be a percentage or a fraction. Write it without the % sign, in the unit that "
+            "you stated; in a spreadsheet, format the cell as a plain number."
+        )
     if not values:
         raise ValueError(f"{cell!r:.60} is not a number. Write a finite number, without a unit.")
     if len(set(values.values())) == 1:

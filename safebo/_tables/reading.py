@@ -118,10 +118,15 @@ def read_table(
                     wanted[position] = column
     if others is True:
         wanted = dict(sorted(wanted.items()))
-    rows = _without_units(rows, wanted)
+    _refuse_faults(source, rows, wanted)
+    rows = _without_units(header, rows, wanted)
     _refuse_second_header(source, header, rows, wanted)
     warnings += _check_last_line(source, header, rows, wanted)
     _refuse_partial_rows(source, header, rows, wanted)
+    if hidden := [row for row in rows if row in source.hidden_rows]:
+        warnings.append(
+            f"{source.places(hidden)}: hidden, but read like any other row. Delete a row that must not count."
+        )
     cells = {column: [cells[position] for cells in rows.values()] for position, column in wanted.items()}
     # Without a separator, nothing hints at the decimal comma.
     usual = _USUAL_DECIMAL_MARK.get(header.separator, set()) if len(header.cells) > 1 else {"."}
@@ -178,15 +183,21 @@ def _locate(source: Source, header: Header, columns: Sequence[Column]) -> dict[i
     return found
 
 
-def _without_units(rows: Rows, wanted: dict[int, Column]) -> Rows:
+def _refuse_faults(source: Source, rows: Rows, wanted: dict[int, Column]) -> None:
+    for (row, column), fault in sorted(source.faults.items()):
+        if row in rows and column - 1 in wanted:
+            raise source.error(row, wanted[column - 1].name, fault)
+
+
+def _without_units(header: Header, rows: Rows, wanted: dict[int, Column]) -> Rows:
     """Leave out the rows of units or types under the header, and their repeats further down."""
-    headings = list(itertools.takewhile(lambda cells: _states_units(cells, wanted), rows.values()))
+    headings = list(itertools.takewhile(lambda cells: _states_units(header, cells, wanted), rows.values()))
     # Loggers write up to three such rows. More than that are data that cannot be read.
     headings = headings[:3]
     return {row: cells for row, cells in rows.items() if cells not in headings}
 
 
-def _states_units(cells: list[str], wanted: dict[int, Column]) -> bool:
+def _states_units(header: Header, cells: list[str], wanted: dict[int, Column]) -> bool:
     """A word can be a unit only where a number is due. Where it could be a name, it needs brackets."""
     expects_numbers = any(column.kind == "number" for column in wanted.values())
     stated = False
@@ -196,7 +207,8 @@ def _states_units(cells: list[str], wanted: dict[int, Column]) -> bool:
             continue
         may_be_plain = column.kind == "number" or (column.kind == "auto" and expects_numbers)
         is_plain = may_be_plain and _PLAIN_UNIT.fullmatch(cell) and not numerals.stands_for_number(cell)
-        if not (is_plain or _MARKED_UNIT.fullmatch(cell)):
+        # A name with no unit is often merged with the cell under it, and so stands there again.
+        if not (is_plain or _MARKED_UNIT.fullmatch(cell) or cell == header.cells[position]):
             return False
         stated = True
     return stated

@@ -5,17 +5,16 @@ import io
 import numbers
 import os
 import re
-import zipfile
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
-from safebo._tables.text import MAX_BYTES, WORKBOOK_SIGNATURES, as_text, read_bytes
+from safebo._tables.text import WORKBOOK_SIGNATURES, as_text, read_bytes, require_few_cells
 from safebo._tables.writing import protect
 from safebo.errors import InputError
 
-_MAX_CELLS = 2_000_000
-_MAX_UNPACKED_BYTES = 8 * MAX_BYTES
+_LISTED_ROWS = 20
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -25,18 +24,29 @@ class Source:
 
     Attributes:
         index: For a data frame, the label of each row of the text; None for its header.
+        faults: For a sheet, why a cell cannot be read, by its row and column, counted from 1.
     """
 
     name: str
     text: str
     index: list[Any] | None = None
     sheet: str | None = None
+    faults: Mapping[tuple[int, int], str] = field(default_factory=dict)
+    hidden_rows: Collection[int] = ()
 
     def place(self, row: int, column: str | None = None) -> str:
         where = f", row {row}"
         if self.index is not None:
             where = "" if self.index[row - 1] is None else f", index {self.index[row - 1]!r}"
         return f"{self.name}{where}" + ("" if column is None else f", column {column!r}")
+
+    def places(self, rows: Sequence[int]) -> str:
+        """Such as "log.csv, rows 4, 7"."""
+        if len(rows) == 1:
+            return self.place(rows[0])
+        labels = [str(row) if self.index is None else repr(self.index[row - 1]) for row in rows]
+        more = f" and {len(rows) - _LISTED_ROWS} more" if len(rows) > _LISTED_ROWS else ""
+        return f"{self.name}, {'rows' if self.index is None else 'index'} {', '.join(labels[:_LISTED_ROWS])}{more}"
 
     def error(self, row: int, column: str | None, message: str) -> InputError:
         return InputError(f"{self.place(row, column)}: {message}")
@@ -76,18 +86,10 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
     return buffer.getvalue()
 
 
-def _require_few_cells(name: str, rows: int, columns: int) -> None:
-    if rows * columns > _MAX_CELLS:
-        raise InputError(
-            f"{name} spans {rows:,} rows and {columns:,} columns, which is more than the limit of "
-            f"{_MAX_CELLS:,} cells. Remove the unused ones."
-        )
-
-
 def _from_frame(name: str, frame: Any) -> Source:
     """A Series is one row. A named index counts as columns, and further levels of the header as units."""
     frame = frame.to_frame().T if frame.ndim == 1 else frame
-    _require_few_cells(name, *frame.shape)
+    require_few_cells(name, *frame.shape)
     index = [None] * frame.columns.nlevels + frame.index.tolist()
     if named := [level for level in frame.index.names if level is not None and level not in frame.columns]:
         frame = frame.reset_index(named)
@@ -99,45 +101,22 @@ def _from_frame(name: str, frame: Any) -> Source:
     return Source(name, _as_csv([*header, *zip(*columns, strict=True)]), index)
 
 
-def _from_workbook(name: str, content: bytes, sheet: str | None) -> list[Source]:
-    try:
-        from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-    except ImportError:
+def _from_workbook(name: str, content: bytes, title: str | None) -> list[Source]:
+    if find_spec("openpyxl") is None:
         raise InputError(
             f"{name} is a workbook, which needs the excel extra. Run `pip install 'safebo[excel]'`, or save "
             "the sheet as CSV."
-        ) from None
-    try:
-        if content.startswith(b"PK"):
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                    limit = f"{_MAX_UNPACKED_BYTES // 2**20} MB"
-                    raise InputError(
-                        f"{name} unpacks to more than the limit of {limit}. Save the sheet as CSV."
-                    )
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = [each for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-        if sheet is None:
-            names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
-        else:
-            names = [_named_sheet(name, sheet, [each.name for each in sheets])]
-        found = (_from_sheet(name, workbook.get_sheet_by_name(each)) for each in names)
-        return [source for source in found if source.text] or [Source(name, "")]
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"Cannot read {name} as a workbook: {error}. If it is an archive, unpack it; if it has a "
-            "password, save the sheet as CSV."
-        ) from None
+        )
+    from safebo._tables.workbooks import read_sheets
 
-
-def _from_sheet(name: str, cells: Any) -> Source:
-    name, (last_row, last_column) = f"{name}, sheet {cells.name!r}", cells.end or (0, 0)
-    _require_few_cells(name, last_row + 1, last_column + 1)
-    return Source(name, _as_csv(cells.to_python(skip_empty_area=False)), sheet=cells.name)
-
-
-def _named_sheet(name: str, sheet: str, names: list[str]) -> str:
-    for each in names:
-        if each.strip().casefold() == str(sheet).strip().casefold():
-            return each
-    raise InputError(f"{name} has no sheet {sheet!r:.60}. Name one of: {', '.join(map(repr, names))}.")
+    return [
+        Source(
+            f"{name}, sheet {sheet.title!r}",
+            _as_csv(sheet.rows()),
+            sheet=sheet.title,
+            faults=sheet.faults,
+            hidden_rows=sheet.hidden_rows,
+        )
+        for sheet in read_sheets(name, content, title)
+        if sheet.cells
+    ] or [Source(name, "")]

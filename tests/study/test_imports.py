@@ -3,10 +3,9 @@
 import csv
 import json
 import sys
-import zipfile
-from xml.sax.saxutils import escape
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -37,35 +36,13 @@ def values(source, **options):
 
 
 def write_workbook(path, sheets):
-    """The least that makes an .xlsx file, written without the library that reads it."""
-
-    def cell(value, place):
-        if isinstance(value, str):
-            return f'<c r="{place}" t="inlineStr"><is><t>{escape(value)}</t></is></c>'
-        return "" if value is None else f'<c r="{place}"><v>{value!r}</v></c>'
-
-    def line(number, row):
-        cells = (cell(value, f"{chr(ord('A') + at)}{number}") for at, value in enumerate(row))
-        return f'<row r="{number}">{"".join(cells)}</row>'
-
-    office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-    link = f'<Relationship Id="r{{0}}" Type="{office}/{{1}}" Target="{{2}}"/>'
-    listed = "".join(
-        f'<sheet name="{name}" sheetId="{at + 1}" r:id="r{at}"/>' for at, name in enumerate(sheets)
-    )
-    links = "".join(link.format(at, "worksheet", f"worksheets/{at}.xml") for at in range(len(sheets)))
-    with zipfile.ZipFile(path, "w") as archive:
-        main = link.format(0, "officeDocument", "xl/workbook.xml")
-        archive.writestr("_rels/.rels", f"<Relationships>{main}</Relationships>")
-        archive.writestr(
-            "xl/workbook.xml", f'<workbook xmlns:r="{office}"><sheets>{listed}</sheets></workbook>'
-        )
-        archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
-        for at, rows in enumerate(sheets.values()):
-            lines = (line(number, row) for number, row in enumerate(rows, 1))
-            archive.writestr(
-                f"xl/worksheets/{at}.xml", f"<worksheet><sheetData>{''.join(lines)}</sheetData></worksheet>"
-            )
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
     return path
 
 
@@ -111,7 +88,7 @@ def test_sheets_without_the_columns_are_passed_over_and_the_reply_says_so(tmp_pa
 
 
 def test_a_workbook_names_the_missing_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(InputError, match=r"safebo\[excel\]"):
         values(write_workbook(tmp_path / "log.xlsx", {"Log": [HEADER, *ROWS]}))
 

@@ -1,0 +1,168 @@
+"""The sheets of an .xlsx file, with what a cell's value alone does not tell: formats, merges, hidden rows."""
+
+import functools
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import IO, Any
+from xml.etree import ElementTree
+
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.cell import coordinate_to_tuple
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.xml.constants import SHEET_MAIN_NS
+
+from safebo._tables.text import MAX_BYTES, require_few_cells
+from safebo.errors import InputError
+
+_MAX_UNPACKED_BYTES = 8 * MAX_BYTES
+_XML = f"{{{SHEET_MAIN_NS}}}"
+# Quoted text, escaped characters, padding, colours and currencies: none changes the number that is shown.
+_DECORATION = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
+_IN_THOUSANDS = re.compile(r"[0#?]\.?,+(?![,0#?])")
+_UNCALCULATED = (
+    "the formula has never been calculated, so the file holds no value for it. Recalculate the workbook in a "
+    "spreadsheet program, and save it."
+)
+
+Place = tuple[int, int]
+"""A row and a column, counted from 1."""
+
+
+@dataclass
+class Sheet:
+    """A sheet's cells that are not empty.
+
+    Attributes:
+        faults: Why a cell cannot be read. That matters only if its column is wanted.
+    """
+
+    title: str
+    cells: dict[Place, Any] = field(default_factory=dict)
+    faults: dict[Place, str] = field(default_factory=dict)
+    hidden_rows: set[int] = field(default_factory=set)
+
+    @property
+    def shape(self) -> Place:
+        return max((row for row, _ in self.cells), default=0), max((at for _, at in self.cells), default=0)
+
+    def rows(self) -> Iterable[list[Any]]:
+        height, width = self.shape
+        return ([self.cells.get((row + 1, at + 1), "") for at in range(width)] for row in range(height))
+
+
+def read_sheets(name: str, content: bytes, title: str | None) -> list[Sheet]:
+    """The sheet with this title, or else every visible one. `name` is the file's, for messages."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                limit = f"{_MAX_UNPACKED_BYTES // 2**20} MB"
+                raise InputError(f"{name} unpacks to more than the limit of {limit}. Save the sheet as CSV.")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # They are about what saving would lose.
+            return _read_sheets(name, content, title)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl has no error of its own for a file that it cannot parse.
+        raise InputError(
+            f"Cannot read {name} as a workbook. Only .xlsx and .xlsm files are read, undamaged and without a "
+            "password. Save an .xls, .xlsb or .ods file as .xlsx or CSV, and unpack an archive."
+        ) from error
+
+
+def _read_sheets(name: str, content: bytes, title: str | None) -> list[Sheet]:
+    # Loading it for editing would parse every sheet and chart, and fill merged ranges of any size.
+    reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
+    reader.read()
+    if not reader.wb.worksheets:
+        raise InputError(
+            f"{name} has no sheet that can be read. Save it as an ordinary .xlsx file, or as CSV."
+        )
+    parts = {each.name: link.target for each, link in reader.parser.find_sheets()}
+    book = ElementTree.fromstring(reader.archive.read(reader.parser.workbook_part_name))
+    awaits_calculation = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
+    sheets = []
+    for worksheet in _chosen(name, reader.wb.worksheets, title):
+        sheet = _read_values(f"{name}, sheet {worksheet.title!r}", worksheet)
+        with reader.archive.open(parts[sheet.title]) as part:
+            _read_layout(sheet, part, awaits_calculation)
+        require_few_cells(f"{name}, sheet {sheet.title!r}", *sheet.shape)
+        sheets.append(sheet)
+    return sheets
+
+
+def _chosen(name: str, worksheets: list[Any], title: str | None) -> list[Any]:
+    if title is None:
+        return [each for each in worksheets if each.sheet_state == "visible"]
+    for each in worksheets:
+        if each.title.strip().casefold() == str(title).strip().casefold():
+            return [each]
+    titles = ", ".join(repr(each.title) for each in worksheets)
+    raise InputError(f"{name} has no sheet {title!r:.60}. Name one of: {titles}.")
+
+
+@functools.lru_cache(maxsize=256)
+def _scaling(number_format: str) -> tuple[bool, bool]:
+    """Whether a format shows a number as a percentage, and whether in thousands or millions."""
+    bare = _DECORATION.sub("", number_format)
+    return "%" in bare, bool(_IN_THOUSANDS.search(bare))
+
+
+def _read_values(name: str, worksheet: Any) -> Sheet:
+    worksheet.reset_dimensions()  # The stated size may be too small, which would cut rows off.
+    sheet, width = Sheet(worksheet.title), 0
+    for cell in (cell for row in worksheet.iter_rows() for cell in row if cell.value not in (None, "")):
+        place, width = (cell.row, cell.column), max(width, cell.column)
+        require_few_cells(name, cell.row, width)
+        sheet.cells[place] = cell.value
+        if cell.data_type == "n":
+            is_percentage, is_in_thousands = _scaling(cell.number_format if cell.has_style else "")
+            if is_percentage:
+                sheet.cells[place] = f"{100 * cell.value:.15g}%"
+            elif is_in_thousands:
+                sheet.faults[place] = (
+                    f"the cell holds {cell.value}, but its format shows it in thousands or millions, and "
+                    "either could be meant. Format the cell as a plain number."
+                )
+    return sheet
+
+
+def _read_layout(sheet: Sheet, part: IO[bytes], awaits_calculation: bool) -> None:
+    """Add what openpyxl's streaming reader passes over: hidden rows, formulas and merged cells."""
+    row, merges = 0, []
+    for _, element in ElementTree.iterparse(part):
+        if element.tag == f"{_XML}mergeCell":
+            merges.append(CellRange(element.attrib["ref"]))
+        elif element.tag == f"{_XML}row":
+            row, column = int(element.get("r", row + 1)), 0
+            if element.get("hidden") in ("1", "true") or float(element.get("ht", 1)) == 0:
+                sheet.hidden_rows.add(row)
+            for cell in element.iterfind(f"{_XML}c"):
+                column = coordinate_to_tuple(cell.attrib["r"])[1] if "r" in cell.attrib else column + 1
+                if _is_uncalculated(cell, awaits_calculation):
+                    sheet.cells[row, column], sheet.faults[row, column] = "#N/A", _UNCALCULATED
+            element.clear()
+    _fill_merged(sheet, merges)
+
+
+def _is_uncalculated(cell: ElementTree.Element, awaits_calculation: bool) -> bool:
+    """A program that writes formulas stores no value, or else a 0 and a request to calculate on opening."""
+    if cell.find(f"{_XML}f") is None:
+        return False
+    stored = cell.findtext(f"{_XML}v")
+    is_empty_text = cell.get("t") == "str" and not awaits_calculation
+    return (awaits_calculation and stored == "0") if stored else not is_empty_text
+
+
+def _fill_merged(sheet: Sheet, merges: list[CellRange]) -> None:
+    """A merged cell counts in each of its rows, but only in its first column: a wide title is no header."""
+    height, _ = sheet.shape
+    for merge in merges:
+        first = merge.min_row, merge.min_col
+        for by_place in (sheet.cells, sheet.faults):
+            if first in by_place:
+                for row in range(merge.min_row, min(merge.max_row, height) + 1):
+                    by_place[row, merge.min_col] = by_place[first]
