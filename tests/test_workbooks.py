@@ -5,7 +5,7 @@ import zipfile
 import openpyxl
 import pytest
 
-from safebo import Constraint, InputError, Objective, Range, Study
+from safebo import Constraint, InputError, Range, Study
 from safebo._tables import Column, read_table
 from safebo.study import StudyWarning
 

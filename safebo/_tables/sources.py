@@ -46,7 +46,8 @@ class Source:
             return self.place(rows[0])
         labels = [str(row) if self.index is None else repr(self.index[row - 1]) for row in rows]
         more = f" and {len(rows) - _LISTED_ROWS} more" if len(rows) > _LISTED_ROWS else ""
-        return f"{self.name}, {'rows' if self.index is None else 'index'} {', '.join(labels[:_LISTED_ROWS])}{more}"
+        listed = ", ".join(labels[:_LISTED_ROWS]) + more
+        return f"{self.name}, {'rows' if self.index is None else 'index'} {listed}"
 
     def error(self, row: int, column: str | None, message: str) -> InputError:
         return InputError(f"{self.place(row, column)}: {message}")

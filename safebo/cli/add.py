@@ -33,7 +33,7 @@ def _summary(reply: "Reply[Any]") -> str:
     ids, left_out = reply.content["ids"], reply.content["left_out"]
     which = f"trial {ids[0]}" if len(ids) == 1 else f"{len(ids)} trials"
     which += f", {ids[0]} to {ids[-1]}" if len(ids) > 1 else ""
-    return f"Added {which}." + (f" Left out {left_out} without readings." if left_out else "")
+    return f"Added {which}." + (f" Left out {left_out} without usable readings." if left_out else "")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -53,8 +53,8 @@ def fail(replay: Replay, trial: Any, retry: Any, notes: Any) -> Entry:
     return "fail", {"trials": [entry | {"notes": kept} if (kept := entries.checked_notes(notes)) else entry]}
 
 
-def add(engine: Engine, replay: Replay, rows: Sequence[tuple[Any, Any, Any]]) -> Entry:
-    """Each of `rows` is a dict of parameters and readings, its own noise, and its notes."""
+def add(engine: Engine, replay: Replay, rows: Sequence[tuple[Any, ...]]) -> Entry:
+    """Each of `rows` is a dict of parameters and readings, its noise, its notes, and perhaps `is_trip`."""
     engine.require_room(len(replay.records), len(rows))
     added = []
     for at, row in enumerate(rows):
@@ -65,7 +65,7 @@ def add(engine: Engine, replay: Replay, rows: Sequence[tuple[Any, Any, Any]]) ->
 
 def add_table(engine: Engine, replay: Replay, table: Imported, noise_std: Any, notes: Any) -> Entry:
     noise_std, notes = entries.own_noise(replay.specification, noise_std), entries.checked_notes(notes)
-    rows = [(row.values, noise_std | row.noise_std, notes | row.notes) for row in table.rows]
+    rows = [(row.values, noise_std | row.noise_std, notes | row.notes, row.is_trip) for row in table.rows]
     kind, data = add(engine, replay, rows)
     repeats = cautions.about_repeated_rows(replay, data["trials"])
     warnings = [*table.warnings, *data.get("warnings", ()), *repeats]

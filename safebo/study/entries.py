@@ -229,7 +229,9 @@ def corrected_entry(
     return entry | {"notes": checked_notes(notes, facts.get("notes"))}
 
 
-def added_entry(specification: Specification, number: int, row: Any, noise_std: Any, notes: Any) -> Entry:
+def added_entry(
+    specification: Specification, number: int, row: Any, noise_std: Any, notes: Any, is_trip: bool = False
+) -> Entry:
     """A row may hold a `noise_std` and `notes` of its own, which go on top of those for all rows."""
     space, given = specification.space, mapping("The row", row, '{"kp": 4.0, "error": 0.8}')
     own = {name: given.pop(name, None) for name in ("noise_std", "notes") if name not in specification.names}
@@ -237,6 +239,8 @@ def added_entry(specification: Specification, number: int, row: Any, noise_std: 
     notes = checked_notes(own.get("notes"), checked_notes(notes))
     given = by_name("output or parameter", given, specification.names)
     setting = setting_entry(space, number, space.row(given, space.axes))
+    if is_trip:
+        return setting | {"retry": False} | ({"notes": notes} if notes else {})
     return setting | _outcome(specification, given, noise_std, notes)
 
 

@@ -5,7 +5,9 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from safebo._tables import Column, Table, is_frame, name_key, read_table
@@ -13,9 +15,12 @@ from safebo.errors import InputError
 from safebo.problem.axis import Axis
 from safebo.problem.specification import Specification
 from safebo.problem.values import located, number
+from safebo.study.replay import Replay
 from safebo.study.results import Trial
+from safebo.study.row_states import HEADINGS, RowState, row_states
 
-_BOOKKEEPING = ("trial", "state", "violations", "time")
+_FLAGS = ("retry", "outdated")
+_BOOKKEEPING = ("trial", "state", "violations", "time", *_FLAGS)
 _MAX_ROWS = 10_000  # More than a study can hold, and few enough to be converted at once.
 _NOISE = "noise_std: "
 _NOTE_HEADING = re.compile(r"note\s*:\s*(.+)", re.IGNORECASE | re.DOTALL)
@@ -23,18 +28,35 @@ _PENDING = "pending"
 _READING_WORDS: dict[str, float | str] = {_PENDING: _PENDING} | {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
 }
+_UNFINISHED = (
+    "left out, since the state is not that of a finished trial. To use a row, write complete as its state."
+)
+_UNFINISHED_BEYOND_LIMIT = (
+    "left out, since the state is not that of a finished trial, although a reading is beyond a limit. To bar "
+    "a row's setting, write failed as its state."
+)
+_TRIPPED = (
+    "failed, and so added as a trip, without readings. The study keeps away from such a setting. Discard a "
+    "trial whose failure had nothing to do with its setting."
+)
+_FAILED_NOWHERE = "failed, but left out for lack of a whole setting. To bar a row's setting, fill it in."
+_OUTDATED = (
+    "read before the machine changed, and so left out, or added as a trip if beyond a limit. To use such "
+    "readings all the same, remove the column outdated."
+)
 
 
 class ImportedRow(NamedTuple):
-    """One finished experiment. `values` has every parameter, context and output, and None if not read."""
+    """One experiment. `values` has its setting and, unless it is a trip, each reading or None."""
 
     values: dict[str, Any]
     noise_std: dict[str, float]
     notes: dict[str, Any]
+    is_trip: bool = False
 
 
 class Imported(NamedTuple):
-    """A table's experiments, how many rows were left out for having no readings yet, and what to warn of."""
+    """A table's experiments, how many rows were left out, and what to warn of."""
 
     rows: list[ImportedRow]
     left_out: int
@@ -46,50 +68,95 @@ def is_table(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) or is_frame(source)
 
 
-def import_trials(specification: Specification, source: Any, *, sheet: str | None = None) -> Imported:
-    """Read a CSV file, a workbook or a pandas object.
+@dataclass
+class _Extras:
+    """A table's optional columns, by their headings, which `column` collects as the table is read."""
 
-    Rows whose readings say PENDING are left out, and so are an export's pending and failed trials.
-    """
-    axes, outputs = specification.space.axes, [output.name for output in specification.outputs]
-    columns = [Column(axis.name, "text" if axis.is_named else "number") for axis in axes]
-    columns += [Column(name, blanks=True, words=_READING_WORDS) for name in outputs]
-    state = _own_columns(specification)[1]
-    noise_keys = {name_key(_NOISE + name): name for name in outputs}
-    noise_columns, note_columns, state_columns = dict[str, str](), dict[str, str](), list[str]()
+    specification: Specification
+    noises: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    states: list[str] = field(default_factory=list)
+    flags: dict[str, str] = field(default_factory=dict)
 
-    def optional_column(heading: str) -> Column | None:
-        if name_key(heading) in noise_keys:
+    def column(self, heading: str) -> Column | None:
+        key, outputs = name_key(heading), self.specification.output_names
+        own = {name_key(spelled): name for name, spelled in _own_columns(self.specification).items()}
+        noise_keys = {name_key(_NOISE + name): name for name in outputs}
+        if key in noise_keys:
             exact = heading.removeprefix(_NOISE)
-            noise_columns[heading] = exact if exact in outputs else noise_keys[name_key(heading)]
+            self.noises[heading] = exact if exact in outputs else noise_keys[key]
             return Column(heading, blanks=True)
         if note := _NOTE_HEADING.fullmatch(heading):
-            note_columns[heading] = str(_from_cell(note[1]))
-        elif name_key(heading) == name_key(state) and not state_columns:
-            state_columns.append(heading)
+            self.notes[heading] = str(_from_cell(note[1]))
+        elif own.get(key, key) in HEADINGS:
+            self.states.append(heading)
+        elif own.get(key) in _FLAGS:
+            self.flags[heading] = own[key]
         else:
             return None
         return Column(heading, "text", blanks=True)
 
-    table = read_table(source, columns, others=optional_column, sheet=sheet, max_rows=_MAX_ROWS)
-    rows = []
-    for at, cells in enumerate(table.records()):
-        if not _has_readings(table, at, outputs, cells.get(state_columns[0]) if state_columns else None):
-            continue
-        values = {axis.name: _checked_cell(table, at, axis, cells[axis.name]) for axis in axes}
-        values |= {name: _checked_reading(table, at, name) for name in outputs}
-        noise_std = {
-            name: _checked_noise(table, at, heading)
-            for heading, name in noise_columns.items()
-            if cells.get(heading) is not None and values[name] is not None
-        }
-        notes = {name: _from_cell(str(cells[each])) for each, name in note_columns.items() if cells.get(each)}
-        rows.append(ImportedRow(values, noise_std, notes))
+
+def import_trials(specification: Specification, source: Any, *, sheet: str | None = None) -> Imported:
+    """Read a CSV file, a workbook or a pandas object.
+
+    Rows that failed become trips. Those that are unfinished, by their state or their readings, are left out.
+    """
+    axes, extras = specification.space.axes, _Extras(specification)
+    # A trial that never ran may have no setting.
+    columns = [Column(axis.name, "text" if axis.is_named else "number", blanks=True) for axis in axes]
+    columns += [Column(name, blanks=True, words=_READING_WORDS) for name in specification.output_names]
+    table = read_table(source, columns, others=extras.column, sheet=sheet, max_rows=_MAX_ROWS)
     if not table.rows and not is_frame(source):
         raise InputError(
             f"{table.source} has no rows with readings. Put one trial in each row, under the header."
         )
-    return Imported(rows, len(table.rows) - len(rows), table.warnings)
+    rows, noticed = [], defaultdict[str, list[int]](list)
+    states = row_states(table, extras.states)
+    for at, cells in enumerate(table.records()):
+        row, notice = _imported_row(table, at, cells, states[at], extras)
+        if row is not None:
+            rows.append(row)
+        if notice is not None:
+            noticed[notice].append(table.rows[at])
+    notices = [f"{table.origin.places(numbers)}: {notice}" for notice, numbers in noticed.items()]
+    return Imported(rows, len(table.rows) - len(rows), [*table.warnings, *notices])
+
+
+def _imported_row(
+    table: Table, at: int, cells: dict[str, Any], state: RowState, extras: _Extras
+) -> tuple[ImportedRow | None, str | None]:
+    """The row, unless it is left out, and what the user should be told about it."""
+    axes, outputs = extras.specification.space.axes, extras.specification.outputs
+    flags = {name for each, name in extras.flags.items() if str(cells.get(each)).casefold() == "true"}
+    is_broken = any(
+        each.sides and isinstance(cells[each.name], float) and each.margin(cells[each.name]) < 0
+        for each in outputs
+    )
+    notes = {name: _from_cell(cells[each]) for each, name in extras.notes.items() if cells.get(each)}
+
+    def trip() -> ImportedRow:
+        return ImportedRow(_checked_setting(table, at, axes), {}, notes, is_trip=True)
+
+    if state is RowState.UNFINISHED:
+        return None, _UNFINISHED_BEYOND_LIMIT if is_broken else _UNFINISHED
+    if state is RowState.FAILED:
+        if "retry" in flags:
+            return None, None
+        is_nowhere = any(cells[axis.name] is None for axis in axes)
+        return (None, _FAILED_NOWHERE) if is_nowhere else (trip(), _TRIPPED)
+    if "outdated" in flags:  # A change of the machine voids its readings, but lifts no bar.
+        return trip() if is_broken else None, _OUTDATED
+    if not _has_readings(table, at, extras.specification.output_names):
+        return None, None
+    values = _checked_setting(table, at, axes)
+    values |= {output.name: _checked_reading(table, at, output.name) for output in outputs}
+    noise_std = {
+        name: _checked_noise(table, at, heading)
+        for heading, name in extras.noises.items()
+        if cells.get(heading) is not None and values[name] is not None
+    }
+    return ImportedRow(values, noise_std, notes), None
 
 
 def read_settings(
@@ -106,7 +173,7 @@ def read_settings(
     return settings, table.warnings
 
 
-def _has_readings(table: Table, at: int, outputs: Sequence[str], state: object) -> bool:
+def _has_readings(table: Table, at: int, outputs: Sequence[str]) -> bool:
     cells = {name: table.columns[name][at] for name in outputs}
     waiting = [name for name, cell in cells.items() if cell == _PENDING]
     if any(isinstance(cell, float) for cell in cells.values()):
@@ -114,12 +181,18 @@ def _has_readings(table: Table, at: int, outputs: Sequence[str], state: object) 
             message = "it is pending, but the row has other readings. Blank the cell if it will not be read."
             raise table.error(at, waiting[0], message)
         return True
-    if not waiting and str(state).casefold() not in ("pending", "failed"):
+    if not waiting:
         raise table.error(at, outputs[0], "the row has no reading. Fill one in, or remove the row.")
     return False
 
 
+def _checked_setting(table: Table, at: int, axes: Sequence[Axis]) -> dict[str, Any]:
+    return {axis.name: _checked_cell(table, at, axis, table.columns[axis.name][at]) for axis in axes}
+
+
 def _checked_cell(table: Table, at: int, axis: Axis, cell: Any) -> Any:
+    if cell is None:
+        raise table.error(at, axis.name, "the cell has no value. Fill it in, or remove the row.")
     try:
         return axis.from_text(cell) if axis.is_named else axis.decode(axis.encode(cell))
     except InputError as error:
@@ -140,25 +213,36 @@ def _checked_noise(table: Table, at: int, heading: str) -> float:
     return noise_std
 
 
-def _own_columns(specification: Specification) -> list[str]:
-    """The names of the columns that an export adds, kept apart from the user's."""
+def _own_columns(specification: Specification) -> dict[str, str]:
+    """The headings of the columns that an export adds, kept apart from the user's names."""
     taken = set(map(name_key, specification.names))
-    return [f"{name} (safebo)" if name in taken else name for name in _BOOKKEEPING]
+    return {name: f"{name} (safebo)" if name in taken else name for name in _BOOKKEEPING}
 
 
-def trial_table(specification: Specification, trials: Sequence[Trial]) -> tuple[list[str], list[list[Any]]]:
-    """A header, and one row per trial. Readings' own noise and notes get columns only where there are any."""
-    first, state, violations, time = _own_columns(specification)
-    names, rows = specification.names, []
+def outdated_trials(replay: Replay) -> set[int]:
+    """The ids of those that were read before the latest marked change of the machine."""
+    changed = max((step.event for step in replay.steps if step.kind == "change"), default=0)
+    earlier = (step for step in replay.steps if step.kind == "readings" and step.event < changed)
+    return {record.trial.id for step in earlier for record in step.records}
+
+
+def trial_table(
+    specification: Specification, trials: Sequence[Trial], outdated: Collection[int] = ()
+) -> tuple[list[str], list[list[Any]]]:
+    """A header, and one row per trial. Flags, own noise and notes get columns only where there are any."""
+    own, names, rows = _own_columns(specification), specification.names, []
+    flagged = {"retry": {trial.id for trial in trials if trial.retry}, "outdated": outdated}
+    flags = {own[name]: ids for name, ids in flagged.items() if ids}
     noisy = [name for name in names if any(name in trial.noise_std for trial in trials)]
     noted = list(dict.fromkeys(name for trial in trials for name in trial.notes))
     for trial in trials:
         cells = trial.params | trial.context | trial.readings
         row = [trial.id, trial.state, *map(cells.get, names), " ".join(trial.violations), trial.time]
+        row += ["true" if trial.id in ids else None for ids in flags.values()]
         row += map(trial.noise_std.get, noisy)
         rows.append(row + [_as_cell(trial.notes[name]) if name in trial.notes else None for name in noted])
-    extras = [_NOISE + name for name in noisy] + [f"note: {_as_cell(name)}" for name in noted]
-    return [first, state, *names, violations, time, *extras], rows
+    extras = [*flags, *(_NOISE + name for name in noisy), *(f"note: {_as_cell(name)}" for name in noted)]
+    return [own["trial"], own["state"], *names, own["violations"], own["time"], *extras], rows
 
 
 def _as_cell(note: Any) -> Any:

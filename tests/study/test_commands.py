@@ -184,9 +184,10 @@ def test_an_export_can_be_added_to_a_new_study(safebo):
     safebo("export s.db out.csv")
     assert [trial["state"] for trial in safebo("export s.db --json")][2:] == ["complete", "failed", "pending"]
     assert safebo("export s.db").startswith("trial,state,x,f,g,violations,time")
-    added = parabola().add("out.csv")
+    with pytest.warns(UserWarning, match="row 5: failed|row 6: left out"):
+        added = parabola().add("out.csv")
     assert [(each.params, each.readings) for each in added] == [
-        (each.params, each.readings) for each in study.trials[:3]
+        (each.params, each.readings) for each in study.trials[:4]
     ]
 
 

@@ -175,7 +175,7 @@ def test_an_export_imports_with_its_notes_and_noise_and_runs_no_formula(tmp_path
     ]
     write_table(path, *trial_table(SPECIFICATION, trials))
     rows = import_trials(SPECIFICATION, path).rows
-    assert rows == list(zip(EXPECTED, noises, notes, strict=True))
+    assert rows == list(zip(EXPECTED, noises, notes, [False, False], strict=True))
     assert [[type(row.notes[name]) for name in each] for row, each in zip(rows, notes, strict=True)] == [
         list(map(type, each.values())) for each in notes
     ]
@@ -192,7 +192,10 @@ def test_a_study_imports_its_export_with_the_same_completed_trials(tmp_path):
     study.fail(study.ask(), notes={"why": "smoke"})
     study.ask()
     study.export(tmp_path / "out.csv")
-    assert parabola().add(tmp_path / "out.csv") == study.trials[:2]
+    with pytest.warns(StudyWarning):
+        *completed, trip = parabola().add(tmp_path / "out.csv")
+    assert completed == study.trials[:2]
+    assert (trip.state, trip.params, trip.notes) == ("failed", study.trials[2].params, {"why": "smoke"})
     assert study.trials[0].notes == notes
 
 
