@@ -105,8 +105,8 @@ def reopen(_: Path | None) -> Rows:
     def by_python(case: str) -> Callable[[str], float]:
         return lambda folder: measure(case, "box", 0, folder=folder)["seconds"]
 
-    def without_cache(folder: str) -> float:
-        shutil.rmtree(Path(folder, "safebo"))
+    def without_checkpoint(folder: str) -> float:
+        shutil.rmtree(Path(folder, "study.db-checkpoints"))
         return by_python("reopen")(folder)
 
     ways = [
@@ -115,7 +115,7 @@ def reopen(_: Path | None) -> Rows:
         ("Python with `cache_compilations`, later", by_python("reopen-cached"), 3),
         ("`safebo ask`, the first time", by_command, 1),
         ("`safebo ask`, later", by_command, 5),
-        ("Python, with no checkpoint, as on another machine", without_cache, 1),
+        ("Python, with no checkpoint, as on another machine", without_checkpoint, 1),
     ]
     yield ["reopening 1,000 trials and asking", "stated priors, s", "learned priors, s", "ratio"]
     with tempfile.TemporaryDirectory() as stated, tempfile.TemporaryDirectory() as learned:

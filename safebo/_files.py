@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import uuid
 from pathlib import Path
 
@@ -25,6 +26,14 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         raise StorageError(
             f"Cannot write {path}: {error.strerror}. Check that the folder exists, is writable and has room."
         ) from error
+
+
+def is_private(folder: Path) -> bool:
+    """Whether only this user and root can write to it. Windows has no such permission bits to go by."""
+    if sys.platform == "win32":
+        return True
+    status = folder.stat()
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022
 
 
 def flush_folder(folder: Path) -> None:

@@ -6,7 +6,9 @@ import gc
 import json
 import math
 import os
+import sys
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -50,7 +52,11 @@ def configure_jax() -> Path | None:
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_traceback_in_locations_limit", 0)  # They slow lowering, and serve only profilers.
-    return cache_compilations()
+    with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
+        folder = cache_compilations()
+    for warning in caught:
+        print(f"safebo: warning: {warning.message}", file=sys.stderr)
+    return folder
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

@@ -1,8 +1,8 @@
-"""Keeping the state of a long study in the cache, so that reopening it need not replay all of its trials.
+"""Keeping the state of a long study on disk, so that reopening it need not replay all of its trials.
 
 A checkpoint is named after a digest of everything that the state was computed from: safebo's source, the
 optimizer, and each trial up to there. One that does not match, or is damaged, is never used, so it can save
-time but not change a result.
+time but not change a result. It holds the readings, so it lies beside the study's file.
 """
 
 import contextlib
@@ -20,13 +20,13 @@ import jax
 import jaxlib.version
 import numpy as np
 
-from safebo._cache import default_folder, folder_in_use
+from safebo._files import is_private
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.packing import PackedState
 
 _LEAST_CAPACITY, _TRIALS_BETWEEN = 256, 32
 # Each holds a factor for every GP, which is hundreds of megabytes in the longest studies.
-_KEPT = 4
+_KEPT = 2
 
 
 class Checkpoint(NamedTuple):
@@ -45,11 +45,17 @@ def _is_all_ours(tree: Any) -> bool:
     return packages <= {"safebo", "builtins", "numpy", "jaxlib"} and "<" not in repr(structure)
 
 
-def folder_for(optimizer: Optimizer) -> Path | None:
-    """Where this optimizer's checkpoints are kept, if any are."""
-    if optimizer.capacity < _LEAST_CAPACITY or not _is_all_ours(optimizer):
-        return None
-    return folder_in_use() or default_folder()
+def are_kept_for(optimizer: Optimizer) -> bool:
+    return optimizer.capacity >= _LEAST_CAPACITY and _is_all_ours(optimizer)
+
+
+def _folder(study_file: Path) -> Path:
+    return study_file.with_name(f"{study_file.name}-checkpoints")
+
+
+def _is_trusted(folder: Path) -> bool:
+    """Whoever can write a checkpoint can decide what is certified."""
+    return os.path.isdir(folder) and is_private(folder)
 
 
 def is_due(unsaved_trials: int) -> bool:
@@ -80,10 +86,15 @@ def _paths(folder: Path, origin: Any, steps: Sequence[Any]) -> Iterator[Path]:
             yield folder / f"model-{digest.hexdigest()}.npz"
 
 
-def save(folder: Path, origin: Any, steps: Sequence[Any], checkpoint: Checkpoint) -> None:
-    *_, path = _paths(folder, origin, steps)
-    state, rows, is_finished = checkpoint
-    with contextlib.suppress(OSError):  # A full disk only makes the next opening slower.
+def save(study_file: Path, origin: Any, steps: Sequence[Any], checkpoint: Checkpoint) -> None:
+    folder, (state, rows, is_finished) = _folder(study_file), checkpoint
+    with contextlib.suppress(OSError):  # A full or read-only disk only makes the next opening slower.
+        if not study_file.exists():  # A study that was deleted while open must leave no readings behind.
+            return
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not _is_trusted(folder):
+            return
+        *_, path = _paths(folder, origin, steps)
         # A round does not wait for the disk to flush: a file that is cut short fails its checksums.
         np.savez(path, *jax.tree.leaves(state), rows=rows, is_finished=is_finished)
         for old in sorted(folder.glob("model-*.npz"), key=lambda each: each.stat().st_mtime)[:-_KEPT]:
@@ -91,12 +102,14 @@ def save(folder: Path, origin: Any, steps: Sequence[Any], checkpoint: Checkpoint
 
 
 def load(
-    folder: Path, origin: Any, steps: Sequence[Any], example: Callable[[], PackedState]
+    study_file: Path, origin: Any, steps: Sequence[Any], example: Callable[[], PackedState]
 ) -> tuple[int, Checkpoint] | None:
     """The latest checkpoint on the way through these steps, and how many of them lie before it.
 
     `example` gives a state of the same structure. That takes compiling, so it waits until a file is found.
     """
+    if not _is_trusted(folder := _folder(study_file)):
+        return None
     for taken, path in reversed(list(enumerate(_paths(folder, origin, steps), 1))):
         # The archive has a checksum for each array, which reading verifies.
         with (

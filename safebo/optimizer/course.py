@@ -1,6 +1,7 @@
 """An optimizer's state at one capacity, and the compiled steps that take it through a list of trials."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -53,8 +54,8 @@ class Course:
         while_ordering: Called with a long batch while that is put in order, which takes seconds.
     """
 
-    def __init__(self, optimizer: Optimizer, seeds: Points, seed: int, checkpointed: bool) -> None:
-        self._folder = checkpoints.folder_for(optimizer) if checkpointed else None
+    def __init__(self, optimizer: Optimizer, seeds: Points, seed: int, study_file: Path | None) -> None:
+        self._file = study_file if study_file and checkpoints.are_kept_for(optimizer) else None
         self.optimizer, self._origin = optimizer, (optimizer, seeds, np.int64(seed))
         idle = replace(optimizer.safeguards, doubt_surprises=False, avoid_trips=False)
         self.wary, self.calm = map(PackedOptimizer.of, (optimizer, replace(optimizer, safeguards=idle)))
@@ -79,7 +80,7 @@ class Course:
 
     def restore(self, all_steps: Sequence[Step]) -> bool:
         """Begin at the latest checkpoint on the way through these steps. Say whether that is their end."""
-        found = self._folder and checkpoints.load(self._folder, self._origin, all_steps, lambda: self._state)
+        found = self._file and checkpoints.load(self._file, self._origin, all_steps, lambda: self._state)
         if found:
             self._steps_taken, (self._state, self.rows, self._is_finished) = found
             self._rows_saved, self._verdicts = len(self.rows), None
@@ -95,9 +96,9 @@ class Course:
 
     def save(self, all_steps: Sequence[Step]) -> None:
         """Keep a checkpoint, if this course keeps any and has taken trials since its last."""
-        if self._folder and len(self.rows) > self._rows_saved:
+        if self._file and len(self.rows) > self._rows_saved:
             reached = checkpoints.Checkpoint(self._state, self.rows, self._is_finished)
-            checkpoints.save(self._folder, self._origin, all_steps[: self._steps_taken], reached)
+            checkpoints.save(self._file, self._origin, all_steps[: self._steps_taken], reached)
             self._rows_saved = len(self.rows)
 
     def _visits(self, outcomes: Outcome | None) -> bool:

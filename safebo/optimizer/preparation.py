@@ -3,6 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -35,10 +36,10 @@ class Preparation:
         steps: The runner's own list, which it keeps appending to.
     """
 
-    def __init__(self, seeds: Points, seed: int, steps: list[Step], checkpointed: bool) -> None:
+    def __init__(self, seeds: Points, seed: int, steps: list[Step], study_file: Path | None) -> None:
         self._seeds, self._steps = seeds, steps
-        self._new_course = functools.partial(Course, seeds=seeds, seed=seed, checkpointed=checkpointed)
-        self._spare_course = functools.partial(self._new_course, checkpointed=False)
+        self._new_course = functools.partial(Course, seeds=seeds, seed=seed, study_file=study_file)
+        self._spare_course = functools.partial(self._new_course, study_file=None)
         self._habits: dict[Hashable, Query] = {}
         self._considered: set[Hashable] = set()
         self._successors: dict[int, Course] = {}

@@ -7,6 +7,7 @@ reached by the same compiled steps in the same order, so a replayed run equals a
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -74,7 +75,7 @@ class Runner:
         seeds: The settings that the user vouches for.
         seed: Fixes every random choice.
         trials: How many trials to make room for at once.
-        checkpointed: Keep the state of a long run in safebo's cache folder, and resume from there.
+        study_file: Keep the state of a long run in a folder beside this file, and resume from there.
     """
 
     def __init__(
@@ -84,7 +85,7 @@ class Runner:
         seed: int = 0,
         trials: int = 0,
         *,
-        checkpointed: bool = False,
+        study_file: Path | None = None,
     ) -> None:
         if optimizer.safeguards is None:
             raise InputError("A Runner needs safeguards. Build the Optimizer with Safeguards().")
@@ -92,9 +93,9 @@ class Runner:
         self._dims, self._seed = optimizer.domain.dims, seed
         self._seeds = self._rows(seeds)
         self._steps: list[Step] = []
-        self._told, self._preparation = 0, Preparation(self._seeds, seed, self._steps, checkpointed)
+        self._told, self._preparation = 0, Preparation(self._seeds, seed, self._steps, study_file)
         self._kept: dict[str, Course] = {}  # Whoever steps or saves the course first takes it out of here.
-        if checkpointed:
+        if study_file is not None:
             weakref.finalize(self, _save_last, self._kept, self._steps)
         self._places: dict[bytes, int] = {}
         if optimizer.tracks_grid and isinstance(optimizer.domain, Finite):

@@ -3,6 +3,7 @@
 When anything changes but that steps were appended to the log, the replay starts again from the prior.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Engine:
     """The optimizer for one specification. Call `follow` before anything else.
 
     Args:
-        is_stored: Whether the study is in a file, and so may be reopened. Its model then keeps checkpoints.
+        study_file: Where the study is stored, if it may be reopened. Its model keeps checkpoints beside it.
 
     Attributes:
         grid: The parameters' rows of a finite space, with any seeds that lie between its steps.
@@ -32,9 +33,9 @@ class Engine:
     runner: Runner
     _told: list[Record]
 
-    def __init__(self, specification: Specification, *, is_stored: bool = False) -> None:
+    def __init__(self, specification: Specification, *, study_file: Path | None = None) -> None:
         self.specification, self.space = specification, specification.space
-        self.outputs, self._is_stored = specification.outputs, is_stored
+        self.outputs, self._study_file = specification.outputs, study_file
         self._learns = any(output.learned for output in self.outputs)
         self._basis: object = None
         self._keys: list[Any] = []
@@ -92,7 +93,7 @@ class Engine:
             space.coordinates(seeds),
             self.specification.seed,
             capacity,
-            checkpointed=self._is_stored,
+            study_file=self._study_file,
         )
         self._keys, self._told = [], []
 

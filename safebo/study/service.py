@@ -91,7 +91,10 @@ class Service:
     def _engine(self) -> Engine:
         specification = self._shared.replay.specification
         if self._kept_engine is None or self._kept_engine.specification is not specification:
-            self._kept_engine = Engine(specification, is_stored=isinstance(self._shared.log, FileLog))
+            log = self._shared.log
+            self._kept_engine = Engine(
+                specification, study_file=log.path if isinstance(log, FileLog) else None
+            )
         return self._kept_engine
 
     def _change(
@@ -345,7 +348,8 @@ class Service:
 
     def _table(self) -> tuple[list[str], list[list[Any]]]:
         with self._shared.current() as replay:
-            return files.trial_table(replay.specification, [each.trial for each in replay.records.values()])
+            trials = [each.trial for each in replay.records.values()]
+            return files.trial_table(replay.specification, trials, files.outdated_trials(replay))
 
     def export_text(self) -> Reply[str]:
         """The trials as CSV."""

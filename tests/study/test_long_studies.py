@@ -2,6 +2,7 @@
 
 import gc
 import io
+import shutil
 import sys
 import threading
 import time
@@ -142,13 +143,12 @@ def test_an_error_in_the_background_costs_only_time(monkeypatch):
 
 
 def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_path, monkeypatch, observed):
-    monkeypatch.setattr(checkpoints, "folder_in_use", lambda: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(checkpoints, "_LEAST_CAPACITY", 40)
     monkeypatch.setattr(checkpoints, "_TRIALS_BETWEEN", 4)
     run(parabola(), 12, noisy(0))
     assert not list(tmp_path.iterdir())
-    live = parabola(storage=tmp_path / "study.db")
+    live, folder = parabola(storage=tmp_path / "study.db"), tmp_path / "study.db-checkpoints"
     run(live, 12, noisy(0))
 
     def trials_replayed():
@@ -162,13 +162,13 @@ def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_pa
 
     # The first study that is reopened leaves a checkpoint of its own when it is dropped.
     assert [trials_replayed(), trials_replayed()] == [2, 0]
-    for path in tmp_path.glob("safebo/model-*"):
+    for path in folder.iterdir():
         content = bytearray(path.read_bytes())
         content[content.index(np.float64(live.trials[1].params["x"]).tobytes(), 9000)] ^= 1
         path.write_bytes(content)
     assert [trials_replayed(), trials_replayed()] == [12, 0]
     for kept in (0, 9000):
-        for path in tmp_path.glob("safebo/model-*"):
+        for path in folder.iterdir():
             path.write_bytes(path.read_bytes()[:kept])
         assert [trials_replayed(), trials_replayed()] == [12, 0]
 
@@ -182,19 +182,38 @@ def test_a_checkpoint_spares_the_replay_and_is_used_only_where_it_matches(tmp_pa
     assert trials_replayed() == 12
     without_checkpoints(lambda: live.amend(beta=2.5))
     assert trials_replayed() == 12
-    assert len(list(tmp_path.glob("safebo/model-*"))) == 4
+    assert len(list(folder.iterdir())) == 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["study.db", folder.name]
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+    # Whoever can write to the folder could plant a state that certifies anything.
+    assert trials_replayed() == 0
+    folder.chmod(0o777)
+    assert [trials_replayed(), trials_replayed()] == [12, 12]
+    shutil.rmtree(folder)
+    folder.touch()  # Nothing can be written there now.
+    assert [trials_replayed(), trials_replayed()] == [12, 12]
 
 
-def test_no_checkpoint_is_kept_of_a_model_with_the_users_own_code(tmp_path, monkeypatch):
+def test_a_study_that_is_deleted_while_open_leaves_no_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_LEAST_CAPACITY", 6)
+    studies = [parabola(storage=tmp_path / name) for name in ("kept.db", "deleted.db")]
+    for at in range(2):
+        studies[at].add({"x": 0.0, "f": 0.0, "g": 1.0})
+    (tmp_path / "deleted.db").unlink()
+    studies.clear()
+    gc.collect()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["kept.db", "kept.db-checkpoints"]
+
+
+def test_no_checkpoint_is_kept_of_a_model_with_the_users_own_code():
     class Own(Kernel):
         def evaluate(self, x, y):
             return jax.numpy.exp(-((x - y) ** 2).sum())
 
-    monkeypatch.setattr(checkpoints, "folder_in_use", lambda: tmp_path)
-
     def is_kept(kernel, mean=0.0):
         model = Model([Prior(kernel, 0.1, mean)])
-        return checkpoints.folder_for(Optimizer(Box([0.0], [1.0]), model, VTL(), capacity=256)) == tmp_path
+        return checkpoints.are_kept_for(Optimizer(Box([0.0], [1.0]), model, VTL(), capacity=256))
 
     assert is_kept(2.0 * Matern52(1.0))
     assert not is_kept(2.0 * Own())
