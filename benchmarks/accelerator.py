@@ -6,6 +6,7 @@ With no accelerator, the accelerator's code path (seeds side by side) runs on th
 """
 
 import argparse
+import os
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,13 @@ def compare(rule: str, options: argparse.Namespace) -> list[object]:
     ]
 
 
+def keep_cpu_backend() -> None:
+    """Call it before jax loads. The reference runs on the CPU, and the first platform stays the default."""
+    platforms = os.environ.get("JAX_PLATFORMS")
+    if platforms and "cpu" not in platforms.split(","):
+        os.environ["JAX_PLATFORMS"] = f"{platforms},cpu"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -67,6 +75,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=("float64", "float32"), help="default: float32 on a TPU only")
     options = parser.parse_args()
     use_one_blas_thread()
+    keep_cpu_backend()
     import jax
 
     devices = jax.local_devices()

@@ -3,6 +3,7 @@
 import functools
 import os
 import pickle
+import re
 import threading
 import time
 import traceback
@@ -12,9 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safebo.errors import InputError
+from safebo.errors import InputError, SafeBOError
 
 _WATCH_SECONDS = 0.01
+# As jax, torch, CuPy and CUDA say it. Their errors have no base class in common.
+_OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|out.?of.?memory", re.IGNORECASE)
 
 
 class Outcome(NamedTuple):
@@ -30,6 +33,12 @@ def call(function: Callable[..., Any], arguments: tuple[Any, ...], outputs: int)
     except (Exception, SystemExit) as error:  # Some solvers give up by calling sys.exit.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(cause):
+            raise SafeBOError(
+                f"The simulator ran out of memory at the point {np.asarray(arguments[0]).tolist()} "
+                f"({cause:.200}). Resume with fewer threads or more memory. If the setting is to blame, "
+                "catch the error and return NaN, which counts as a trip."
+            ) from error
         return Outcome(None, f"{cause:.200} ({Path(frame.filename).name}, line {frame.lineno})")
     try:
         values = np.asarray(returned, float).reshape(-1)
@@ -46,7 +55,8 @@ def call(function: Callable[..., Any], arguments: tuple[Any, ...], outputs: int)
 
 
 @functools.lru_cache(maxsize=8)  # A simulator that sets itself up on its first call then does so only once.
-def _unpack(packed: bytes) -> Callable[..., Any]:
+def _unpack(packed: bytes, dtype: str) -> Callable[..., Any]:
+    """Its jax arrays take the precision that is set meanwhile, so each `dtype` needs its own copy."""
     try:
         return pickle.loads(packed)
     except (ImportError, AttributeError) as error:
@@ -55,8 +65,8 @@ def _unpack(packed: bytes) -> Callable[..., Any]:
         ) from error
 
 
-def call_packed(packed: bytes, arguments: tuple[Any, ...], outputs: int) -> Outcome:
-    return call(_unpack(packed), arguments, outputs)
+def call_packed(packed: bytes, dtype: str, arguments: tuple[Any, ...], outputs: int) -> Outcome:
+    return call(_unpack(packed, dtype), arguments, outputs)
 
 
 def exit_with_parent(parent: int) -> None:

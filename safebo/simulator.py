@@ -19,7 +19,8 @@ __all__ = ["Simulator"]
 class Simulator:
     """A `World` from a Python function. A sweep calls it once for each trial, and stores every result.
 
-    A call that raises an exception, or returns NaN or infinity, is a trip: a trial with no reading.
+    A call that raises an exception, or returns NaN or infinity, is a trip: a trial with no reading. Only
+    a lack of memory is not, and stops the sweep.
 
         def reactor(point):
             return run_my_solver(temperature=point[0])  # one number per output

@@ -11,10 +11,12 @@ from types import SimpleNamespace
 import jax
 import pytest
 
+from benchmarks import accelerator
 from safebo import InputError, _cache, _memory, cli
 from safebo._devices import on_cpu
 from safebo.bandit import Ranker, simulate, step
 from safebo.cli import _shared
+from safebo.experiments import load_results
 
 ROOT = Path(__file__).parents[1]
 
@@ -158,3 +160,25 @@ def test_a_study_command_runs_where_jax_is_set_to_an_accelerator(tmp_path):
     specification = ROOT / "tests/release/stored/spec.toml"
     printed = python("-m", "safebo", "init", tmp_path / "rig.db", specification, JAX_PLATFORMS="tpu")
     assert "has 0 trials" in printed
+
+
+@pytest.mark.parametrize(
+    ("platform", "flags", "dtype"),
+    [("tpu", [], "float32"), ("gpu", [], "float64"), ("tpu", ["--dtype", "float64"], "float64")],
+)
+def test_a_sweep_defaults_to_the_precision_that_its_device_has(platform, flags, dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    monkeypatch.setattr("safebo.cli.run.configure_jax", lambda: None)
+    command = "run bumps-1d --rules random --seeds 1 --rounds 2 --no-plots --quiet --out"
+    assert cli.main([*command.split(), str(tmp_path), *flags]) == 0
+    results = load_results(tmp_path)
+    assert results.settings["dtype"] == results["random"].readings.dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("given", "used"), [("cuda", "cuda,cpu"), ("tpu", "tpu,cpu"), ("cpu", "cpu"), ("", "")]
+)
+def test_the_accelerator_benchmark_has_a_cpu_to_compare_with(given, used, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", given)
+    accelerator.keep_cpu_backend()
+    assert os.environ["JAX_PLATFORMS"] == used

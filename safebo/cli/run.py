@@ -83,7 +83,7 @@ def register(commands: Commands) -> None:
     add("--quiet", action="store_true", help="show no progress")
     add_json_flag(parser)
     add = parser.add_argument_group("devices and clusters").add_argument
-    add("--dtype", choices=("float64", "float32"), default="float64", help="precision (default: float64)")
+    add("--dtype", choices=("float64", "float32"), help="precision (default: float64; float32 on a TPU)")
     add("--threads", type=int, metavar="N", help="cores to keep busy (default: all)")
     add("--chunk", type=int, metavar="N", help="most seeds for one device at a time (default: what fits)")
     add("--shard", metavar="I/N", help="compute only every Nth seed; all shards share one --out")

@@ -9,6 +9,7 @@ from concurrent.futures import BrokenExecutor
 from typing import Any, NamedTuple
 
 import cloudpickle
+import jax
 import loky
 
 from safebo._calls import Outcome, call, call_packed, exit_with_parent
@@ -44,8 +45,13 @@ def _pack(simulator: Simulator) -> bytes:
 @contextlib.contextmanager
 def local_callers(lanes: int, dtype: str) -> Iterator[Callers]:
     """A process for each lane, started on first use. One lane, or a thread-safe simulator, needs none."""
+    # The first process to start jax on a GPU takes most of its memory, and on a TPU locks it.
+    environment = {
+        "JAX_ENABLE_X64": str(dtype == "float64"),
+        "JAX_PLATFORMS": "cpu",
+        "JAX_PLATFORM_NAME": "cpu",
+    }
     # Each has a pool of its own, since a pool loses all of its calls when one of its processes dies.
-    environment = {"JAX_ENABLE_X64": str(dtype == "float64")}
     pools = [
         loky.ProcessPoolExecutor(1, initializer=exit_with_parent, initargs=(os.getpid(),), env=environment)
         for _ in range(lanes if lanes > 1 else 0)
@@ -59,7 +65,7 @@ def local_callers(lanes: int, dtype: str) -> Iterator[Callers]:
             return call_here(simulator, arguments, outputs)
         pool = idle.get()
         try:
-            return pool.submit(call_packed, _pack(simulator), arguments, outputs).result()
+            return pool.submit(call_packed, _pack(simulator), dtype, arguments, outputs).result()
         except BrokenExecutor as error:
             raise SafeBOError(
                 f"The simulator's process died at the point {arguments[0].tolist()}. If the simulator can "
@@ -75,13 +81,19 @@ def local_callers(lanes: int, dtype: str) -> Iterator[Callers]:
             pool.shutdown(kill_workers=True)
 
 
+def _call_on_worker(packed: bytes, dtype: str, arguments: tuple[Any, ...], outputs: int) -> Outcome:
+    """A Dask worker was started by somebody else and may serve others, so the precision is set per call."""
+    with jax.enable_x64(dtype == "float64"):
+        return call_packed(packed, dtype, arguments, outputs)
+
+
 @contextlib.contextmanager
-def cluster_callers(client: Any) -> Iterator[Callers]:
+def cluster_callers(client: Any, dtype: str) -> Iterator[Callers]:
     """A lane for each thread of the workers that a Dask client has now."""
     running: set[Any] = set()
 
     def call_there(simulator: Simulator, arguments: tuple[Any, ...], outputs: int) -> Outcome:
-        future = client.submit(call_packed, _pack(simulator), arguments, outputs, pure=False)
+        future = client.submit(_call_on_worker, _pack(simulator), dtype, arguments, outputs, pure=False)
         running.add(future)
         try:
             return future.result()

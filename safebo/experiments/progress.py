@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tqdm import tqdm
 
+from safebo._terminal import is_watched
+
 if TYPE_CHECKING:
     from safebo.experiments.results import Results
 
@@ -138,5 +140,5 @@ Display = Bar | Lines
 
 
 def for_standard_error(title: str, *, quiet: bool = False) -> Progress:
-    """What a command shows: a bar on a terminal, and lines elsewhere."""
-    return Progress(title, None if quiet else Bar() if sys.stderr.isatty() else Lines())
+    """A bar on a terminal or in a notebook, and lines elsewhere."""
+    return Progress(title, None if quiet else Bar() if is_watched() else Lines())

@@ -50,7 +50,7 @@ def run_simulators(
     with cluster.connected(scheduler) as client, cluster.explained_losses():
         while not client.nthreads():
             yield from cluster.pause()
-        with cluster_callers(client) as callers:
+        with cluster_callers(client, plan.dtype) as callers:
             yield from _run_all(plan, wanted, folder, progress, callers, device)
 
 

@@ -18,7 +18,7 @@ from safebo.experiments import plan as plans
 from safebo.experiments.cluster import run_on_cluster
 from safebo.experiments.folder import Folder, refresh_summary
 from safebo.experiments.local import run_locally
-from safebo.experiments.progress import Bar, Progress
+from safebo.experiments.progress import Progress, for_standard_error
 from safebo.experiments.results import Part, Results, join
 from safebo.experiments.simulator_sweep import run_simulators
 from safebo.safety import Certificate
@@ -35,7 +35,7 @@ def sweep(
     beta: ArrayLike | Width | str | None = None,
     delta: float = 0.05,
     certificate: Certificate | str = "default",
-    dtype: Any = "float64",
+    dtype: Any = None,
     out: str | os.PathLike[str] | None = None,
     shard: str | tuple[int, int] | None = None,
     scheduler: Any = None,
@@ -59,13 +59,13 @@ def sweep(
         beta: A number, a `Width`, or "theory"; by default, the task's.
         delta: The theory width's probability of failure.
         certificate: A certificate, `module:Name`, "lipschitz", or "default".
-        dtype: "float64" or "float32".
+        dtype: "float64" or "float32". By default float64, unless the devices are TPUs, which lack it.
         out: A folder for the results. Runs that it already holds are not computed again, nor are the
             finished calls of a `Simulator`.
         shard: "i/n" or (i, n): compute only every nth seed, starting with the ith.
         scheduler: The address of a Dask scheduler, or a Dask client.
-        progress: True for a progress bar that names what is being compiled, or a function of the
-            numbers of runs done and wanted.
+        progress: True for a bar, or in a log for lines, that name what is being compiled; or a function
+            of the numbers of runs done and wanted.
         pictures: How many of the first seeds keep `Run.picture`, which is large.
         devices: jax devices; by default, all local ones.
         threads: How many cores to keep busy; by default, all.
@@ -74,6 +74,9 @@ def sweep(
     """
     _check_layout(scheduler, devices, threads, chunk)
     check_count("pictures", pictures, minimum=0)
+    if dtype is None:
+        is_on_tpu = scheduler is None and (devices[0].platform if devices else jax.default_backend()) == "tpu"
+        dtype = "float32" if is_on_tpu else "float64"
     plan, settings = plans.make_plan(
         task,
         rules,
@@ -101,9 +104,8 @@ def sweep(
         if isinstance(progress, Progress):
             shown = progress  # A command's, which goes on after the sweep.
         else:
-            shown = stack.enter_context(
-                Progress(plan.task_name, None if callable(progress) or not progress else Bar())
-            )
+            is_quiet = callable(progress) or not progress
+            shown = stack.enter_context(for_standard_error(plan.task_name, quiet=is_quiet))
         shown.expect(total - sum(map(len, wanted.values())), total)
         layout: dict[str, Any] = {"vectorize": vectorize, "chunk": chunk}
         if plan.task.has_simulator:

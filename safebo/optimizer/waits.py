@@ -1,10 +1,11 @@
 """Telling a person at a terminal or in a notebook what a slow call is busy with. Logs get nothing."""
 
 import contextlib
-import sys
 import threading
 import time
 from collections.abc import Iterator
+
+from safebo._terminal import is_watched
 
 _PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.25
 
@@ -41,10 +42,6 @@ class _Wait:
                 is_over.wait(_TICK_SECONDS)
 
 
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-
-
 @contextlib.contextmanager
 def explained_wait(activity: str = "compiling", *, is_shown: bool = True) -> Iterator[None]:
     """If this block takes long, keep a line on standard error until it ends. The outermost block decides.
@@ -56,7 +53,7 @@ def explained_wait(activity: str = "compiling", *, is_shown: bool = True) -> Ite
         return
     _here.wait = wait = _Wait(activity)
     try:
-        with wait.shown() if is_shown and _is_watched() else contextlib.nullcontext():
+        with wait.shown() if is_shown and is_watched() else contextlib.nullcontext():
             yield
     finally:
         del _here.wait

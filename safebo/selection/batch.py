@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import sys
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike
 from tqdm import tqdm
 
 from safebo._checks import check_count, check_finite, check_positive
+from safebo._terminal import is_watched
 from safebo.errors import InputError
 from safebo.selection.problem import Problem
 from safebo.selection.registry import find_rule
@@ -67,7 +69,7 @@ def select(
         radius: ProbCover's radius. By default it is estimated from the pool.
         seed: With the number of rows in `chosen`, this fixes every random choice.
         dtype: "float64" or "float32", for products with the pool and for the state kept per row.
-        progress: Show a progress bar on standard error.
+        progress: Show a bar on standard error; or, if that is a log, a line at each tenth of the picks.
     """
     method = find_rule(rule)
     check_count("k", k)
@@ -105,7 +107,8 @@ def select(
             random=random,
         )
         indices, gains = [], []
-        with tqdm(total=k, desc=rule, unit="pick", leave=False, disable=not progress) as bar:
+        has_bar = progress and is_watched()
+        with tqdm(total=k, desc=rule, unit="pick", leave=False, disable=not has_bar) as bar:
             for index, gain in itertools.islice(method.picks(problem), k):
                 if gain < min_gain:
                     break
@@ -113,6 +116,8 @@ def select(
                 gains.append(gain)
                 bar.set_postfix_str(f"gain {gain:.3g}", refresh=False)
                 bar.update()
+                if progress and not has_bar and 10 * len(gains) // k > 10 * (len(gains) - 1) // k:
+                    print(f"{rule}: {len(gains)}/{k} picks", file=sys.stderr, flush=True)
     return Selection(np.array(indices, dtype=np.int64), np.array(gains, dtype=np.float64))
 
 

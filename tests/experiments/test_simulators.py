@@ -8,6 +8,7 @@ import signal
 import threading
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import safebo
 from safebo import InputError, SafeBOError, Simulator
 from safebo.experiments import Method, build_optimizer, load_results, simulate, sweep
+from safebo.experiments.callers import cluster_callers, local_callers
 from safebo.kernels import RBF
 
 ROUNDS = 8
@@ -174,6 +176,61 @@ def test_dask_workers_take_the_calls():
     with distributed.Client(**options) as client:
         results = run(on_a_worker, seeds=2, layout={"scheduler": client})
     assert_array_equal(results["safe-ucb"].readings, run(plant, seeds=2)["safe-ucb"].readings)
+
+
+@pytest.mark.parametrize("place", ["dask", "processes"])
+def test_workers_compute_in_the_sweeps_precision(place):
+    with jax.enable_x64(True):
+        kept = jnp.ones(1)
+
+    def bits(point):
+        return [8 * jnp.asarray(point).dtype.itemsize, 8 * kept.dtype.itemsize]
+
+    simulator = Simulator(bits, [[0.1]])
+    with contextlib.ExitStack() as stack:
+        if place == "dask":
+            options = {
+                "n_workers": 1,
+                "threads_per_worker": 1,
+                "host": "127.0.0.1",
+                "dashboard_address": None,
+            }
+            client = stack.enter_context(pytest.importorskip("distributed").Client(**options))
+        for dtype, expected in [("float32", 32), ("float64", 64)]:
+            with cluster_callers(client, dtype) if place == "dask" else local_callers(2, dtype) as callers:
+                assert callers.call(simulator, simulator.arguments([0.1], 0), 2).values == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    "inherited", [{"JAX_PLATFORMS": "cuda"}, {"JAX_PLATFORMS": "tpu,cpu"}, {"JAX_PLATFORM_NAME": "gpu"}]
+)
+def test_worker_processes_leave_the_accelerator_alone(inherited, monkeypatch):
+    """This machine has none, so a worker that tried to start one would fail."""
+    for name, value in inherited.items():
+        monkeypatch.setenv(name, value)
+    simulator = Simulator(lambda point: [jax.default_backend() == "cpu"], [[0.1]])
+    with local_callers(2, "float64") as callers:
+        assert callers.call(simulator, simulator.arguments([0.1], 0), 1) == ([1.0], None)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate request for 2.00GiB"),
+        RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+    ],
+)
+def test_a_lack_of_memory_stops_the_sweep_and_is_no_trip(error, tmp_path):
+    def fault():
+        raise error
+
+    (tmp_path / "armed").touch()
+    arguments = {"function": logged(tmp_path, fault), "timed": True, "out": tmp_path / "out"}
+    with pytest.raises(SafeBOError, match=r"ran out of memory at the point.*Resume with fewer threads"):
+        run(**arguments)
+    assert not run(**arguments)["safe-ucb"].tripped.any()
+    assert len((tmp_path / "calls").read_text().split()) == ROUNDS + 1
 
 
 def test_each_seed_may_have_its_own_simulator_and_metrics_see_its_truth():

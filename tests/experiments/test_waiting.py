@@ -47,6 +47,18 @@ def test_a_sweep_names_each_thing_that_it_does(standard):
     assert (shown.done, shown.total, shown.activities) == (1, 1, "")
 
 
+def test_a_sweep_draws_a_bar_only_on_a_terminal(standard, capsys, monkeypatch):
+    def shown():
+        sweep(**standard.arguments | {"rules": ["random"], "seeds": 1}, progress=True)
+        return capsys.readouterr().err
+
+    logged = shown()
+    assert "1/1 runs\n" in logged
+    assert "\r" not in logged
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert "\r" in shown()
+
+
 SCRIPT = """
 import sys, jax
 from safebo.experiments import cache_compilations, sweep

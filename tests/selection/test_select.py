@@ -126,10 +126,10 @@ def test_targets_are_subsampled_afresh_for_each_seed_and_batch():
     assert select(pool, pool[:20], 5, max_targets=3).gains.tolist() == pytest.approx([0.5, 0.5, 0.5, 0, 0])
 
 
-def test_progress_goes_to_standard_error(case, capsys):
-    select(*case(), 5, progress=True)
+def test_progress_goes_to_standard_error_and_is_not_redrawn_in_a_log(case, capsys):
+    select(*case(), 20, progress=True)
     captured = capsys.readouterr()
-    assert "/5" in captured.err
+    assert captured.err == "".join(f"vtl: {picks}/20 picks\n" for picks in range(2, 21, 2))
     assert captured.out == ""
 
 
