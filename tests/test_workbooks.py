@@ -157,6 +157,17 @@ def test_the_size_of_a_sheet_is_that_of_its_values(save):
         overshoots(save(cells={"ZZ90000": 1}))
 
 
+def test_a_long_sheet_is_never_read_in_part(save, tmp_path):
+    with pytest.raises(InputError, match="limit of 10 rows"):
+        read_table(save(rows=[*ROWS, *[ROWS[0]] * 1100, [5, 9, 1]]), COLUMNS, max_rows=10)
+    book = openpyxl.load_workbook(save())
+    traces = book.create_sheet("traces")
+    for step in range(1100):
+        traces.append([step])
+    book.save(tmp_path / "both.xlsx")
+    assert read_table(tmp_path / "both.xlsx", COLUMNS, max_rows=10).columns["overshoot"] == [5, 6, 7, 8]
+
+
 def test_other_kinds_of_workbook_are_refused_with_the_remedy(save, tmp_path):
     with zipfile.ZipFile(tmp_path / "log.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")

@@ -132,6 +132,8 @@ def _early_rows(text: str, separator: str) -> Iterator[Header]:
 
 def data_rows(source: Source, header: Header, max_rows: int) -> Rows:
     """The rows under the header, without blank rows, comments and repeats of the header."""
+    if source.is_cut:
+        raise _too_many_rows(source, max_rows)
     body = io.StringIO(source.text[header.end :], newline="")
     reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True, strict=True)
     rows: Rows = {}
@@ -145,10 +147,7 @@ def data_rows(source: Source, header: Header, max_rows: int) -> Rows:
             if any(cells) and cells != header.cells and not _is_comment(cells, header):
                 rows[row] = cells
             if row - header.row > MAX_ROWS or len(rows) > max_rows:
-                limit = max_rows if len(rows) > max_rows else MAX_ROWS
-                raise InputError(
-                    f"{source.name} has more than the limit of {limit} rows. Keep those that matter."
-                )
+                raise _too_many_rows(source, max_rows if len(rows) > max_rows else MAX_ROWS)
     except csv.Error:
         message = (
             f"a cell is over {csv.field_size_limit()} characters long, or its quotes do not match. End a "
@@ -157,6 +156,10 @@ def data_rows(source: Source, header: Header, max_rows: int) -> Rows:
         raise source.error(row + 1, None, message) from None
     _refuse_overflow(source, rows, header)
     return rows
+
+
+def _too_many_rows(source: Source, limit: int) -> InputError:
+    return InputError(f"{source.name} has more than the limit of {limit} rows. Keep those that matter.")
 
 
 def _is_comment(cells: list[str], header: Header) -> bool:

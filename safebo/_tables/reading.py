@@ -105,7 +105,7 @@ def read_table(
         max_rows: The most rows of data. More are refused before any is converted.
     """
     names = [column.name for column in columns]
-    source, warnings = _choose_sheet(table, open_sources(table, sheet), names)
+    source, warnings = _choose_sheet(table, open_sources(table, sheet, max_rows), names)
     header = find_header(source, names)
     wanted = _locate(source, header, columns)
     rows = data_rows(source, header, max_rows)

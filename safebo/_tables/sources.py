@@ -25,6 +25,7 @@ class Source:
     Attributes:
         index: For a data frame, the label of each row of the text; None for its header.
         faults: For a sheet, why a cell cannot be read, by its row and column, counted from 1.
+        is_cut: Whether a sheet has too many rows, so that the text holds only the first.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Source:
     sheet: str | None = None
     faults: Mapping[tuple[int, int], str] = field(default_factory=dict)
     hidden_rows: Collection[int] = ()
+    is_cut: bool = False
 
     def place(self, row: int, column: str | None = None) -> str:
         where = f", row {row}"
@@ -58,7 +60,7 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "to_csv")
 
 
-def open_sources(table: Any, sheet: str | None = None) -> list[Source]:
+def open_sources(table: Any, sheet: str | None, max_rows: int) -> list[Source]:
     """The table at a path or in a pandas object. A workbook has one for each visible sheet with data.
 
     A file is recognized by its content, whatever its name.
@@ -67,7 +69,7 @@ def open_sources(table: Any, sheet: str | None = None) -> list[Source]:
         ("The data frame", b"") if is_frame(table) else (os.fspath(table), read_bytes(table, "CSV"))
     )
     if content.startswith(WORKBOOK_SIGNATURES):
-        return _from_workbook(name, content, sheet)
+        return _from_workbook(name, content, sheet, max_rows)
     if sheet is not None:
         raise InputError(f"{name} is not a workbook, so it has no sheet {sheet!r}. Leave the sheet out.")
     return [_from_frame(name, table) if is_frame(table) else Source(name, as_text(content, name, "CSV"))]
@@ -102,7 +104,7 @@ def _from_frame(name: str, frame: Any) -> Source:
     return Source(name, _as_csv([*header, *zip(*columns, strict=True)]), index)
 
 
-def _from_workbook(name: str, content: bytes, title: str | None) -> list[Source]:
+def _from_workbook(name: str, content: bytes, title: str | None, max_rows: int) -> list[Source]:
     if find_spec("openpyxl") is None:
         raise InputError(
             f"{name} is a workbook, which needs the excel extra. Run `pip install 'safebo[excel]'`, or save "
@@ -117,7 +119,8 @@ def _from_workbook(name: str, content: bytes, title: str | None) -> list[Source]
             sheet=sheet.title,
             faults=sheet.faults,
             hidden_rows=sheet.hidden_rows,
+            is_cut=sheet.is_cut,
         )
-        for sheet in read_sheets(name, content, title)
+        for sheet in read_sheets(name, content, title, max_rows)
         if sheet.cells
     ] or [Source(name, "")]

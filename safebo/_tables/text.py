@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch
 
 MAX_BYTES = 32 * 2**20
-_MAX_CELLS = 2_000_000
+MAX_CELLS = 2_000_000
 
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_FORMATS = (
@@ -39,10 +39,10 @@ def read_bytes(path: str | os.PathLike[str], form: str) -> bytes:
 
 def require_few_cells(name: str, rows: int, columns: int) -> None:
     """The limit on the size of a sheet or a data frame, which have no size in bytes to go by."""
-    if rows * columns > _MAX_CELLS:
+    if rows * columns > MAX_CELLS:
         raise InputError(
             f"{name} spans at least {rows:,} rows and {columns:,} columns, which is more than the limit of "
-            f"{_MAX_CELLS:,} cells. Remove the unused ones."
+            f"{MAX_CELLS:,} cells. Remove the unused ones."
         )
 
 

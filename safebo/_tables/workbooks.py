@@ -2,12 +2,13 @@
 
 import functools
 import io
+import itertools
 import re
 import warnings
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import Any
 from xml.etree import ElementTree
 
 from openpyxl.reader.excel import ExcelReader
@@ -15,10 +16,11 @@ from openpyxl.utils.cell import coordinate_to_tuple
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.constants import SHEET_MAIN_NS
 
-from safebo._tables.text import MAX_BYTES, require_few_cells
+from safebo._tables.text import MAX_BYTES, MAX_CELLS, require_few_cells
 from safebo.errors import InputError
 
 _MAX_UNPACKED_BYTES = 8 * MAX_BYTES
+_SPARE_ROWS = 1000  # Room for a title, units and repeats of the header, which are not data.
 _XML = f"{{{SHEET_MAIN_NS}}}"
 # Quoted text, escaped characters, padding, colours and currencies: none changes the number that is shown.
 _DECORATION = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
@@ -38,12 +40,14 @@ class Sheet:
 
     Attributes:
         faults: Why a cell cannot be read. That matters only if its column is wanted.
+        is_cut: Whether it has too many rows, so that only the first were read.
     """
 
     title: str
     cells: dict[Place, Any] = field(default_factory=dict)
     faults: dict[Place, str] = field(default_factory=dict)
     hidden_rows: set[int] = field(default_factory=set)
+    is_cut: bool = False
 
     @property
     def shape(self) -> Place:
@@ -54,7 +58,7 @@ class Sheet:
         return ([self.cells.get((row + 1, at + 1), "") for at in range(width)] for row in range(height))
 
 
-def read_sheets(name: str, content: bytes, title: str | None) -> list[Sheet]:
+def read_sheets(name: str, content: bytes, title: str | None, max_rows: int) -> list[Sheet]:
     """The sheet with this title, or else every visible one. `name` is the file's, for messages."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -63,7 +67,7 @@ def read_sheets(name: str, content: bytes, title: str | None) -> list[Sheet]:
                 raise InputError(f"{name} unpacks to more than the limit of {limit}. Save the sheet as CSV.")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # They are about what saving would lose.
-            return _read_sheets(name, content, title)
+            return _read_sheets(name, content, title, max_rows)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl has no error of its own for a file that it cannot parse.
@@ -73,7 +77,7 @@ def read_sheets(name: str, content: bytes, title: str | None) -> list[Sheet]:
         ) from error
 
 
-def _read_sheets(name: str, content: bytes, title: str | None) -> list[Sheet]:
+def _read_sheets(name: str, content: bytes, title: str | None, max_rows: int) -> list[Sheet]:
     # Loading it for editing would parse every sheet and chart, and fill merged ranges of any size.
     reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
     reader.read()
@@ -86,10 +90,13 @@ def _read_sheets(name: str, content: bytes, title: str | None) -> list[Sheet]:
     awaits_calculation = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
     sheets = []
     for worksheet in _chosen(name, reader.wb.worksheets, title):
-        sheet = _read_values(f"{name}, sheet {worksheet.title!r}", worksheet)
-        with reader.archive.open(parts[sheet.title]) as part:
+        where, part = f"{name}, sheet {worksheet.title!r}", reader.archive.read(parts[worksheet.title])
+        if part.count(b"</v>") > MAX_CELLS:  # Parsing that many would take most of a minute.
+            raise InputError(f"{where} has more than the limit of {MAX_CELLS:,} cells. Remove unused ones.")
+        sheet = _read_values(where, worksheet, max_rows)
+        if not sheet.is_cut:
             _read_layout(sheet, part, awaits_calculation)
-        require_few_cells(f"{name}, sheet {sheet.title!r}", *sheet.shape)
+        require_few_cells(where, *sheet.shape)
         sheets.append(sheet)
     return sheets
 
@@ -111,29 +118,34 @@ def _scaling(number_format: str) -> tuple[bool, bool]:
     return "%" in bare, bool(_IN_THOUSANDS.search(bare))
 
 
-def _read_values(name: str, worksheet: Any) -> Sheet:
+def _read_values(name: str, worksheet: Any, max_rows: int) -> Sheet:
     worksheet.reset_dimensions()  # The stated size may be too small, which would cut rows off.
     sheet, width = Sheet(worksheet.title), 0
-    for cell in (cell for row in worksheet.iter_rows() for cell in row if cell.value not in (None, "")):
-        place, width = (cell.row, cell.column), max(width, cell.column)
-        require_few_cells(name, cell.row, width)
-        sheet.cells[place] = cell.value
-        if cell.data_type == "n":
-            is_percentage, is_in_thousands = _scaling(cell.number_format if cell.has_style else "")
-            if is_percentage:
-                sheet.cells[place] = f"{100 * cell.value:.15g}%"
-            elif is_in_thousands:
-                sheet.faults[place] = (
-                    f"the cell holds {cell.value}, but its format shows it in thousands or millions, and "
-                    "either could be meant. Format the cell as a plain number."
-                )
+    rows = filter(None, ([each for each in row if each.value not in (None, "")] for row in worksheet.rows))
+    for cells in itertools.islice(rows, max_rows + _SPARE_ROWS):
+        width = max(width, cells[-1].column)
+        require_few_cells(name, cells[-1].row, width)
+        for cell in cells:
+            _read_cell(sheet, cell)
+    sheet.is_cut = next(rows, None) is not None
     return sheet
 
 
-def _read_layout(sheet: Sheet, part: IO[bytes], awaits_calculation: bool) -> None:
+def _read_cell(sheet: Sheet, cell: Any) -> None:
+    place, is_formatted = (cell.row, cell.column), cell.data_type == "n" and cell.has_style
+    is_percentage, is_in_thousands = _scaling(cell.number_format if is_formatted else "")
+    sheet.cells[place] = f"{100 * cell.value:.15g}%" if is_percentage else cell.value
+    if is_in_thousands:
+        sheet.faults[place] = (
+            f"the cell holds {cell.value}, but its format shows it in thousands or millions, and either "
+            "could be meant. Format the cell as a plain number."
+        )
+
+
+def _read_layout(sheet: Sheet, part: bytes, awaits_calculation: bool) -> None:
     """Add what openpyxl's streaming reader passes over: hidden rows, formulas and merged cells."""
     row, merges = 0, []
-    for _, element in ElementTree.iterparse(part):
+    for _, element in ElementTree.iterparse(io.BytesIO(part)):
         if element.tag == f"{_XML}mergeCell":
             merges.append(CellRange(element.attrib["ref"]))
         elif element.tag == f"{_XML}row":
