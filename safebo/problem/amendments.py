@@ -61,7 +61,7 @@ def with_fields(specification: Specification, fields: Any) -> dict[str, Any]:
     """
     fields = by_name("output or parameter", mapping("fields", fields, "{}"), specification.names)
     objective, constraints = specification.objective, specification.constraints
-    parts = [*specification.parameters.items(), *specification.contexts.items()]
+    parts: list[tuple[str, Any]] = [*specification.parameters.items(), *specification.contexts.items()]
     parts += [(each.name, each) for each in (objective, *constraints) if each]
 
     def numbers_of(part: Any) -> list[str]:

@@ -26,6 +26,10 @@ class AlarmLog:
     def _stored(self, first: int = 0) -> dict[int, list[Alarm]]:
         return {at: [Alarm(**each) for each in rows] for at, rows in self._log.alarms(first).items()}
 
+    def changes(self) -> list[int]:
+        """The trials that have raised the alarm that the machine changed."""
+        return _changes(self._stored())
+
     def check(self, event: Event, replay: Replay, engine: Engine) -> list[Alarm]:
         """The alarms of the newest event in `replay`, which are kept if they are new."""
         stored: dict[int, list[Alarm]] = {}

@@ -15,7 +15,7 @@ from safebo.errors import InputError
 from safebo.problem.axis import Axis
 from safebo.problem.specification import Specification
 from safebo.problem.values import located, number
-from safebo.study.replay import Replay
+from safebo.study.replay import Replay, Step
 from safebo.study.results import Trial
 from safebo.study.row_states import HEADINGS, RowState, row_states
 
@@ -219,9 +219,13 @@ def _own_columns(specification: Specification) -> dict[str, str]:
     return {name: f"{name} (safebo)" if name in taken else name for name in _BOOKKEEPING}
 
 
-def outdated_trials(replay: Replay) -> set[int]:
-    """The ids of those that were read before the latest marked change of the machine."""
-    changed = max((step.event for step in replay.steps if step.kind == "change"), default=0)
+def outdated_trials(replay: Replay, showed_change: Collection[int]) -> set[int]:
+    """The ids of those that were read before the machine last changed, as marked or as some trials showed."""
+
+    def is_change(step: Step) -> bool:
+        return step.kind == "change" or any(record.trial.id in showed_change for record in step.records)
+
+    changed = max((step.event for step in replay.steps if is_change(step)), default=0)
     earlier = (step for step in replay.steps if step.kind == "readings" and step.event < changed)
     return {record.trial.id for step in earlier for record in step.records}
 
@@ -236,7 +240,8 @@ def trial_table(
     noisy = [name for name in names if any(name in trial.noise_std for trial in trials)]
     noted = list(dict.fromkeys(name for trial in trials for name in trial.notes))
     for trial in trials:
-        cells = trial.params | trial.context | trial.readings
+        unused = {name: float(value) for name, value in trial.unused_readings.items()}
+        cells = trial.params | trial.context | trial.readings | unused
         row = [trial.id, trial.state, *map(cells.get, names), " ".join(trial.violations), trial.time]
         row += ["true" if trial.id in ids else None for ids in flags.values()]
         row += map(trial.noise_std.get, noisy)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from safebo._tables import format_table, write_table
-from safebo.errors import InputError
+from safebo.errors import InputError, SafeBOError
 from safebo.optimizer import explained_wait, own_settings
 from safebo.problem import documents, values
 from safebo.problem.amendments import with_fields
@@ -369,7 +369,16 @@ class Service:
     def _table(self) -> tuple[list[str], list[list[Any]]]:
         with self._shared.current() as replay:
             trials = [each.trial for each in replay.records.values()]
-            return files.trial_table(replay.specification, trials, files.outdated_trials(replay))
+            # An export needs the model only to ask whether an alarm about a changed machine still holds.
+            if showed_change := self._alarm_log.changes():
+                with contextlib.suppress(SafeBOError):
+                    self._engine.follow(replay)
+                    showed_change = [
+                        each.trial.id for each in self._engine.flagged(self._engine.verdicts.changed)
+                    ]
+            return files.trial_table(
+                replay.specification, trials, files.outdated_trials(replay, showed_change)
+            )
 
     def export_text(self) -> Reply[str]:
         """The trials as CSV."""

@@ -75,7 +75,8 @@ def ticks_along(
         return np.clip(ends, axis.start, axis.stop)
 
     tried = around(settings, 0.1)
-    stretches = [(axis.start, axis.stop), tried, *[around(safe, 1.5 / most) if safe else tried] * 2]
+    focus = around(safe, 1.5 / most) if safe else tried
+    stretches = np.array([(axis.start, axis.stop), tried, focus, focus])
     knots = np.unique(stretches)
     shares = np.mean([np.interp(knots, ends, [0, 1]) for ends in stretches], axis=0)
     ticks = np.interp(np.linspace(0, 1, most), shares, knots)

@@ -130,3 +130,17 @@ def test_an_older_file_shows_its_alarms_and_is_left_as_it_is(tmp_path):
         (each["kind"], list(each["trials"])) for each in listed if each["kind"] in ("violation", "marked")
     ][-2:] == [("violation", [3]), ("marked", [])]
     assert path.read_bytes() == original.read_bytes()
+
+
+def test_readings_from_before_a_detected_change_certify_nothing_in_a_new_study(tmp_path):
+    study, fresh = parabola(), parabola()
+    run(study, 8)
+    far = study.best().params
+    run(study, 2, lambda params: read(params) | {"g": read(params)["g"] - 0.7})
+    assert study.status().changes
+    study.fail(study.ask(), readings={"f": 0.25, "g": "-inf"})
+    study.export(tmp_path / "trials.csv")
+    assert ",0.25,'-inf," in (tmp_path / "trials.csv").read_text(encoding="utf-8-sig")
+    assert [each.state for each in fresh.add(tmp_path / "trials.csv")][-2:] == ["complete", "failed"]
+    assert len(fresh.trials) <= 3
+    assert not fresh.predict(far).safe[0]
