@@ -231,6 +231,16 @@ class Runner:
         return self._answer(kind, lambda course, optimizer: course.ask(optimizer, question))
 
     @_with_own_settings
+    def admits(self, point: Float[np.ndarray, " dims"], pending: Points, recent: Points) -> bool:
+        """Whether `ask` could return this point, if it were the only candidate."""
+        place, course = self._places.get(point.tobytes()), self._course
+        points = padded(point[None], VIEW_SIZE, point) if place is None else None
+        chosen = np.arange(len(self._places) if points is None else VIEW_SIZE) == (place or 0)
+        return bool(
+            steps.admits(course.needed, course.state, points, chosen, self._rows(pending), self._rows(recent))
+        )
+
+    @_with_own_settings
     def recommend(self, context: ArrayLike = ()) -> Proposal:
         """The safe point with the highest lower bound on the objective."""
         where = np.asarray(context, float)

@@ -18,7 +18,7 @@ from safebo.gp.exact import ExactPosterior
 from safebo.gp.hyperprior import Hyperparameters
 from safebo.gp.weighted import WeightedGPs
 from safebo.model import Model
-from safebo.optimizer import rounds
+from safebo.optimizer import gate, rounds
 from safebo.optimizer.core import Optimizer
 from safebo.optimizer.exclusions import Force, excluded
 from safebo.optimizer.programs import Compiled
@@ -185,6 +185,17 @@ def choose_among(
 ) -> Proposal:
     moved = optimizer.move(state, points, valid)
     return optimizer.choose(moved, suggestion_key(*draw), pending=pending, recent=recent)[1]
+
+
+@Compiled
+@full_precision
+def admits(
+    optimizer: Optimizer, state: State, points: Points | None, chosen: Mask, pending: Points, recent: Points
+) -> Bool[Array, ""]:
+    """Whether the gate lets the chosen point through: one of `points`, or with None of the state's own."""
+    state = state if points is None else optimizer.move(state, points)
+    belief = replace(state.belief, history=state.history, allowed=state.belief.allowed & chosen)
+    return gate.precedence(optimizer, belief, Situation.of(state, pending, recent))[0].allowed.any()
 
 
 @Compiled

@@ -42,6 +42,13 @@ def enqueue(engine: Engine, replay: Replay, params: Any, context: Any) -> Entry:
     return "ask", {"trials": [entries.setting_entry(space, replay.next_id, row)]}
 
 
+def admit(engine: Engine, replay: Replay, params: Any, context: Any) -> Entry:
+    kind, data = enqueue(engine, replay, params, context)
+    space, (entry,) = replay.specification.space, data["trials"]
+    decisions.require_admitted(engine, replay, space.row(entry["params"] | entry["context"], space.axes))
+    return kind, data
+
+
 def tell(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
     record = entries.pending_record(replay, trial)
     return "tell", {"trials": [entries.told_entry(replay.specification, record, *given, **extras)]}

@@ -45,6 +45,32 @@ def suggest_batch(engine: Engine, replay: Replay, context: Row, size: int) -> li
     return batch
 
 
+def require_admitted(engine: Engine, replay: Replay, row: Row) -> None:
+    """Raise unless a setting that was chosen elsewhere passes the gate that suggestions pass."""
+    engine.follow(replay, 1)
+    space = engine.space
+    point, pending, recent = (
+        space.coordinates(np.array(rows).reshape(-1, len(space.axes)))
+        for rows in ([row], replay.pending_rows, replay.whereabouts)
+    )
+    if engine.runner.admits(point[0], pending, recent):
+        return
+    left = violations_left(engine)
+    if not space.contains(row[None])[0]:
+        cause = "it lies outside the ranges or inequalities"
+    elif (record := barring_trial(engine, row)) is not None:
+        cause = f"the trial at {space.describe(record.row)} bars it"
+    elif not engine.view(row[None]).safe[0]:
+        cause = "it is neither a seed nor certified"
+    elif left is not None and left <= len(pending):
+        cause = "max_violations allows no more risk, and it was never read inside every limit"
+    elif not engine.runner.admits(point[0], pending, recent[:0]):
+        cause = "it is too bold after the failures and violations so far"
+    else:
+        cause = "it lies further than max_step from the last setting"
+    raise NoSafeSettingError(f"The setting ({space.describe(row)}) does not pass the gate: {cause}.")
+
+
 def best(engine: Engine, replay: Replay, context: Row) -> Best:
     """The highest guaranteed objective among the certified settings and the seeds read in this context."""
     space, outputs = engine.space, engine.outputs

@@ -146,6 +146,14 @@ class Service:
             lambda replay, event: dataclasses.replace(_one_trial(replay, event), alarms=None),
         )
 
+    def admit(self, params: Any, context: Any = None, *, request: Request = _PLAIN) -> Reply[Trial]:
+        """As `enqueue`, but raise `NoSafeSettingError` unless the setting passes the gate."""
+        return self._change(
+            request,
+            lambda replay: changes.admit(self._engine, replay, params, context),
+            lambda replay, event: dataclasses.replace(_one_trial(replay, event), alarms=None),
+        )
+
     def tell(
         self,
         trial: Any,
