@@ -266,16 +266,19 @@ class Study:
         """Run `trials` rounds of ask, `function(params)` and tell, and return those trials.
 
         Args:
-            function: Takes a dict of the parameters and contexts, and returns the readings. If it raises an
-                exception, the trial is marked as failed.
+            function: Takes a dict of the parameters and contexts, and returns the readings.
             context: The context, or a function that reads it before each trial.
-            catch: The exceptions after which to go on.
+            catch: The exceptions that mean a trip: the trial fails, and the loop goes on. Any other says
+                nothing about the machine, so it is raised, and the trial is left pending for you to close.
             progress: Show a progress bar, on a terminal or in a notebook.
         """
         from tqdm.auto import tqdm
 
         if not callable(function):
             raise InputError(f"function is {function!r:.60}. Give a function from a setting to its readings.")
+        catch = tuple(catch) if isinstance(catch, tuple | list) else (catch,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in catch):
+            raise InputError(f"catch holds {catch!r:.60}. Give classes of exceptions, such as OSError.")
         done: list[Trial] = []
         count = values.whole_number("trials", trials, 0, 10**6)
         quiet = contextlib.nullcontext() if progress else explained_wait(is_shown=False)
@@ -284,11 +287,16 @@ class Study:
                 trial = self.ask(context() if callable(context) else context)
                 try:
                     readings = function(trial.params | trial.context)
-                except Exception as error:
+                except catch:
                     done.append(self.fail(trial))
-                    if not isinstance(error, catch):
-                        raise
                     continue
+                except BaseException as error:
+                    error.add_note(
+                        f"Trial {trial.id} ({values.describe(trial.params)}) is still pending. Close it with "
+                        f"study.fail({trial.id}) if the machine tripped, study.fail({trial.id}, retry=True) "
+                        f"if the setting is not to blame, or study.tell({trial.id}, readings)."
+                    )
+                    raise
                 try:
                     done.append(self.tell(trial, readings))
                 except SafeBOError as error:

@@ -233,12 +233,24 @@ def test_optimize_marks_a_crash_and_keeps_a_bad_return_pending():
 
     study = parabola()
     run(study, 2)
-    with pytest.raises(OSError, match="rig"):
-        study.optimize(crash, trials=5)
     assert [trial.state for trial in study.optimize(crash, 1, catch=OSError)] == ["failed"]
     with pytest.raises(InputError, match="still pending"):
         study.optimize(lambda params: {"f": np.nan, "g": 1}, trials=5)
-    assert [trial.state for trial in study.trials[2:]] == ["failed", "failed", "pending"]
+    assert [trial.state for trial in study.trials[2:]] == ["failed", "pending"]
+
+
+@pytest.mark.parametrize("kind", [NameError, KeyboardInterrupt])
+def test_optimize_leaves_a_trial_pending_after_an_exception_that_is_not_in_catch(kind):
+    def broken(params):
+        raise kind
+
+    study = parabola()
+    with pytest.raises(kind, match=r"still pending. Close it with study.fail\(0\) .*retry=True"):
+        study.optimize(broken, trials=5, catch=OSError)
+    with pytest.raises(InputError, match="classes of exceptions"):
+        study.optimize(broken, trials=5, catch="OSError")
+    assert [trial.state for trial in study.trials] == ["pending"]
+    assert study.fail(0, retry=True).params == study.ask().params
 
 
 def test_changing_a_returned_trial_does_not_change_the_study():
