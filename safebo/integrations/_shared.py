@@ -1,8 +1,10 @@
 """What the adapters have in common. They translate, and leave every decision to the study."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Iterable, Mapping
+from types import FrameType
 from typing import Any
 
 from safebo.errors import InputError
@@ -15,6 +17,17 @@ def refuse_arguments(adapter: str, given: Mapping[str, Any], reasons: Mapping[st
     for name, reason in reasons.items():
         if name in given:
             raise InputError(f"{adapter} takes no {name}: {reason}. Leave it out.")
+
+
+def host_call(module: str, *functions: str) -> FrameType | None:
+    """The innermost call of one of a host's functions that is under way in this thread.
+
+    Neither host tells its plug-in why a trial ended or who is asking, and only the stack shows that.
+    """
+    frame = inspect.currentframe()
+    while frame and not (frame.f_code.co_name in functions and frame.f_globals.get("__name__") == module):
+        frame = frame.f_back
+    return frame
 
 
 def is_missing(value: Any) -> bool:
