@@ -4,124 +4,83 @@ from safebo._extras import require_extra
 
 require_extra("gest", "safebo.integrations.gest", "gest_api")
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import contextlib
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-import numpy as np
-from gest_api import vocs as gest
 from gest_api.generator import Generator
+from gest_api.vocs import VOCS, ExploreObjective
+from pydantic_core import SchemaSerializer, core_schema
 
 from safebo.errors import InputError
-from safebo.integrations._shared import is_missing, readings_from, refuse_arguments, warn
-from safebo.problem.values import Setting, is_number, listed, located, mapping, plain, refuse_unknown
-from safebo.study import Choice, Constraint, NoSafeSettingError, Objective, Range, Study, Trial
+from safebo.integrations import _shots, _vocs
+from safebo.integrations._shared import host_call, refuse_arguments, warn
+from safebo.integrations._shots import Shot
+from safebo.problem.values import Setting, describe, listed, located, mapping
+from safebo.study import NoSafeSettingError, Study, StudyWarning
 from safebo.study.replies import Reply
 
 __all__ = ["SafeGenerator"]
 
-_MOST_ROUNDING = 0.01  # of a range
 _FROM_VOCS = dict.fromkeys(("objective", "constraints", "candidates"), "the VOCS states the problem")
+_HOW_TO_RESUME = (
+    "Xopt cannot resume a SafeGenerator from its dump. To resume, create the generator again with the same "
+    "storage=, or give a new one the dump's data, as in Xopt(generator=..., evaluator=..., data=...)."
+)
 
 
 class _NoSuggestionError(NoSafeSettingError, ValueError):
     """The standard asks for a ValueError."""
 
 
-class _Result(NamedTuple):
-    params: Setting
-    context: Setting
-    readings: dict[str, float | None] | None
-    notes: dict[str, Any]
-
-
-def _axis(name: str, variable: gest.BaseVariable) -> Range | Choice:
-    if isinstance(variable, gest.DiscreteVariable):
-        # A set has no order, and a study's suggestions depend on the order of its choices.
-        return Choice(
-            sorted(variable.values, key=lambda each: (0, each) if is_number(each) else (1, str(each)))
-        )
-    if not isinstance(variable, gest.ContinuousVariable) or np.dtype(variable.dtype or float).shape:  # type: ignore[arg-type]
-        raise InputError(f"{name} is neither one number nor one of a set. Give each number its own variable.")
-    if not all(map(math.isfinite, variable.domain)):
-        raise InputError(
-            f"{name} has no bounds, and without them nothing says how large a change of it is small. Give it "
-            "a domain, as in ContextualVariable(domain=[0, 40])."
-        )
-    low, high = variable.domain
-    return Range(low, high, integer=np.dtype(variable.dtype or float).kind in "iu")  # type: ignore[arg-type]
-
-
-def _axes(variables: Mapping[str, gest.BaseVariable], refined: Any, kind: str) -> dict[str, Range | Choice]:
-    refined = mapping(f"{kind}s", refined or {}, '{"kp": Range(0, 20, max_step=1)}')
-    refuse_unknown(kind, refined, variables)
-    for name, axis in refined.items():
-        if not isinstance(axis, Range | Choice) or not _allows(variables[name], axis):
-            raise InputError(
-                f"{kind}s.{name} must be a Range or a Choice within what the VOCS allows. Narrow it."
-            )
-    return {name: refined.get(name) or _axis(name, variable) for name, variable in variables.items()}
-
-
-def _allows(variable: Any, axis: Range | Choice) -> bool:
-    if isinstance(variable, gest.DiscreteVariable):
-        return isinstance(axis, Choice) and set(axis.values) <= variable.values
-    values = axis.values if isinstance(axis, Choice) else (axis.low, axis.high)
-    return all(is_number(value) and variable.domain[0] <= value <= variable.domain[1] for value in values)
-
-
-def _constraint(name: str, stated: gest.BaseConstraint) -> Constraint:
-    if isinstance(stated, gest.LessThanConstraint):
-        return Constraint(name, at_most=stated.value)
-    if isinstance(stated, gest.GreaterThanConstraint):
-        return Constraint(name, at_least=stated.value)
-    if isinstance(stated, gest.BoundsConstraint):
-        low, high = (end if math.isfinite(end) else None for end in stated.range)
-        return Constraint(name, at_least=low, at_most=high)
-    raise InputError(f"{name} is a {type(stated).__name__}. Use LESS_THAN, GREATER_THAN or BOUNDS.")
+def _dumped(generator: "SafeGenerator") -> dict[str, str]:
+    """What Xopt's dump holds. `Xopt.from_file` knows only Xopt's own generators, and quotes this name."""
+    if host_call("xopt.base", "dump"):
+        warn([StudyWarning(_HOW_TO_RESUME)])
+    return {"name": f"safebo. {_HOW_TO_RESUME}"}
 
 
 class SafeGenerator(Generator):
     """Suggests only seeds and settings that are certified for every constraint of the VOCS.
 
     Args:
-        vocs: The problem, with at most one objective. Priors are learned, since a VOCS states none.
+        vocs: The problem, with at most one objective. Priors are learned, since a VOCS states none. Later
+            changes of its limits and ranges are followed.
         safe_seeds: Settings that you vouch for.
         **study_arguments: As for `Study`: `risk`, `max_violations`, `storage` and so on. `parameters` and
             `contexts` refine the variables that they name, for instance with a `max_step`.
 
     Attributes:
-        study: The `Study` behind it, for `best`, `status` and the rest.
         context: The contextual variables' values for the next suggestion. Each `ingest` sets it to the
             newest that were read. Set it yourself where you know better.
     """
 
-    def __init__(self, vocs: gest.VOCS, safe_seeds: Sequence[Setting] = (), **study_arguments: Any) -> None:
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(_dumped))
+    )
+
+    def __init__(self, vocs: VOCS, safe_seeds: Sequence[Setting] = (), **study_arguments: Any) -> None:
         self._validate_vocs(vocs)
         refuse_arguments("SafeGenerator", study_arguments, _FROM_VOCS)
-        self.vocs = vocs
-        observed = {
-            name: each for name, each in vocs.variables.items() if isinstance(each, gest.ContextualVariable)
-        }
-        tuned = {name: each for name, each in vocs.variables.items() if name not in observed}
-        objective = None
-        for name, aim in vocs.objectives.items():
-            objective = Objective(name, minimize=isinstance(aim, gest.MinimizeObjective))
-            if isinstance(aim, gest.ExploreObjective):
-                study_arguments.setdefault("rule", "uncertainty")
+        refined = [study_arguments.pop(name, None) or {} for name in ("parameters", "contexts")]
+        if any(isinstance(aim, ExploreObjective) for aim in vocs.objectives.values()):
+            study_arguments.setdefault("rule", "uncertainty")
         seeds = [mapping("A seed", seed, '{"kp": 4.0}') for seed in listed("safe_seeds", safe_seeds, "dicts")]
-        self.study = Study(
-            _axes(tuned, study_arguments.pop("parameters", None), "parameter"),
-            objective,
-            [_constraint(name, stated) for name, stated in vocs.constraints.items()],
-            [{name: value for name, value in seed.items() if name not in vocs.constants} for seed in seeds],
-            contexts=_axes(observed, study_arguments.pop("contexts", None), "context"),
-            **study_arguments,
-        )
+        seeds = [
+            {name: value for name, value in seed.items() if name not in vocs.constants} for seed in seeds
+        ]
+        self._study = Study(safe_seeds=seeds, **_vocs.arguments_from(vocs, *refined), **study_arguments)
+        _vocs.refuse_looser_limits(self._study._specification, vocs)
+        self._vocs, self._followed, self._refined = vocs, copy.deepcopy(vocs), {*refined[0], *refined[1]}
+        self._first_constants = _shots.constants_of(vocs)
+        # The ids of the trials that this generator has suggested, and of those that the host has rows for.
+        self._suggested: set[int] = set()
+        self._ingested: set[int] = set()
         self.context: Setting = self._starting_context()
 
-    def _validate_vocs(self, vocs: gest.VOCS) -> None:
-        if not isinstance(vocs, gest.VOCS):
+    def _validate_vocs(self, vocs: VOCS) -> None:
+        if not isinstance(vocs, VOCS):
             raise InputError(f"vocs is {vocs!r:.60}. Give a gest_api.vocs.VOCS.")
         if len(vocs.objectives) > 1:
             raise InputError(
@@ -131,7 +90,7 @@ class SafeGenerator(Generator):
 
     def _starting_context(self) -> Setting:
         """Before any reading only a seed can be suggested, so a guess at the context risks nothing."""
-        specification, trials = self.study._specification, self.study.trials
+        specification, trials = self._study._specification, self._study.trials
         if trials:
             return trials[-1].context
         seed = next(iter(specification.safe_seeds), {})
@@ -139,71 +98,172 @@ class SafeGenerator(Generator):
             axis.name: seed.get(axis.name, axis.decode(axis.low)) for axis in specification.space.contexts
         }
 
+    @property
+    def vocs(self) -> VOCS:
+        """The problem. Reading it is all that Xopt asks of a generator before it samples at random."""
+        if call := host_call("xopt.base", "random_evaluate", "grid_evaluate"):
+            raise InputError(
+                f"{call.f_code.co_name} would run settings that the gate has not passed. Leave it out: the "
+                "seeds are the start. To run a setting on your own word, use evaluate_data."
+            )
+        return self._vocs
+
+    @vocs.setter
+    def vocs(self, vocs: VOCS) -> None:
+        self._validate_vocs(vocs)
+        self._vocs = vocs
+
+    @property
+    def study(self) -> Study:
+        """The `Study` behind it, for `best`, `status` and the rest, under the VOCS as it is now."""
+        with contextlib.suppress(InputError):  # `suggest` raises it. Results must still be stored.
+            self._follow_vocs()
+        return self._study
+
+    def _follow_vocs(self) -> None:
+        with located("The VOCS was changed in a way that the study cannot follow"):
+            changes = _vocs.amendment(self._study._specification, self._followed, self._vocs, self._refined)
+            alarms = self._study._service.amend(changes).alarms if changes else None
+        if changes:
+            self._followed = copy.deepcopy(self._vocs)
+        warn(alarms or ())
+
     def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
         """Exactly `num_points` settings, by default one, with the constants and without the contexts.
 
         Raises:
-            ValueError: If no setting is known to be safe.
+            ValueError: If no setting is known to be safe, or the study no longer describes the machine.
         """
+        self._follow_vocs()
+        self._refuse_other_constants()
+        # Other hosts may ask while runs are under way. Xopt's step waits for every one that it starts.
+        if host_call("xopt.base", "step") and (lost := self._study.pending):
+            number = lost[0].id
+            raise InputError(
+                f"Trials {[trial.id for trial in lost]} were suggested, but Xopt gave no result, as when the "
+                f"evaluator raises. Say what happened to each. For trial {number} "
+                f"({describe(lost[0].params)}), call X.generator.study.fail({number}) if the machine "
+                f"tripped, fail({number}, retry=True) if the setting is not to blame, or tell({number}, "
+                "readings)."
+            )
         try:
-            trials = self.study.ask_batch(1 if num_points is None else num_points, self.context)
+            trials = self._study.ask_batch(1 if num_points is None else num_points, self.context)
         except NoSafeSettingError as error:
             raise _NoSuggestionError(str(error)) from None
-        constants = {name: constant.value for name, constant in self.vocs.constants.items()}
+        self._suggested |= {trial.id for trial in trials}
+        constants = {name: constant.value for name, constant in self._vocs.constants.items()}
         return [trial.params | constants for trial in trials]
 
+    def _refuse_other_constants(self) -> None:
+        constants = _shots.constants_of(self._vocs)
+        for trial in self._study.trials if constants else ():
+            ran_with = self._first_constants | trial.notes  # A trial that was told directly has no note.
+            if name := _shots.other_constant(constants, ran_with):
+                raise InputError(
+                    f"The constant {name} is {constants[name]!r}, but trial {trial.id} ran with "
+                    f"{ran_with[name]!r}, so its readings certify nothing now. Change {name} back, or "
+                    "create a new SafeGenerator, with another storage if it has one. A value that changes "
+                    "belongs in a contextual variable."
+                )
+
     def ingest(self, results: Sequence[Mapping[str, Any]]) -> None:
-        """Store results, whether or not they were suggested. One with no finite output is a failed trial."""
-        checked = []
-        for at, row in enumerate(listed("results", results, "dicts")):
-            with located(f"results[{at}]"):
-                checked.append(self._checked(mapping("The result", row, '{"kp": 4.0, "error": 0.8}')))
-        service, pending, unsolicited = self.study._service, self.study.pending, []
-        replies: list[Reply[Any]] = []
-        for params, context, readings, notes in checked:
-            self.context = context
-            trial = self._take_suggested(pending, params)
-            if readings is None:
-                trial = trial or service.enqueue(params, context).value
-                replies.append(service.fail(trial.id, notes=notes))
-            elif trial:
-                replies.append(service.tell(trial.id, readings, params, context, notes=notes))
-            else:
-                unsolicited.append(params | context | readings | {"notes": notes})
-        replies.append(service.add(unsolicited))
-        warn(alarm for reply in replies for alarm in reply.alarms or ())
+        """Store results, whether or not they were suggested. A run with no finite output is a trip."""
+        shots, alarms = self._shots_in(results, is_one_visit=True)
+        space = self._study._specification.space
+        awaited = [trial for trial in self._study.pending if trial.id in self._suggested]
+        if not (host_call("xopt.base", "evaluate_data") or _shots.match_pending(shots, awaited, space)):
+            # They have not just been run, so they may be old data that the storage holds already.
+            shots = self._without_told(shots, ignoring=self._ingested)
+        warn(alarms + self._store(shots))
 
     def add_data(self, frame: Any) -> None:
         """Xopt calls this with the data frame that it was created with."""
-        self.ingest(frame.to_dict("records"))
+        shots, alarms = self._shots_in(() if frame is None else frame, is_one_visit=False)
+        warn(alarms + self._store(self._without_told(shots)))
 
-    def _checked(self, row: Mapping[str, Any]) -> _Result:
-        specification = self.study._specification
-        space, readings = specification.space, readings_from(specification, row)
-        # A misspelt output must not pass for a failure. Xopt does leave them all out after an exception.
-        absent = [output.name for output in specification.outputs if output.name not in row]
-        if absent and not row.get("xopt_error"):
-            raise InputError(f"{absent[0]} is missing. Give its reading, or NaN if it was not read.")
-        if readings is None:
-            row = {
-                **row,
-                **{name: value for name, value in self.context.items() if is_missing(row.get(name))},
-            }
-        setting = space.row(row, space.axes)
-        observed = {name: plain(row.get(name)) for name in self.vocs.observables}
-        notes = {name: value for name, value in observed.items() if _is_storable(value)}
-        return _Result(space.params(setting), space.context(setting), readings, notes)
+    def _replace_data(self, frame: Any) -> None:
+        shots, alarms = self._shots_in(() if frame is None else frame, is_one_visit=False)
+        before, self._ingested = self._ingested, set()
+        alarms += self._store(self._without_told(shots, preferring=before))
+        harmful = []
+        for trial in self._study.trials:
+            if trial.id in before - self._ingested:
+                if trial.violations or trial.state == "failed":
+                    harmful.append(trial.id)
+                else:
+                    alarms += self._study._service.discard(trial.id).alarms or ()
+        if harmful:
+            text = (
+                f"The rows of trials {harmful} were removed, but those tripped or broke a limit, so the "
+                "study keeps them. If one was a slip, drop it with X.generator.study.discard(id)."
+            )
+            alarms.append(StudyWarning(text))
+        warn(alarms)
 
-    def _take_suggested(self, pending: list[Trial], params: Setting) -> Trial | None:
-        """Remove and return the pending trial at this setting, allowing for a rig that rounded it."""
-        space = self.study._specification.space
-        settings = [params, *(trial.params for trial in pending)]
-        rows = space.coordinates(np.array([space.row(each, space.parameters) for each in settings]))
-        # Two names are never near each other, however many names there are.
-        spans = np.where(space.is_named, 1.0, space.spans)[: space.size]
-        distances = (np.abs(rows[1:] - rows[0]) / spans).max(axis=1)
-        return pending.pop(distances.argmin()) if (distances <= _MOST_ROUNDING).any() else None
+    data = property(
+        fset=_replace_data, doc="Xopt's `remove_data` and `reset_data` set this to the rows that remain."
+    )
 
+    def _shots_in(self, results: Any, *, is_one_visit: bool) -> tuple[list[Shot], list[StudyWarning]]:
+        """Check every row before any is stored."""
+        specification, constants = self.study._specification, _shots.constants_of(self._vocs)
+        shots, foreign = [], []
+        for at, given in enumerate(listed("results", results, "dicts")):
+            with located(f"results[{at}]"):
+                row = mapping("The result", given, '{"kp": 4.0, "error": 0.8}')
+                if name := _shots.other_constant(constants, row):
+                    foreign.append(f"{name} = {row[name]!r}, where the VOCS has {constants[name]!r}")
+                else:
+                    shots.append(_shots.shot_from(specification, self._vocs, row, self.context))
+        text = "{} of the rows ran under another value of a constant ({}), so the study has not taken them."
+        alarms = [StudyWarning(text.format(len(foreign), foreign[0]))] if foreign else []
+        return _shots.in_evaluations(shots, is_one_visit=is_one_visit), alarms
 
-def _is_storable(value: Any) -> bool:
-    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    def _without_told(
+        self, shots: list[Shot], ignoring: Collection[int] = (), preferring: Collection[int] = ()
+    ) -> list[Shot]:
+        """The rows that the study does not hold yet."""
+        with self._study._service.current() as replay:
+            facts = _shots.as_told(replay)
+        numbers = sorted(facts.keys() - ignoring, key=lambda number: (number not in preferring, number))
+        held = _shots.match_told(shots, {number: facts[number] for number in numbers})
+        self._ingested.update(held.values())
+        # A blank row that was excused when its neighbours were stored has left no trial to match.
+        read_at = [shots[at].params for at in held if shots[at].readings]
+        return [
+            shot
+            for at, shot in enumerate(shots)
+            if at not in held
+            and (shot.is_trip or shot.fresh)
+            and not (shot.is_blank and shot.params in read_at)
+        ]
+
+    def _store(self, shots: list[Shot]) -> list[StudyWarning]:
+        service, space = self._study._service, self._study._specification.space
+        matched = _shots.match_pending(shots, self._study.pending, space)
+        alarms: list[StudyWarning] = []
+        unsolicited: list[dict[str, Any]] = []
+
+        def keep(reply: Reply[Any]) -> None:
+            trials = reply.value if isinstance(reply.value, list) else [reply.value]
+            self._ingested.update(trial.id for trial in trials if not trial.retry)
+            alarms.extend(reply.alarms or ())
+
+        for at, shot in enumerate(shots):
+            trial, self.context = matched.get(at), shot.context
+            if shot.is_trip:
+                keep(
+                    service.add(unsolicited)
+                )  # A trip bars less after a setting has worked, so order counts.
+                unsolicited = []
+                keep(
+                    service.fail(trial or service.enqueue(shot.params, shot.context).value, notes=shot.notes)
+                )
+            elif trial and shot.readings:
+                keep(service.tell(trial, shot.readings, shot.params, shot.context, notes=shot.notes))
+            elif trial:
+                keep(service.fail(trial, retry=True, notes=shot.notes))
+            elif shot.fresh:
+                unsolicited.append(shot.params | shot.context | shot.fresh | {"notes": shot.notes})
+        keep(service.add(unsolicited))
+        return alarms

@@ -78,7 +78,9 @@ def test_a_generator_suggests_what_a_study_does_also_after_a_copy():
         readings = {"f": math.nan, "g": math.nan} if number == TRIP else read(setting["x"])
         generator.ingest([setting | readings | {"hour": number, "xopt_runtime": 0.1}])
     assert settings == plain_settings()
-    assert [trial.notes for trial in generator.study.trials] == [{"hour": number} for number in range(ROUNDS)]
+    assert [trial.notes for trial in generator.study.trials] == [
+        {"hour": number, "rate": 50} for number in range(ROUNDS)
+    ]
 
 
 def test_results_may_be_rounded_reordered_partial_or_never_suggested():
@@ -218,7 +220,7 @@ def test_no_parameter_is_sampled_past_the_gate_and_the_seed_is_not_blamed(functi
 
 def test_running_pruned_and_enqueued_trials_reach_the_study():
     study = optuna.create_study(sampler=new_sampler())
-    study.enqueue_trial(at(0.1))
+    study.enqueue_trial(at(0.0))
     study.optimize(objective, 1)
     pruned, running = study.ask(), study.ask()
     pruned.set_constraint("g", read(suggest(pruned))["g"])
@@ -229,7 +231,7 @@ def test_running_pruned_and_enqueued_trials_reach_the_study():
         trials = sampler.safe_study(study).trials
         assert [trial.params for trial in trials] == [trial.params for trial in study.trials]
         assert [trial.state for trial in trials] == ["complete", "complete", "pending"]
-        assert trials[1].readings == {"objective value": None, "g": -1.0}
+        assert trials[1].readings == {"objective value": None, "g": read(pruned.params["x"])["g"]}
     running.set_constraint("g", 5.0)
     with pytest.warns() as raised:
         study.tell(running, 1.0)
@@ -267,7 +269,7 @@ def test_a_sampler_refuses_what_it_could_not_guard():
     with pytest.raises(InputError, match="one objective"):
         optuna.create_study(sampler=new_sampler(), directions=["minimize"] * 2).optimize(objective, 1)
     with pytest.raises(InputError, match=r"set the constraints \[\], but limits lists \['g'\]"):
-        optuna.create_study(sampler=new_sampler()).optimize(lambda trial: trial.suggest_float("x", -3, 3), 1)
+        optuna.create_study(sampler=new_sampler()).optimize(suggest, 1)
 
 
 @pytest.mark.parametrize(("extra", "module"), [("gest", "gest_api"), ("optuna", "optuna")])
