@@ -149,7 +149,7 @@ def test_every_part_of_a_vocs_is_translated():
 def test_suggestions_are_for_the_context_that_was_read_last(monkeypatch):
     for kind in (Objective, Constraint):  # Stated priors compile sooner.
         stated = functools.partial(kind, noise_std=0.02, scale=2.0)
-        monkeypatch.setattr(f"safebo.integrations.gest.{kind.__name__}", stated)
+        monkeypatch.setattr(f"safebo.integrations._vocs.{kind.__name__}", stated)
     variables, contexts = {"x": [-3, 3], "load": "CONTEXTUAL"}, {"contexts": {"load": Range(0, 40)}}
     generator = generator_for([{"x": 0.0}], contexts | {"rule": "safe-ucb"}, variables=variables)
     assert generator.suggest(1) == [{"x": 0.0}]

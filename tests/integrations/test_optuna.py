@@ -467,14 +467,14 @@ def play(seed, storage, rounds=20):
             )
             for each in gate(study).trials
         ] == machine.ran
-        assert left(study) == max(0, budget - sum(is_harm for _, is_harm, _ in machine.ran))
+    assert left(study) == max(0, budget - sum(is_harm for _, is_harm, _ in machine.ran))
     return counts
 
 
 def test_the_gates_record_is_what_ran_whatever_the_objective_does(tmp_path):
     counts = collections.Counter()
     with warnings.catch_warnings(action="ignore", category=StudyWarning):
-        for seed in range(6):
+        for seed in range(8):
             counts += play(
                 seed, optuna.storages.InMemoryStorage() if seed else f"sqlite:///{tmp_path}/{seed}.db"
             )
