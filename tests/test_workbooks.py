@@ -4,6 +4,9 @@ import zipfile
 
 import openpyxl
 import pytest
+from openpyxl.formatting import Rule
+from openpyxl.styles.differential import DifferentialStyle
+from openpyxl.styles.numbers import NumberFormat
 
 from safebo import Constraint, InputError, Range, Study
 from safebo._tables import Column, read_table
@@ -175,3 +178,12 @@ def test_other_kinds_of_workbook_are_refused_with_the_remedy(save, tmp_path):
     for path in (tmp_path / "log.ods", tmp_path / "log.xls", save(edits={"</sheetData>": ""})):
         with pytest.raises(InputError, match=r"Save an \.xls, \.xlsb or \.ods file as \.xlsx or CSV"):
             overshoots(path)
+
+
+@pytest.mark.parametrize(("code", "is_refused"), [("0%", True), ("0.0", False)])
+def test_a_conditional_format_that_scales_is_refused(save, code, is_refused):
+    book = openpyxl.load_workbook(path := save())
+    style = DifferentialStyle(numFmt=NumberFormat(200, code))
+    book.active.conditional_formatting.add("B3:B9", Rule("expression", formula=["TRUE"], dxf=style))
+    book.save(path)
+    assert "conditional format" in outcome(path) if is_refused else outcome(path) == [5, 6, 7, 8]

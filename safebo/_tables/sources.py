@@ -1,6 +1,7 @@
 """A CSV file, a workbook's sheet or a pandas object as CSV text, so that one reader treats them alike."""
 
 import csv
+import enum
 import io
 import numbers
 import os
@@ -76,6 +77,8 @@ def open_sources(table: Any, sheet: str | None, max_rows: int) -> list[Source]:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, enum.IntEnum):  # Such as a trial's state, whose number means nothing by itself.
+        return value.name
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return protect(str(value))
     # A workbook holds the gear 2 as 2.0. And the number 1.234 must never be read as a thousand and more.

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import coordinate_to_tuple
 from openpyxl.worksheet.cell_range import CellRange
-from openpyxl.xml.constants import SHEET_MAIN_NS
+from openpyxl.xml.constants import ARC_STYLE, SHEET_MAIN_NS
 
 from safebo._tables.text import MAX_BYTES, MAX_CELLS, require_few_cells
 from safebo.errors import InputError
@@ -88,14 +88,14 @@ def _read_sheets(name: str, content: bytes, title: str | None, max_rows: int) ->
     parts = {each.name: link.target for each, link in reader.parser.find_sheets()}
     book = ElementTree.fromstring(reader.archive.read(reader.parser.workbook_part_name))
     awaits_calculation = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
-    sheets = []
+    sheets, scaling_rules = [], _scaling_rules(reader.archive)
     for worksheet in _chosen(name, reader.wb.worksheets, title):
         where, part = f"{name}, sheet {worksheet.title!r}", reader.archive.read(parts[worksheet.title])
         if part.count(b"</v>") > MAX_CELLS:  # Parsing that many would take most of a minute.
             raise InputError(f"{where} has more than the limit of {MAX_CELLS:,} cells. Remove unused ones.")
         sheet = _read_values(where, worksheet, max_rows)
         if not sheet.is_cut:
-            _read_layout(sheet, part, awaits_calculation)
+            _read_layout(sheet, part, awaits_calculation, scaling_rules)
         require_few_cells(where, *sheet.shape)
         sheets.append(sheet)
     return sheets
@@ -142,12 +142,27 @@ def _read_cell(sheet: Sheet, cell: Any) -> None:
         )
 
 
-def _read_layout(sheet: Sheet, part: bytes, awaits_calculation: bool) -> None:
-    """Add what openpyxl's streaming reader passes over: hidden rows, formulas and merged cells."""
+def _scaling_rules(archive: zipfile.ZipFile) -> set[str]:
+    """The ids of the conditional formats that would show a number scaled."""
+    if ARC_STYLE not in archive.namelist():
+        return set()
+    styles = ElementTree.fromstring(archive.read(ARC_STYLE)).iterfind(f"{_XML}dxfs/{_XML}dxf")
+    return {
+        str(at)
+        for at, style in enumerate(styles)
+        if any(any(_scaling(each.get("formatCode", ""))) for each in style.iterfind(f"{_XML}numFmt"))
+    }
+
+
+def _read_layout(sheet: Sheet, part: bytes, awaits_calculation: bool, scaling_rules: set[str]) -> None:
+    """Add what openpyxl's streaming reader passes over: hidden rows, formulas, merges and conditions."""
     row, merges = 0, []
     for _, element in ElementTree.iterparse(io.BytesIO(part)):
         if element.tag == f"{_XML}mergeCell":
             merges.append(CellRange(element.attrib["ref"]))
+        elif element.tag == f"{_XML}conditionalFormatting":
+            if any(rule.get("dxfId") in scaling_rules for rule in element):
+                _refuse_numbers(sheet, element.attrib["sqref"])
         elif element.tag == f"{_XML}row":
             row, column = int(element.get("r", row + 1)), 0
             if element.get("hidden") in ("1", "true") or float(element.get("ht", 1)) == 0:
@@ -158,6 +173,17 @@ def _read_layout(sheet: Sheet, part: bytes, awaits_calculation: bool) -> None:
                     sheet.cells[row, column], sheet.faults[row, column] = "#N/A", _UNCALCULATED
             element.clear()
     _fill_merged(sheet, merges)
+
+
+def _refuse_numbers(sheet: Sheet, references: str) -> None:
+    for area in map(CellRange, references.split()):
+        for (row, column), value in sheet.cells.items():
+            is_inside = area.min_row <= row <= area.max_row and area.min_col <= column <= area.max_col
+            if is_inside and isinstance(value, int | float):
+                sheet.faults[row, column] = (
+                    f"the cell holds {value}, but a conditional format may show it as a percentage or in "
+                    "thousands, and either could be meant. Remove that format."
+                )
 
 
 def _is_uncalculated(cell: ElementTree.Element, awaits_calculation: bool) -> bool:

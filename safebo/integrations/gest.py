@@ -76,6 +76,7 @@ class SafeGenerator(Generator):
         self._first_constants = _shots.constants_of(vocs)
         # The ids of the trials that this generator has suggested, and of those that the host has rows for.
         self._suggested: set[int] = set()
+        self._stepped: set[int] = set()
         self._ingested: set[int] = set()
         self.context: Setting = self._starting_context()
 
@@ -151,6 +152,8 @@ class SafeGenerator(Generator):
         except NoSafeSettingError as error:
             raise _NoSuggestionError(str(error)) from None
         self._suggested |= {trial.id for trial in trials}
+        if host_call("xopt.base", "step"):
+            self._stepped |= {trial.id for trial in trials}
         constants = {name: constant.value for name, constant in self._vocs.constants.items()}
         return [trial.params | constants for trial in trials]
 
@@ -240,7 +243,11 @@ class SafeGenerator(Generator):
 
     def _store(self, shots: list[Shot]) -> list[StudyWarning]:
         service, space = self._study._service, self._study._specification.space
-        matched = _shots.match_pending(shots, self._study.pending, space)
+        pending = self._study.pending
+        if host_call("xopt.base", "evaluate_data") and not host_call("xopt.base", "step"):
+            # The user's own experiment says nothing of what became of a trial that a step has lost.
+            pending = [trial for trial in pending if trial.id in self._suggested - self._stepped]
+        matched = _shots.match_pending(shots, pending, space)
         alarms: list[StudyWarning] = []
         unsolicited: list[dict[str, Any]] = []
 
@@ -252,17 +259,19 @@ class SafeGenerator(Generator):
         for at, shot in enumerate(shots):
             trial, self.context = matched.get(at), shot.context
             if shot.is_trip:
-                keep(
-                    service.add(unsolicited)
-                )  # A trip bars less after a setting has worked, so order counts.
+                # A trip bars less after a setting has worked, so the order counts.
+                keep(service.add(unsolicited))
                 unsolicited = []
-                keep(
-                    service.fail(trial or service.enqueue(shot.params, shot.context).value, notes=shot.notes)
-                )
+                trial = trial or service.enqueue(shot.params, shot.context).value
+                keep(service.fail(trial, notes=shot.notes, params=shot.params, context=shot.context))
             elif trial and shot.readings:
                 keep(service.tell(trial, shot.readings, shot.params, shot.context, notes=shot.notes))
             elif trial:
-                keep(service.fail(trial, retry=True, notes=shot.notes))
+                keep(
+                    service.fail(
+                        trial, retry=True, notes=shot.notes, params=shot.params, context=shot.context
+                    )
+                )
             elif shot.fresh:
                 unsolicited.append(shot.params | shot.context | shot.fresh | {"notes": shot.notes})
         keep(service.add(unsolicited))

@@ -362,12 +362,12 @@ def _mark_ending(
             _mark(study, trial, SKIPPED, undrawn or list(trial.params))
         else:
             _mark(study, trial, NOT_RUN, True)
-            if is_refused or not (has_failed and trial.params):
+            if is_refused or not trial.params:
                 return []
-            if is_in_loop:  # Or else `catch` could repeat a trip that is never counted.
+            if is_in_loop:  # Or else pruning or `catch` could repeat a run that is never counted.
                 study.stop()
             text = (
-                f"Trial {trial.number} failed before it had suggested {', '.join(undrawn)}, so it counts as "
+                f"Trial {trial.number} ended before it had suggested {', '.join(undrawn)}, so it counts as "
                 f"not run. If the machine did run and trip, record that with {correct}, tripped=True, "
                 f"params={blanks(undrawn)})."
             )

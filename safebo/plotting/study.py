@@ -22,7 +22,7 @@ from safebo.study import Study, Trial, slices
 
 __all__ = ["plot_study"]
 
-_PANELS_IN_A_ROW, _MOST_MAPPED = 3, 4
+_PANELS_IN_A_ROW, _MOST_MAPPED, _MOST_LABELS = 3, 4, 8
 _LINE_POINTS, _MAP_POINTS = 200, 64
 _REGIONS = dict(zip(slices.REGIONS, ("#F2CBAE", "#F2F2F2", "#A6DDCE"), strict=True))
 
@@ -134,6 +134,15 @@ def _label(panel: Axes, side: str, axis: Axis, ticks: np.ndarray) -> None:
     panel.set(**{f"{side}label": axis.name, f"{side}scale": "log" if axis.log else "linear"})
     if axis.is_named:
         panel.set(**{f"{side}ticks": ticks, f"{side}ticklabels": [str(axis.decode(tick)) for tick in ticks]})
+    elif slices.is_listed(axis):
+        edges = slices.edges_around(axis, ticks)
+        knots = np.array([edges[0], *ticks, edges[-1]])
+        places = np.array([-0.5, *range(len(ticks)), len(ticks) - 0.5])
+        evenly = (lambda at: np.interp(at, knots, places), lambda at: np.interp(at, places, knots))
+        getattr(panel, f"set_{side}scale")("function", functions=evenly)
+        labelled = ticks[:: math.ceil(len(ticks) / _MOST_LABELS)]
+        panel.set(**{f"{side}ticks": labelled, f"{side}ticklabels": [f"{tick:g}" for tick in labelled]})
+        panel.set(**{f"{side}lim": knots[[0, -1]]})
     elif axis.log:
         getattr(panel, f"{side}axis").set(major_formatter="{x:g}", minor_formatter="")
 

@@ -63,7 +63,10 @@ def _named_changes(argument: str, old: Any, new: Any) -> Iterator[str]:
         # Of a new parameter or output, only the range or the limits are worth telling.
         for field in earlier | fields if name in old else _FIELDS:
             if earlier.get(field) != fields.get(field):
-                what = f"{_FIELDS.get(field, 'the ' + field)} of {name}"
+                is_switch = isinstance(fields.get(field, earlier.get(field)), bool)
+                what = (
+                    f"{field} for {name}" if is_switch else f"{_FIELDS.get(field, 'the ' + field)} of {name}"
+                )
                 yield change_in_words(what, earlier.get(field), fields.get(field))
 
 
@@ -77,4 +80,4 @@ def changes_in_words(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str
             found += _named_changes(argument, before, after)
         elif before != after:
             found.append(change_in_words(_ARGUMENTS.get(argument, argument), before, after))
-    return found
+    return list(dict.fromkeys(found))  # An objective that is also a constraint states its prior twice.

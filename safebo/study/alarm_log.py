@@ -26,9 +26,11 @@ class AlarmLog:
     def _stored(self, first: int = 0) -> dict[int, list[Alarm]]:
         return {at: [Alarm(**each) for each in rows] for at, rows in self._log.alarms(first).items()}
 
-    def changes(self) -> list[int]:
-        """The trials that have raised the alarm that the machine changed."""
-        return _changes(self._stored())
+    def may_hold_change(self, replay: Replay) -> bool:
+        """Whether the model may have found that the machine changed: it said so, or an event is unchecked."""
+        stored = self._stored()
+        is_unchecked = (each.number not in stored and each.kind not in _SILENT for each in replay.events)
+        return bool(_changes(stored)) or any(is_unchecked)
 
     def check(self, event: Event, replay: Replay, engine: Engine) -> list[Alarm]:
         """The alarms of the newest event in `replay`, which are kept if they are new."""
@@ -65,7 +67,12 @@ class AlarmLog:
         return listed
 
 
-def _changes(known: dict[int, list[Alarm]]) -> list[int]:
-    return [
-        trial for each in known.values() for alarm in each if alarm.kind == "change" for trial in alarm.trials
-    ]
+def _changes(known: dict[int, list[Alarm]]) -> set[int]:
+    """The trials that the alarms so far say have shown a change of the machine."""
+    trials: set[int] = set()
+    for alarm in (alarm for number in sorted(known) for alarm in known[number]):
+        if alarm.kind == "change":
+            trials.update(alarm.trials)
+        elif alarm.kind == "unchanged":
+            trials.difference_update(alarm.trials)
+    return trials

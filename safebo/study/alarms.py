@@ -14,7 +14,7 @@ from safebo.study.decisions import spent_budget
 from safebo.study.engine import Engine
 from safebo.study.errors import ChangeWarning, RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
 from safebo.study.events import trial_ids
-from safebo.study.records import INFINITE, Record
+from safebo.study.records import Record
 from safebo.study.replay import Replay
 from safebo.study.storage import Event
 
@@ -22,7 +22,7 @@ REWRITING = ("correct", "discard", "amend", "undo")
 """The kinds of event that can change what earlier trials mean."""
 
 _LISTED = 3
-# A trip and a marked change are the caller's own news, so only those who watch the study are told of them.
+# The other kinds are the caller's own news, so only those who watch the study are told of them.
 _WARNINGS = {
     "change": ChangeWarning,
     "revoked": RevokedWarning,
@@ -35,6 +35,9 @@ _CHANGED = (
     "The machine has changed: after a surprising reading, a setting that was read before has read "
     "differently too. Earlier readings no longer certify anything, and the study starts again from its "
     "seeds. Check the machine, and that the seeds are still safe. If a reading is a slip, correct it."
+)
+_UNCHANGED = (
+    "The trials that had shown a change of the machine no longer do, so earlier readings count again."
 )
 _MARKED = (
     "The machine was marked as changed. Earlier readings no longer certify anything, and the study starts "
@@ -50,7 +53,9 @@ _CROSSED = (
 class Alarm(NamedTuple):
     """Something that people should hear of, in the words that it was raised with, and its trials' ids."""
 
-    kind: Literal["change", "marked", "revoked", "violation", "trip", "budget", "surprise", "caution"]
+    kind: Literal[
+        "change", "marked", "revoked", "violation", "trip", "budget", "surprise", "unchanged", "caution"
+    ]
     message: str
     trials: Sequence[int] = ()
 
@@ -66,7 +71,7 @@ def raised_by(
     """The alarms of the newest event in `replay`. The model is consulted only where it may matter.
 
     Args:
-        known_changes: The trials for which earlier alarms have said that the machine changed.
+        known_changes: The trials that, by the alarms so far, have shown a change of the machine.
         follow: Bring the engine up to this event. If not, the engine has followed a later state of the study,
             and gives its present verdicts on the event's trials.
     """
@@ -76,7 +81,7 @@ def raised_by(
     others = [*_trip_alarms(replay, news), *_cautions(event, replay), *_budget_alarms(replay, before, news)]
     is_withdrawal = event.kind == "fail" and not any(record.is_trip for record in news)
     may_revoke = follow and bool(replay.pending_rows) and not is_withdrawal
-    may_rejudge = follow and before is not None and bool(replay.steps)
+    may_rejudge = follow and before is not None and bool(replay.steps or known_changes)
     if not (read or may_revoke or may_rejudge):
         return others
     try:
@@ -86,10 +91,14 @@ def raised_by(
         unchecked = Alarm("caution", f"The change is stored, but the model could not check it. {error}")
         return [*_violation_alarms(event, replay.specification, read, None), *others, unchecked]
     barred = _ids(engine.flagged(engine.verdicts.barred)) if follow else None
-    changed = set(_ids(engine.flagged(engine.verdicts.changed))) - set(known_changes)
+    changed, announced = set(_ids(engine.flagged(engine.verdicts.changed))), set(known_changes)
+    if may_rejudge and announced - changed:
+        others.append(Alarm("unchanged", _UNCHANGED, sorted(announced - changed)))
     return [
         *_violation_alarms(event, replay.specification, read, barred),
-        *_model_alarms(engine, read if event.kind != "amend" else [], changed if may_rejudge else None),
+        *_model_alarms(
+            engine, read if event.kind != "amend" else [], changed - announced if may_rejudge else None
+        ),
         *others,
         *(pending_alarms(engine, replay) if may_revoke else ()),
     ]
@@ -157,23 +166,25 @@ def _violation_alarms(
 
 
 def _trip_alarms(replay: Replay, records: Sequence[Record]) -> Iterator[Alarm]:
-    """A trip that a reading off the scale shows is a violation, whether or not the caller knew."""
+    """A trip that has a reading beyond a limit is a violation, whether or not the caller knew."""
     specification, trips = replay.specification, [record for record in records if record.is_trip]
-    off_scale = {
-        record.trial.id: f"trial {record.trial.id} read {name} = {value}"
+    broken = [
+        (record.trial.id, f"trial {record.trial.id} read {output.name} = {shown(float(value))}")
         for record in trips
-        for name, value in reversed(record.trial.unused_readings.items())
-        if value in INFINITE and specification.outputs[specification.output_names.index(name)].sides
-    }
+        for output in specification.outputs
+        if (value := record.trial.unused_readings.get(output.name)) is not None
+        and output.sides
+        and output.margin(float(value)) < 0
+    ]
     fate = "so the setting is barred."
     if trips and specification.space.among(
         np.array([record.row[: specification.space.size] for record in trips]), replay.seeds
     ).any():  # fmt: skip
         fate += " A seed that has worked before is offered once more if nothing else is safe."
-    if off_scale:
-        text = f"A limit was broken: {_summary(list(off_scale.values()))}. That is stored as a failure, "
-        yield Alarm("violation", text + fate, list(off_scale))
-    if others := [record for record in trips if record.trial.id not in off_scale]:
+    if broken:
+        text = f"A limit was broken: {_summary([line for _, line in broken])}. That is stored as a failure, "
+        yield Alarm("violation", text + fate, list(dict(broken)))
+    if others := [record for record in trips if record.trial.id not in dict(broken)]:
         listing = _summary([_trial(specification, record) for record in others])
         yield Alarm("trip", f"A trial failed: {listing}. That counts as a trip, {fate}", _ids(others))
 

@@ -115,7 +115,7 @@ def _cells(facts: Mapping[str, Any]) -> dict[str, Any]:
     else:
         cells["the outcome"] = "blameless" if facts.get("retry") and not facts.get("readings") else "tripped"
     cells |= {f"the noise_std of {name}": value for name, value in facts.get("noise_std", {}).items()}
-    return cells | {f"the note {name}": value for name, value in facts.get("notes", {}).items()}
+    return cells | {f"the note {name!r}": value for name, value in facts.get("notes", {}).items()}
 
 
 def discard(replay: Replay, trial: Any) -> Entry:

@@ -55,7 +55,7 @@ def require_admitted(engine: Engine, replay: Replay, row: Row) -> None:
     )
     if engine.runner.admits(point[0], pending, recent):
         return
-    left = violations_left(engine)
+    left = replay.violations_left
     if not space.contains(row[None])[0]:
         cause = "it lies outside the ranges or inequalities"
     elif (record := barring_trial(engine, row)) is not None:

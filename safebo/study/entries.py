@@ -62,6 +62,15 @@ def find_record(replay: Replay, trial: Any) -> Record:
     return record
 
 
+def require_unchanged(replay: Replay, trial: Any, since: Any) -> None:
+    now = find_record(replay, trial).trial
+    then = replay.until(values.whole_number("since", since, 0, 10**9)).records.get(now.id)
+    if then is None or then.trial != now:
+        raise InputError(
+            f"Someone else has just changed trial {now.id}. Look at it again before you correct it."
+        )
+
+
 def pending_record(replay: Replay, trial: Any) -> Record:
     record = find_record(replay, trial)
     if record.trial.state != "pending":

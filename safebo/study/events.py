@@ -73,6 +73,10 @@ def _describe_trials(event: Event) -> str:
     return f"the {event.kind} of {_which(event)}{readings}"
 
 
+def _describe_failure(event: Event) -> str:
+    return f"the fail of {_which(event)} ({'blameless' if event.data['trials'][0]['retry'] else 'a trip'})"
+
+
 def _listing(event: Event) -> str:
     return "; ".join(event.data["changes"]) or "no difference"
 
@@ -81,7 +85,7 @@ KINDS = {
     "ask": Kind(_ask, _describe_trials),
     "tell": Kind(_close, _describe_trials),
     "add": Kind(_close, _describe_trials),
-    "fail": Kind(_close, _describe_trials),
+    "fail": Kind(_close, _describe_failure),
     "correct": Kind(_correct, lambda event: f"the correction of {_which(event)} ({_listing(event)})"),
     "discard": Kind(_discard, _describe_trials),
     "amend": Kind(_amend, lambda event: f"the amendment ({_listing(event)})"),

@@ -112,7 +112,7 @@ def import_trials(specification: Specification, source: Any, *, sheet: str | Non
             f"{table.source} has no rows with readings. Put one trial in each row, under the header."
         )
     rows, noticed = [], defaultdict[str, list[int]](list)
-    states = row_states(table, extras.states)
+    states, ignored = row_states(table, extras.states)
     for at, cells in enumerate(table.records()):
         row, notice = _imported_row(table, at, cells, states[at], extras)
         if row is not None:
@@ -120,7 +120,7 @@ def import_trials(specification: Specification, source: Any, *, sheet: str | Non
         if notice is not None:
             noticed[notice].append(table.rows[at])
     notices = [f"{table.origin.places(numbers)}: {notice}" for notice, numbers in noticed.items()]
-    return Imported(rows, len(table.rows) - len(rows), [*table.warnings, *notices])
+    return Imported(rows, len(table.rows) - len(rows), [*table.warnings, *ignored, *notices])
 
 
 def _imported_row(
@@ -128,7 +128,7 @@ def _imported_row(
 ) -> tuple[ImportedRow | None, str | None]:
     """The row, unless it is left out, and what the user should be told about it."""
     axes, outputs = extras.specification.space.axes, extras.specification.outputs
-    flags = {name for each, name in extras.flags.items() if str(cells.get(each)).casefold() == "true"}
+    flags = {name for each, name in extras.flags.items() if _checked_flag(table, at, each, cells.get(each))}
     is_broken = any(
         each.sides and isinstance(cells[each.name], float) and each.margin(cells[each.name]) < 0
         for each in outputs
@@ -141,7 +141,7 @@ def _imported_row(
     if state is RowState.UNFINISHED:
         return None, _UNFINISHED_BEYOND_LIMIT if is_broken else _UNFINISHED
     if state is RowState.FAILED:
-        if "retry" in flags:
+        if "retry" in flags and not is_broken:
             return None, None
         is_nowhere = any(cells[axis.name] is None for axis in axes)
         return (None, _FAILED_NOWHERE) if is_nowhere else (trip(), _TRIPPED)
@@ -184,6 +184,15 @@ def _has_readings(table: Table, at: int, outputs: Sequence[str]) -> bool:
     if not waiting:
         raise table.error(at, outputs[0], "the row has no reading. Fill one in, or remove the row.")
     return False
+
+
+def _checked_flag(table: Table, at: int, heading: str, cell: Any) -> bool:
+    word = str(cell or "false").casefold()
+    if word not in ("true", "false"):
+        raise table.error(
+            at, heading, f"{cell!r:.60} is neither true nor false. Write true, or leave it blank."
+        )
+    return word == "true"
 
 
 def _checked_setting(table: Table, at: int, axes: Sequence[Axis]) -> dict[str, Any]:

@@ -235,9 +235,14 @@ class Service:
         notes: Any = None,
         *,
         retry: Any = None,
+        since: Any = None,
         request: Request = _PLAIN,
     ) -> Reply[Trial]:
+        """Given an event's number as `since`, refuse if the trial has changed after that event."""
+
         def decide(replay: Replay) -> Entry:
+            if since is not None:
+                entries.require_unchanged(replay, trial, since)
             extras = {"noise_std": noise_std, "notes": notes, "retry": retry}
             return changes.correct(replay, trial, readings, params, context, **extras)
 
@@ -377,8 +382,8 @@ class Service:
     def _table(self) -> tuple[list[str], list[list[Any]]]:
         with self._shared.current() as replay:
             trials = [each.trial for each in replay.records.values()]
-            # An export needs the model only to ask whether an alarm about a changed machine still holds.
-            if showed_change := self._alarm_log.changes():
+            showed_change: list[int] = []
+            if self._alarm_log.may_hold_change(replay):  # Otherwise an export need not wait for the model.
                 with contextlib.suppress(SafeBOError):
                     self._engine.follow(replay)
                     showed_change = [

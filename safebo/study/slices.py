@@ -43,6 +43,11 @@ def varies(axis: Axis) -> bool:
     return axis.low < axis.high
 
 
+def is_listed(axis: Axis) -> bool:
+    """Whether only some numbers are allowed, at any spacing. Drawn to scale, a cell would cover its gaps."""
+    return bool(axis.values) and not axis.is_named
+
+
 def centre_of(study: "Study", trials: Sequence[Trial], at: Mapping[str, Any]) -> Setting:
     """Where slices pass: `at`, and otherwise the best setting in the context of the newest of `trials`."""
     context = {name: at.get(name, value) for name, value in trials[-1].context.items()}

@@ -63,7 +63,7 @@ def _add(study: Service, /, *, request: service.Request, **content: Any) -> Repl
 
 _EXTRAS = ("params", "context", "noise_std", "notes")
 _FAILURE = Body((), ("id", "retry", "readings", "params", "context", "notes"))
-_CORRECTION = Body(("id",), ("readings", "retry", *_EXTRAS))
+_CORRECTION = Body(("id",), ("readings", "retry", "since", *_EXTRAS))
 _AMENDABLE = ("parameters", "objective", "constraints", "risk", "max_violations", "so_far")
 _CHANGES = {
     "ask": _Change("Suggest the next safe setting", Service.ask, Body((), ("count", "context")), Any),

@@ -35,6 +35,11 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
     "seed": _by_name("In place of rows, a setting that you vouch for.", *_VALUE),
     "points": {"type": "array", "items": _by_name("A setting.", *_VALUE)},
     "event": {"type": "integer", "minimum": 1, "description": "Refuse unless this is the latest change."},
+    "since": {
+        "type": "integer",
+        "minimum": 0,
+        "description": "Refuse if the trial changed after this event.",
+    },
     "noise": {"type": "boolean", "description": "Fit the noise too."},
     "so_far": _by_name("The value that each new parameter had in earlier trials.", *_VALUE),
     "parameters": _by_name("Each parameter's range or values, as in a TOML specification.", "object"),

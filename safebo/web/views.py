@@ -260,10 +260,14 @@ def _ticks_view(axis: Axis, ticks: np.ndarray, settings: list[Setting], safe: np
     edges = slices.edges_around(axis, ticks)
     places = [*(slices.place(axis, each[axis.name]) for each in settings), *ticks[safe]]
     first, last = np.searchsorted(edges, [min(places), max(places)])
+    values = ticks.tolist() if slices.is_listed(axis) else None
+    if values:
+        ticks, edges = np.arange(len(ticks)), np.arange(len(edges)) - 0.5
     zoomed = edges[np.clip([first - 1 - _CELLS_AROUND, last + _CELLS_AROUND], 0, len(ticks))]
     return {
         "ticks": ticks.tolist(),
         "edges": edges.tolist(),
+        "values": values,
         "zoomed": (edges[[0, -1]] if axis.is_named else zoomed).tolist(),
         "stepped": axis.levels is not None and len(axis.levels) == len(ticks) <= _MOST_LABELLED_STEPS,
     }

@@ -276,6 +276,16 @@ def test_a_failure_between_draws_is_no_trip_but_stops_the_loop_since_it_may_be_o
     assert record(study) == [({"x": 0.0, "y": 0.1}, "failed")]
 
 
+def test_pruning_between_draws_stops_the_loop_since_the_machine_may_have_run():
+    def objective(trial):
+        DRAW["x"](trial)
+        raise optuna.TrialPruned
+
+    with pytest.warns(StudyWarning, match="before it had suggested y"):
+        (study := study_for()).optimize(objective, 5)
+    assert (len(study.trials), record(study)) == (1, [])
+
+
 @pytest.mark.parametrize("by_hand", [False, True])
 def test_ctrl_c_is_no_trip_unless_the_operator_says_so(by_hand, storage):
     machine, study = Machine(), study_for(storage, pruner=optuna.pruners.HyperbandPruner(), max_violations=1)

@@ -257,3 +257,25 @@ def test_sampling_past_the_gate_is_refused_before_the_machine_moves(method):
     with pytest.raises(InputError, match=f"{method} would run settings that the gate has not passed"):
         getattr(xopt_for(ran.append), method)(2)
     assert ran == []
+
+
+def test_an_experiment_of_the_user_s_own_does_not_close_a_trial_that_crashed():
+    def machine(setting):
+        if setting["x"] == 0:
+            raise RuntimeError("The interlock tripped.")
+        return read(setting)
+
+    xopt = xopt_for(machine)
+    with pytest.raises(XoptError):
+        xopt.step()
+    xopt.evaluate_data(at(0.02))
+    assert states(xopt) == ["pending", "complete"]
+    with pytest.raises(InputError, match="Xopt gave no result"):
+        xopt.step()
+
+
+def test_a_trip_is_recorded_at_the_setting_that_ran():
+    generator = xopt_for().generator
+    generator.suggest(1)
+    generator.ingest([{"x": 0.04, "y": 0.0, "f": 1.0, "g": math.inf}])
+    assert [(each.params["x"], each.state) for each in generator.study.trials] == [(0.04, "failed")]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from safebo import Constraint, InputError, StorageError, Study
+from safebo import Constraint, InputError, Range, StorageError, Study
 from safebo.study import NoSafeSettingError
 from safebo.study.replies import Request
 from safebo.study.service import Service
@@ -67,7 +67,9 @@ def test_a_watcher_has_every_alarm_that_any_call_raised_and_none_ever_changes(se
         listed = watcher.past_alarms().value
         assert listed[: len(before)] == before
         new, before = listed[len(before) :], listed
-        assert [each["message"] for each in new if each["kind"] not in ("trip", "marked")] == said
+        assert [
+            each["message"] for each in new if each["kind"] not in ("trip", "marked", "unchanged")
+        ] == said
         named = {trial for each in new if each["kind"] in ("violation", "trip") for trial in each["trials"]}
         assert harm() - harmed <= named
     assert len({alarm["id"] for alarm in before}) == len(before) > 3
@@ -144,3 +146,32 @@ def test_readings_from_before_a_detected_change_certify_nothing_in_a_new_study(t
     assert [each.state for each in fresh.add(tmp_path / "trials.csv")][-2:] == ["complete", "failed"]
     assert len(fresh.trials) <= 3
     assert not fresh.predict(far).safe[0]
+
+
+def test_a_change_that_comes_back_is_raised_again():
+    study = parabola()
+    run(study, 8)
+    run(study, 2, lambda params: read(params) | {"g": read(params)["g"] + 1.5})
+    study.discard(9), study.undo()
+    assert [kind for kind in kinds(study._service) if "change" in kind] == ["change", "unchanged", "change"]
+
+
+def test_the_export_of_an_older_file_flags_what_was_read_before_a_detected_change(tmp_path):
+    study = parabola(storage=tmp_path / "s.db")
+    run(study, 8)
+    run(study, 2, lambda params: read(params) | {"g": read(params)["g"] + 1.5})
+    flagged = study._service.export_text().value
+    with contextlib.closing(sqlite3.connect(tmp_path / "s.db", isolation_level=None)) as connection:
+        connection.executescript("DROP TABLE alarms; PRAGMA user_version = 2")
+    assert "outdated" in flagged
+    assert Service.load(tmp_path / "s.db").export_text().value == flagged
+
+
+def test_a_trip_s_alarm_names_only_the_limits_that_were_broken():
+    prior = {"noise_std": NOISE, "scale": 2.0}
+    limits = [Constraint("g", at_least=0, **prior), Constraint("h", at_most=1, **prior)]
+    service = Study({"x": Range(0, 1)}, None, limits, [{"x": 0.0}, {"x": 1.0}])._service
+    (alarm,) = service.tell(service.enqueue({"x": 0.3}).value, {"g": np.inf, "h": np.inf}).alarms
+    assert "broken: trial 0 read h = inf. That" in str(alarm)
+    (alarm,) = service.fail(service.enqueue({"x": 0.6}).value, readings={"g": -5, "h": 0}).alarms
+    assert "broken: trial 1 read g = -5. That" in str(alarm)

@@ -298,7 +298,8 @@ def test_a_correction_ten_trials_back_lifts_the_bar_that_the_typo_caused(steps):
         "the add of trial 0 (f = 0, g = -1)",
         "the correction of trial 0 (g from -1 to 1)",
     ]
-    study.undo()
+    with pytest.warns(ViolationWarning, match="since the undo"):
+        study.undo()
     assert (study.trials[0].violations, study.predict({"x": 0}).safe[0]) == (("g",), False)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
 
 from safebo import Choice, Constraint, InputError, Study
@@ -55,6 +56,8 @@ def test_only_the_finished_trials_of_an_optuna_study_are_readings(tmp_path, as_f
         ("Status", "FINISHED", "KILLED"),
         ("STATE", "TrialState.COMPLETE", "TrialState.PRUNED"),
         ("state", "", "in progress"),
+        ("status", "", "TIMEOUT"),
+        ("status", "Done.", "Running..."),
         ("state", "complete", "pending"),
     ],
 )
@@ -69,10 +72,30 @@ def test_an_unfinished_row_beyond_a_limit_is_pointed_out(imported):
 
 
 def test_an_unknown_state_is_refused_unless_the_column_is_about_something_else(imported):
-    with pytest.raises(InputError, match="row 3, column 'state': 'TIMEOUT' does not say whether"):
-        imported("state,x,f,g", "COMPLETE,0,0,1", "TIMEOUT,0.6,0.6,1")
+    with pytest.raises(InputError, match="row 3, column 'state': 'LOST' does not say whether"):
+        imported("state,x,f,g", "COMPLETE,0,0,1", "LOST,0.6,0.6,1")
     rows, left_out, warnings = imported("state,x,f,g", "warm,0,0,1", "cold,0.6,0.6,1")
-    assert (len(rows), left_out, warnings) == (2, 0, [])
+    assert (len(rows), left_out) == (2, 0)
+    assert "'state' is ignored, since it holds words such as 'warm'" in warnings[0]
+
+
+def test_a_state_may_be_an_enumeration_or_give_its_cause(imported):
+    states = [optuna.trial.TrialState.COMPLETE, optuna.trial.TrialState.PRUNED]
+    frame = pd.DataFrame({"state": pd.Series(states, dtype=object), "x": [0, 0.6], "f": 0, "g": 1})
+    assert import_trials(parabola()._specification, frame).left_out == 1
+    rows, *_ = imported("status,x,f,g", "failed: interlock,0.6,0,1", "Failed.,0.3,0,1")
+    assert [row.is_trip for row in rows] == [True, True]
+
+
+@pytest.mark.parametrize("flag", ["WAHR", "1", "yes"])
+def test_a_flag_that_is_not_plainly_true_or_false_is_refused(imported, flag):
+    with pytest.raises(InputError, match="neither true nor false"):
+        imported("x,f,g,outdated", f"0,0,1,{flag}")
+
+
+def test_a_failure_beyond_a_limit_is_a_trip_even_if_flagged_for_retry(imported):
+    rows, *_ = imported("state,x,f,g,retry", "failed,1.5,0,-1,true", "failed,0.3,0,1,true")
+    assert [(row.values, row.is_trip) for row in rows] == [({"x": 1.5}, True)]
 
 
 def test_a_finished_row_still_needs_its_setting_and_a_reading(imported):

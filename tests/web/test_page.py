@@ -300,3 +300,15 @@ def test_a_wide_table_cuts_no_number_and_a_report_prints_whole_on_a4(page, path,
     assert set(map(str, points.ravel())) <= {word for _, word in words}
     assert max(float(right) for right, _ in words) <= 595 - 30
     assert page.locator("#table tbody tr").count() == 12, "the screen is as it was"
+
+
+def test_a_listed_number_s_cell_does_not_cover_the_gap_to_the_next(page, path, monkeypatch):
+    study = parabola(x=Choice([0, 0.1, 0.2, 3]), storage=path)
+    run(study, 3)
+    page.goto(write_report(path, monkeypatch))
+    drawn(page)
+    assert page.locator("#safe-map .xtick text").all_text_contents() == ["0", "0.1", "0.2", "3"]
+    assert trace(page, "#safe-map", "regions")["x"] == [-0.5, 0.5, 1.5, 2.5, 3.5]
+    assert trace(page, "#safe-map", "trials")["x"] == [
+        [0, 0.1, 0.2].index(each.params["x"]) for each in study.trials
+    ]

@@ -1,5 +1,7 @@
 """Nothing typed is lost, and no safeguard goes by a slip of the finger."""
 
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 
@@ -260,3 +262,79 @@ def test_a_refusal_to_suggest_goes_when_its_cause_does(page, path):
         expect(page.locator("#ask")).to_contain_text("No setting is known to be safe")
         study.add_seed({"x": 0.6})
         expect(page.locator("#ask")).not_to_contain_text("No setting is known to be safe")
+
+
+def test_a_reported_trip_stays_until_the_study_holds_it(page, path):
+    study = parabola(storage=path)
+    run(study, 2)
+
+    def blame():
+        press(page, "The setting is to blame")
+
+    def store_it_after_all():
+        expect(page.locator("#pending")).to_contain_text("not with the trip that you reported")
+        press(page, "Correct the trial with it")
+        press(page, "Store the correction")
+        expect(page.locator("#pending")).to_be_empty()
+
+    with showing(page, path):
+        trial = study.ask()
+        press(page, "It failed")
+        study.fail(trial, retry=True)
+        expect(page.locator("#pending")).to_be_empty()
+        blame()
+        store_it_after_all()
+
+        study.ask()
+        held = hold(page, "**/api/tell")
+        fill(page, f="0", g="1")
+        press(page, "Store readings")
+        wait_for(page, lambda: held)
+        press(page, "It failed")
+        blame()
+        held[0].continue_()
+        store_it_after_all()
+
+        study.ask()
+        page.route("**/api/fail", lambda route: route.abort())
+        press(page, "It failed")
+        blame()
+        expect(page.locator("#pending")).to_contain_text("has not answered")
+        page.reload()
+        expect(page.locator("#pending")).to_contain_text("You reported a trip, which is not stored yet")
+    assert [(each.state, each.retry) for each in study.trials[2:4]] == [("failed", False)] * 2
+
+
+def test_a_correction_lifts_neither_a_violation_s_bar_unasked_nor_a_trip_that_it_has_not_seen(page, path):
+    study = parabola(storage=path)
+    study.add({"x": 1.5, "f": 1.5, "g": -0.5})
+    study.fail(study.ask(), retry=True)
+    with showing(page, path):
+        press(page, "Correct trial 0")
+        fill(dialog(page), g="0.5")
+        page.keyboard.press("Enter")
+        expect(dialog(page)).to_contain_text("Trial 0 broke a limit")
+        page.keyboard.press("Enter")
+        expect(page.locator("dialog")).to_have_count(1)
+        page.keyboard.press("Escape")
+        press(page, "Drop it")
+
+        press(page, "Correct trial 1")
+        study.correct(1, retry=False)
+        fill(dialog(page), f="0.1")
+        page.keyboard.press("Enter")
+        expect(dialog(page)).to_contain_text("Someone else has just changed trial 1")
+    assert (study.trials[0].violations, study.trials[1].retry) == (("g",), False)
+
+
+def test_typed_readings_never_move_to_another_setting_after_a_restore(page, path):
+    study = parabola(storage=path)
+    backup = shutil.copy(path, path.with_name("backup.db"))
+    study.ask()
+    with showing(page, path) as client:
+        fill(page, f="0", g="1")
+    shutil.copy(backup, path)
+    Study.load(path)._service.enqueue({"x": 0.3})
+    with showing(page, path, port=client.base_url.port):
+        expect(page.locator(".trial.closed")).to_contain_text("no longer in the study")
+        expect(box(page.locator(".trial:not(.closed)"), "g")).to_have_value("")

@@ -19,7 +19,8 @@ function confirmDiscard(trial) {
   return confirmRequest(`Discard trial ${trial.id}?`, texts, "Discard it", ["discard", { id: trial.id }], `Trial ${trial.id} is discarded.`);
 }
 
-async function correction(form, trial) {
+/** `since` is the revision in which the dialog found the trial. */
+async function correction(form, trial, since) {
   const { outcome } = typed(form, "outcome");
   const edits = typedGroups(form, ["readings", "params", "context", "notes"], isEdited);
   const emptied = inputsOf(form).find((input) => input.dataset.group !== "notes" && isEdited(input) && !isFilled(input));
@@ -31,14 +32,17 @@ async function correction(form, trial) {
   const isOtherOutcome = outcome !== outcomeOf(trial);
   if (!isOtherOutcome && !Object.keys(edits).length) return "Nothing is changed yet. Edit a field, or cancel.";
   const moves = edits.params || edits.context;
-  if (isTrip(trial) && (isOtherOutcome || moves)) {
-    const effect = `Trial ${trial.id} tripped. After this correction, its ${moves ? "old " : ""}setting may be suggested again.`;
+  const mendsViolation = trial.violations.some((name) => own(edits.readings, name) !== undefined);
+  if (isTrip(trial) ? isOtherOutcome || moves : mendsViolation || (moves && trial.violations.length)) {
+    const harm = isTrip(trial) ? "tripped" : "broke a limit";
+    const effect = `Trial ${trial.id} ${harm}. After this correction, its ${moves ? "old " : ""}setting may be suggested again.`;
     if (!(await confirmed("Lift the bar on this setting?", [effect], "Lift it"))) return null;
   }
-  // Readings alone would make a failed trial complete, so a failure always restates its blame.
-  if (outcome !== "complete") return ["correct", { id: trial.id, ...edits, retry: outcome === "blameless" }];
+  const content = { id: trial.id, since, ...edits };
+  // Readings alone would make a failed trial complete, so they go with its blame.
+  if (outcome !== "complete") return ["correct", isOtherOutcome || edits.readings ? { ...content, retry: outcome === "blameless" } : content];
   if (isOtherOutcome && !Object.keys(typed(form, "readings")).length) return "A trial that finished has readings. Type them.";
-  return ["correct", { id: trial.id, ...edits, ...(isOtherOutcome && { readings: typed(form, "readings") }) }];
+  return ["correct", isOtherOutcome ? { ...content, readings: typed(form, "readings") } : content];
 }
 
 function openCorrection(view, id, draft) {
@@ -60,5 +64,5 @@ function openCorrection(view, id, draft) {
   ];
   const extra = (done) => [button("button", "Discard the trial…", async () => (await confirmDiscard(trial)) && done(null))];
   const options = { receipt: `Trial ${id} is corrected.`, draft, extra };
-  return openForm(`Correct trial ${id}`, content, "Store the correction", (form) => correction(form, trial), options);
+  return openForm(`Correct trial ${id}`, content, "Store the correction", (form) => correction(form, trial, view.revision), options);
 }

@@ -18,6 +18,11 @@ function showDialog(title, content, makeButtons) {
       dialog.remove();
       resolve(null);
     });
+    dialog.addEventListener("cancel", async (event) => {
+      if (!draftOf(form).length || form.ariaBusy === "true") return;
+      event.preventDefault();
+      if (await confirmDropping()) dialog.close();
+    });
     // The second click of a double click was meant for whatever opened the dialog.
     dialog.addEventListener("click", (event) => {
       if (event.detail < 2 || event.target.tagName !== "BUTTON") return;
@@ -39,6 +44,7 @@ function choose(title, texts, choices) {
 }
 
 const confirmed = (title, texts, label) => choose(title, texts, [[label, true]]);
+const confirmDropping = () => confirmed("Drop what you typed?", ["It is not stored anywhere."], "Drop it");
 
 /** A dialog's fields are locked while they are stored, since the dialog closes with the reply. */
 async function sendFrom(form, done, route, content) {

@@ -71,13 +71,13 @@ function clearErrors(parent, which = ".error") {
 }
 
 function showRefusal(form, { message, field: name }) {
+  if (!form.isConnected) return fill(byId("receipt"), element("strong.bad", message));
   const named = inputsOf(form).filter((each) => each.dataset.name === name);
   const input = named.find(isEdited) ?? named[0];
   (input ? input.nextElementSibling : form.querySelector(".error.whole")).textContent = message;
-  if (!input) return;
-  input.closest("details")?.setAttribute("open", "");
-  input.setAttribute("aria-invalid", "true");
-  input.focus();
+  input?.closest("details")?.setAttribute("open", "");
+  input?.setAttribute("aria-invalid", "true");
+  return input?.focus();
 }
 
 /** Send a form's request, and give the reply, or null if there is a refusal on show. */

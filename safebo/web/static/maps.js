@@ -5,9 +5,17 @@ const REGIONS = [["unsafe", "breaks a limit"], ["sunk", "not known to be safe"],
 const NEAR_SLICE = 0.05; // of each range
 const RETRY_MAPS_MILLISECONDS = 2000;
 let lastSlice = null;
+const MOST_LABELS = 12;
 let fetchingSlice = null;
 
-const placeOf = (axis, value) => (axis.names ? axis.names.indexOf(value) : value);
+/** Names stand side by side, and so do listed numbers, which the slice gives as `values`. */
+function placeOf(axis, { values }, setting) {
+  const value = setting[axis.name];
+  if (axis.names) return axis.names.indexOf(value);
+  if (!values) return value;
+  const below = Math.min(Math.max(values.findLastIndex((each) => each <= value), 0), values.length - 2);
+  return below + (value - values[below]) / (values[below + 1] - values[below]);
+}
 
 /** Keeps the choice where the options allow. `entries` are [position, name]. */
 function offer(menu, entries, otherwise) {
@@ -17,7 +25,8 @@ function offer(menu, entries, otherwise) {
   menu.parentElement.hidden = entries.length < 2;
 }
 
-function mapAxis(axis, { ticks, edges, zoomed, stepped }) {
+function mapAxis(axis, { ticks, edges, zoomed, stepped, values }) {
+  const labelled = values ? ticks.filter((at) => at % Math.ceil(ticks.length / MOST_LABELS) === 0) : ticks;
   const ends = byId("zoom").checked ? zoomed : [edges[0], edges.at(-1)];
   return {
     title: { text: chartText(axis.name), standoff: 6 },
@@ -27,7 +36,7 @@ function mapAxis(axis, { ticks, edges, zoomed, stepped }) {
     showgrid: false,
     ticks: "outside",
     tickcolor: colour("edge"),
-    ...(stepped && { tickvals: ticks, ticktext: ticks.map((tick) => settingText(axis, tick)) }),
+    ...((stepped || values) && { tickvals: labelled, ticktext: labelled.map((tick) => settingText(axis, values ? values[tick] : tick)) }),
     ...(axis.names && { tickvals: axis.names.map((_, at) => at), ticktext: axis.names.map(chartText) }),
   };
 }
@@ -42,13 +51,13 @@ function nearSlice(view, slice, shown) {
   return (setting) => held.every((axis) => apart(axis, setting[axis.name], slice.centre[axis.name]) <= NEAR_SLICE);
 }
 
-/** `height` gives the vertical position of a trial, from its setting and its readings. */
+/** `across` and `height` give the position of a trial, from its setting and its readings. */
 function trialMarkers(view, across, isNear, height) {
   const point = (trial, label = `Trial ${trial.id}`) => {
     const setting = settingOf(trial);
     const readings = Object.entries(trial.readings ?? {}).map(([name, value]) => `${chartText(name)} ${number(value, 4)}`);
     const text = [label, ...readings].join("<br>");
-    return { x: placeOf(across, setting[across.name]), y: height(setting, trial.readings), text, near: isNear(setting) };
+    return { x: across(setting), y: height(setting, trial.readings), text, near: isNear(setting) };
   };
   const where = (test) => view.trials.filter(test).map((trial) => point(trial));
   const isCrowded = view.trials.length > 300;
@@ -66,16 +75,15 @@ function trialMarkers(view, across, isNear, height) {
   ].map((trace) => ({ ...trace, cliponaxis: true }));
 }
 
-/** `height` gives a setting's vertical position. */
 function candidateMarkers(slice, across, height) {
-  const point = (setting) => ({ x: placeOf(across, setting[across.name]), y: height(setting), text: "safe to try" });
+  const point = (setting) => ({ x: across(setting), y: height(setting), text: "safe to try" });
   return { ...markers("candidates", slice.candidates.map(point), { color: colour("good-wash"), size: 11 }), cliponaxis: true };
 }
 
 function regionTrace(x, y, z) {
   const colorscale = REGIONS.flatMap(([name], at) => [[at / 3, colour(name)], [(at + 1) / 3, colour(name)]]);
   const text = z.map((row) => row.map((region) => REGIONS[region][1]));
-  return { name: "regions", type: "heatmap", x, y, z, text, zmin: -0.5, zmax: 2.5, colorscale, showscale: false, hoverinfo: "x+y+text" };
+  return { name: "regions", type: "heatmap", x, y, z, text, zmin: -0.5, zmax: 2.5, colorscale, showscale: false, hoverinfo: "text" };
 }
 
 function drawAcross(view, slice, output, [first, second]) {
@@ -87,8 +95,8 @@ function drawAcross(view, slice, output, [first, second]) {
   const [across, up] = [view.axes[first], view.axes[second]];
   const gaps = { xgap: x.stepped ? 2 : 0, ygap: y.stepped ? 2 : 0 }; // Separate settings look separate.
   const layout = () => ({ xaxis: mapAxis(across, x), yaxis: mapAxis(up, y) });
-  const height = (setting) => placeOf(up, setting[up.name]);
-  const trials = () => trialMarkers(view, across, nearSlice(view, slice, [across, up]), height);
+  const [position, height] = [(setting) => placeOf(across, x, setting), (setting) => placeOf(up, y, setting)];
+  const trials = () => trialMarkers(view, position, nearSlice(view, slice, [across, up]), height);
   // Far from the trials the expected value is only a guess, so the colours span little more than the safe settings.
   const { mean } = slice.outputs[output.name];
   const [low, high] = extent(mean.filter((_, at) => slice.regions[at] === 2));
@@ -105,11 +113,11 @@ function drawAcross(view, slice, output, [first, second]) {
     colorscale: [[0, colour("worse")], [1, colour("better")]],
     reversescale: isLowBetter,
     colorbar: { thickness: 10, outlinewidth: 0, exponentformat: "e" },
-    hoverinfo: "x+y+z",
+    hoverinfo: x.values || y.values ? "z" : "x+y+z",
   };
   return Promise.all([
     draw(byId("value-map"), [values, ...trials()], layout()),
-    draw(byId("safe-map"), [{ ...regionTrace(x.edges, y.edges, table(slice.regions)), ...gaps }, candidateMarkers(slice, across, height), ...trials()], layout()),
+    draw(byId("safe-map"), [{ ...regionTrace(x.edges, y.edges, table(slice.regions)), ...gaps, ...(!x.values && !y.values && { hoverinfo: "x+y+text" }) }, candidateMarkers(slice, position, height), ...trials()], layout()),
   ]);
 }
 
@@ -121,13 +129,14 @@ function drawAlong(view, slice, output, position) {
   const curves = [
     curve(seen.lower),
     curve(seen.upper, { fill: "tonexty", fillcolor: colour("accent-wash") }),
-    curve(seen.mean, { name: "expected", line: { color: colour("accent"), width: 2 }, hoverinfo: "x+y" }),
+    curve(seen.mean, { name: "expected", line: { color: colour("accent"), width: 2 }, hoverinfo: along.values ? "y" : "x+y" }),
   ];
   const limits = [output.at_least, output.at_most].filter((limit) => limit !== null);
   const shapes = limits.map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color: colour("bad"), width: 1.5 } }));
   const isNear = nearSlice(view, slice, [axis]);
-  const readings = trialMarkers(view, axis, isNear, (_, values) => own(values, output.name) ?? null);
-  const strip = [regionTrace(along.edges, [0, 1], [slice.regions]), candidateMarkers(slice, axis, () => 0.5), ...trialMarkers(view, axis, isNear, () => 0.5)];
+  const place = (setting) => placeOf(axis, along, setting);
+  const readings = trialMarkers(view, place, isNear, (_, values) => own(values, output.name) ?? null);
+  const strip = [regionTrace(along.edges, [0, 1], [slice.regions]), candidateMarkers(slice, place, () => 0.5), ...trialMarkers(view, place, isNear, () => 0.5)];
   return Promise.all([
     draw(byId("value-map"), [...curves, ...readings], { xaxis: mapAxis(axis, along), shapes }),
     draw(byId("safe-map"), strip, { xaxis: mapAxis(axis, along), yaxis: { visible: false, range: [0, 1] } }),

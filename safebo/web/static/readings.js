@@ -2,6 +2,7 @@
 "use strict";
 
 const cards = new Map();
+let hasRestoredDrafts = false;
 
 const readingField = (output) => field("readings", output.name, { placeholder: "reading, or none" });
 
@@ -13,16 +14,23 @@ function focusUnlessElsewhere(origin, target) {
 
 const typedIn = (form) => typedGroups(form, ["readings", "params", "context", "notes"], (input) => isEdited(input) && isFilled(input));
 
+/** A reported trip is part of the card's draft, so that like a reading it stays until the study holds it. */
+const tripInput = (card) => card.querySelector("[data-group=outcome]");
+
 /** Closes the card's trial with all that was typed. What is edited while the request is under way stays. */
 async function closeTrial(card, route, more, outcome) {
-  const form = card.querySelector("form");
+  const [form, isTripReport] = [card.querySelector("form"), more.retry === false];
+  const isBusy = form.ariaBusy === "true";
+  if (isTripReport || !isBusy) tripInput(card).value = isTripReport ? JSON.stringify("trip") : "";
+  if (isTripReport && !card.isConnected) keepCard(card);
+  saveDrafts();
   const sent = JSON.stringify(draftOf(form));
   const reply = await submit(form, route, { id: card.trial.id, ...more, ...typedIn(form) });
-  if (!reply) return;
-  showReceipt(`Trial ${card.trial.id} is ${outcome}.`, reply);
-  if (JSON.stringify(draftOf(card)) !== sent) return;
+  if (reply) showReceipt(`Trial ${card.trial.id} is ${outcome}.`, reply);
+  else if (isBusy) showRefusal(form, { message: "The last request for this trial is still under way." });
+  if (!reply || JSON.stringify(draftOf(card)) !== sent) return showNext(view);
   dropCard(card);
-  focusUnlessElsewhere(card, byId("pending").querySelector("input") ?? byId("ask").querySelector("button"));
+  return focusUnlessElsewhere(card, byId("pending").querySelector("input") ?? byId("ask").querySelector("button"));
 }
 
 async function askWhyItFailed(card) {
@@ -56,6 +64,7 @@ function readingsForm(view, card) {
       element("summary", "Add a note, or a setting that differed"),
       element("div.fields", view.axes.map(actual), field("notes", "note", { label: "Note" })),
     ),
+    element("input", { type: "hidden", value: "", "data-group": "outcome", "data-name": "outcome", "data-initial": "" }),
     formError(),
     element(
       "div.buttons",
@@ -74,19 +83,21 @@ function saveDrafts() {
   remember(sessionStorage, view, "drafts", drafts.filter(({ draft }) => draft.length));
 }
 
+function keepCard(card) {
+  cards.set(card.key, card);
+  byId("pending").append(card);
+}
+
 function dropCard(card) {
   card.remove();
-  if (cards.get(card.trial.id) === card) cards.delete(card.trial.id);
+  if (cards.get(card.key) === card) cards.delete(card.key);
   saveDrafts();
 }
 
 /** After an amendment the form has other fields. Those that remain keep their text. */
-function cardFor(view, trial, draft = null) {
-  if (!cards.has(trial.id)) {
-    cards.set(trial.id, element("article.trial", element("div.facts"), element("form")));
-    byId("pending").append(cards.get(trial.id));
-  }
-  const card = Object.assign(cards.get(trial.id), { trial });
+function cardFor(view, trial, key = trial.id, draft = null) {
+  if (!cards.has(key)) keepCard(Object.assign(element("article.trial", element("div.facts"), element("form")), { key }));
+  const card = Object.assign(cards.get(key), { trial });
   const shape = JSON.stringify([view.axes, view.outputs.map((output) => output.name), settingOf(trial)]);
   if (card.dataset.shape !== shape) {
     const form = readingsForm(view, card);
@@ -101,7 +112,7 @@ function cardFor(view, trial, draft = null) {
 function holdsTyped(stored, card) {
   const groups = stored && { ...stored, readings: readingsOf(stored) };
   const holds = ([group, values]) => Object.entries(values).every(([name, value]) => value === (own(groups?.[group], name) ?? null));
-  return Object.entries(typedIn(card)).every(holds);
+  return Object.entries(typedIn(card)).every(holds) && (!tripInput(card).value || Boolean(stored && isTrip(stored)));
 }
 
 /** The trial is closed, by whomever, but its record lacks something that was typed here. */
@@ -109,9 +120,10 @@ function showLeftover(card, stored) {
   const { id } = card.trial;
   const then = (open) => async () => (await open()) && dropCard(card);
   const setting = (axis) => [groupOf(axis), axis.name, (axis.names ? JSON.stringify : String)(own(settingOf(card.trial), axis.name) ?? "")];
-  const fate = stored ? "is closed, but not with all that you typed here" : "was undone or discarded, and what you typed here is not stored";
+  const entered = tripInput(card).value ? "the trip that you reported" : "all that you typed here";
+  const fate = stored ? `is closed, but not with ${entered}` : `is no longer in the study, which does not hold ${entered}`;
   // Readings for a trial that someone withdrew show that it was run after all.
-  const outcome = () => (stored.retry && typedIn(card).readings ? [["outcome", "outcome", JSON.stringify("complete")]] : []);
+  const outcome = () => (stored.retry && typedIn(card).readings && !tripInput(card).value ? [["outcome", "outcome", JSON.stringify("complete")]] : []);
   card.className = "trial closed";
   clearErrors(card);
   fill(
@@ -120,16 +132,29 @@ function showLeftover(card, stored) {
     element(
       "div.buttons",
       stored && button("button", "Correct the trial with it…", then(() => openCorrection(view, id, [...draftOf(card), ...outcome()]))),
-      button("button", "Add it as another reading…", then(() => addReading(view, [...view.axes.map(setting), ...draftOf(card)]))),
-      button("button.quiet", "Dismiss…", then(() => confirmed("Drop what you typed?", ["It is not stored anywhere."], "Drop it"))),
+      typedIn(card).readings && button("button", "Add it as another reading…", then(() => addReading(view, [...view.axes.map(setting), ...draftOf(card)]))),
+      button("button.quiet", "Dismiss…", then(confirmDropping)),
     ),
   );
 }
 
+/** After the study is restored from a copy, another trial may have the same id. */
+function recordOf(view, { id, params }) {
+  const stored = view.trials.find((trial) => trial.id === id);
+  return stored?.suggested && Object.entries(params).every(([name, value]) => own(stored.suggested, name) === value) ? stored : undefined;
+}
+
 function showCards(view, most) {
-  for (const { trial, draft } of recall(sessionStorage, view, "drafts", [])) if (!cards.has(trial.id)) cardFor(view, trial, draft);
+  for (const { trial, draft } of hasRestoredDrafts ? [] : recall(sessionStorage, view, "drafts", [])) {
+    cardFor(view, trial, recordOf(view, trial) ? trial.id : Symbol("gone"), draft);
+  }
+  hasRestoredDrafts = true;
   for (const card of [...cards.values()]) {
-    const stored = view.trials.find((trial) => trial.id === card.trial.id);
+    const stored = recordOf(view, card.trial);
+    if (!stored && card.key === card.trial.id) {
+      cards.delete(card.key);
+      cards.set((card.key = Symbol("gone")), card);
+    }
     if (stored?.state === "pending") continue;
     if (holdsTyped(stored, card)) dropCard(card);
     else showLeftover(card, stored);
@@ -139,6 +164,7 @@ function showCards(view, most) {
     card.className = trial.safe ? "trial" : "trial revoked";
     card.querySelector(".store").classList.toggle("primary", trial.safe);
     card.querySelector(".withdraw").classList.toggle("primary", !trial.safe);
-    fill(card.firstChild, facts(view, trial));
+    const isUnsent = tripInput(card).value && card.lastChild.ariaBusy !== "true";
+    fill(card.firstChild, facts(view, trial), isUnsent && element("p.bad", 'You reported a trip, which is not stored yet. Press "It failed…" again.'));
   }
 }

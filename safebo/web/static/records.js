@@ -2,7 +2,7 @@
 "use strict";
 
 const ROUTINE = new Set(["ask", "tell"]);
-const VERBS = { ask: "Suggested", tell: "Read", fail: "Closed without readings:", add: "Added", discard: "Discarded" };
+const VERBS = { ask: "Suggested", tell: "Read", fail: "Closed", add: "Added", discard: "Discarded" };
 
 function eventText({ kind, text }) {
   if (kind !== "undo") return capitalized(text.replace(`the ${kind} of`, (phrase) => VERBS[kind] ?? phrase));
