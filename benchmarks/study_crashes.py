@@ -192,7 +192,7 @@ def main() -> None:
         killed = kill_writers(options.kills, folder)
         flipped = {
             version: flip_bits(options.flips, path, folder)
-            for version, path in ((2, folder / "unbroken.db"), (1, FORMAT_1))
+            for version, path in ((3, folder / "unbroken.db"), (1, FORMAT_1))
         }
     moments = ("inside_a_write", "inside_a_migration", "inside_an_amendment", "stored_unacknowledged")
     for key in ("kills", *moments, "acknowledged", *KILL_FAULTS):
@@ -203,8 +203,8 @@ def main() -> None:
             f"{counts['same']} the same study, {counts['other_time']} with another time, "
             f"{counts['different']} another study"
         )
-    # Format 1's checksums leave out the times, so only format 2 can be held to them.
-    missed = flipped[1]["different"] + flipped[2]["different"] + flipped[2]["other_time"]
+    # Format 1's checksums leave out the times, so only the present format can be held to them.
+    missed = flipped[1]["different"] + flipped[3]["different"] + flipped[3]["other_time"]
     sys.exit(bool(missed or any(killed[key] for key in KILL_FAULTS)))
 
 

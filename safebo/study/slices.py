@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 
 from safebo.errors import SafeBOError
 from safebo.problem.axis import Axis
@@ -23,6 +25,7 @@ REGIONS = ("breaks a limit", "undecided", "safe")
 _BREAKS, _UNDECIDED, _SAFE = range(3)
 # A discrete axis with at most this many values for each cell has every one of them probed.
 _LEVELS_PER_CELL = 4
+_MOST_FINENESS = 8
 # A trial that tripped or broke a limit bars far less than this share of each range around it.
 _BEYOND_A_BAR = 0.05
 
@@ -63,24 +66,19 @@ def place(axis: Axis, value: Any) -> float:
 
 
 def ticks_along(
-    axis: Axis, most: int, settings: Sequence[Setting], centre: Setting, safe: Sequence[Setting] = ()
+    axis: Axis, most: int, settings: Sequence[Setting], centre: Setting, focus: Ticks | None = None
 ) -> Ticks:
     """About `most` positions, which include the centre's.
 
     The safe set is often a small part of a generous range, so a quarter of them gather around `settings`, and
-    half around those that are `safe`, if any are given.
+    half between the two positions of `focus`, if it is given.
     """
     if axis.levels is not None and len(axis.levels) <= most:
         return axis.levels
-
-    def around(chosen: Sequence[Setting], room: float) -> np.ndarray:
-        places = np.array([place(axis, each[axis.name]) for each in (*chosen, centre)])
-        places = np.log10(places) if axis.log else places
-        ends = [places.min() - room * axis.span, places.max() + room * axis.span]
-        return np.clip(ends, axis.start, axis.stop)
-
-    tried = around(settings, 0.1)
-    focus = around(safe, 1.5 / most) if safe else tried
+    scaled = np.log10 if axis.log else np.asarray
+    places, room = scaled([place(axis, each[axis.name]) for each in (*settings, centre)]), 0.1 * axis.span
+    tried = np.clip([places.min() - room, places.max() + room], axis.start, axis.stop)
+    focus = tried if focus is None else scaled(focus)
     stretches = np.array([(axis.start, axis.stop), tried, focus, focus])
     knots = np.unique(stretches)
     shares = np.mean([np.interp(knots, ends, [0, 1]) for ends in stretches], axis=0)
@@ -110,11 +108,21 @@ def _settings(centre: Setting, grid: Grid) -> list[Setting]:
 def grid_through(
     study: "Study", centre: Setting, axes: Sequence[Axis], most: int, settings: Sequence[Setting]
 ) -> Grid:
-    """Ticks for each axis, which gather on the safe part of the slice, as a coarser look has found it."""
-    coarse = [(axis, ticks_along(axis, most // 2, settings, centre)) for axis in axes]
-    points = _settings(centre, coarse)
-    safe = list(itertools.compress(points, study.predict(points).safe))
-    return [(axis, ticks_along(axis, most, settings, centre, safe)) for axis in axes]
+    """Ticks for each axis, which gather on the safe part of the slice, as coarser looks have found it."""
+    grid = [(axis, ticks_along(axis, most // 2, settings, centre)) for axis in axes]
+    for count in (most // 2, most):
+        safe = study.predict(_settings(centre, grid)).safe.reshape(-1, len(grid[0][1]))
+        grid = [
+            (axis, ticks_along(axis, count, settings, centre, _enclosing(ticks, safe.any(axis=at))))
+            for at, (axis, ticks) in enumerate(grid)
+        ]
+    return grid
+
+
+def _enclosing(ticks: Ticks, is_safe: ArrayLike) -> Ticks | None:
+    """The two ticks just beyond those that are safe, if any are."""
+    found = np.flatnonzero(is_safe)
+    return ticks.take([found[0] - 1, found[-1] + 1], mode="clip") if len(found) else None
 
 
 def _may_be_tried(
@@ -145,38 +153,47 @@ def _harm_near(study: "Study", centre: Setting, axes: Sequence[Axis]) -> list[Se
 
 
 def _probes(
-    axis: Axis, ticks: Ticks, marks: Sequence[float]
+    axis: Axis, ticks: Ticks, marks: Sequence[float], fineness: int
 ) -> tuple[Ticks, Bool[np.ndarray, "ticks probes"]]:
     """Positions at which to ask the gate, and for each cell those that must be safe if it is to be.
 
-    Where a cell holds more values than can be asked about, those are its edges, its tick and any `marks`, and
-    also the ticks of its neighbours: an edge of the safe set may bulge in between two probes.
+    Where a cell holds more values than can be asked about, those are any `marks`, and `fineness` positions in
+    each half of it. They reach its neighbours' ticks, since the unsafe set may bulge in between probes.
     """
     edges = edges_around(axis, ticks)
     if axis.levels is not None and len(axis.levels) <= _LEVELS_PER_CELL * len(ticks):
         probes, first, last = axis.levels, edges[:-1], edges[1:]
     else:
-        probes = np.clip([*ticks, *edges, *marks], axis.low, axis.high)
+        knots = np.unique([*ticks, *edges])
+        between = np.linspace(knots[:-1], knots[1:], fineness + 1).ravel()
+        probes = np.clip([*between, *marks], axis.low, axis.high)
         probes = np.unique(axis.nearest(probes) if axis.levels is not None or axis.integer else probes)
         first, last = np.append(axis.low, ticks[:-1]), np.append(ticks[1:], axis.high)
     return probes, (first[:, None] <= probes) & (probes <= last[:, None])
 
 
+def _fineness(grid: Grid, cells: Bool[np.ndarray, "up across"]) -> list[int]:
+    """A long, thin cell needs more probes along it, or a corner of the unsafe set could reach in between."""
+    widths = []
+    for at, (axis, ticks) in enumerate(grid):
+        edges = edges_around(axis, ticks)
+        shares = np.diff(np.log10(edges) if axis.log else edges) / axis.span
+        widths.append(np.median(shares[cells.any(axis=at)]))
+    return [min(math.ceil(width / min(widths)), _MOST_FINENESS) for width in widths]
+
+
 def _safe_throughout(study: "Study", centre: Setting, grid: Grid, safe: np.ndarray) -> np.ndarray:
     """Of the cells whose ticks are `safe`, those whose probes all are."""
-    axes = [axis for axis, _ in grid]
-    harm = _harm_near(study, centre, axes)
-    probes, covers = zip(
-        *(_probes(axis, ticks, [place(axis, each[axis.name]) for each in harm]) for axis, ticks in grid),
-        strict=True,
-    )
+    axes, cells = [axis for axis, _ in grid], safe.reshape(-1, len(grid[0][1]))
+    harm, probes, covers = _harm_near(study, centre, axes), [], []
+    for (axis, ticks), fineness in zip(grid, _fineness(grid, cells), strict=True):
+        positions, cover = _probes(axis, ticks, [place(axis, each[axis.name]) for each in harm], fineness)
+        probes.append((axis, positions))
+        covers.append(cover)
     # One axis is a grid of a single row. Products of booleans say whether any probe meets any cell.
     across, up = (*covers, np.ones((1, 1), bool))[:2]
-    cells = safe.reshape(len(up), len(across))
     needed = up.T @ cells @ across
-    settings = list(
-        itertools.compress(_settings(centre, list(zip(axes, probes, strict=True))), needed.ravel())
-    )
+    settings = list(itertools.compress(_settings(centre, probes), needed.ravel()))
     unsafe = np.zeros_like(needed)
     unsafe[needed] = ~_may_be_tried(study, settings, study.predict(settings).safe)
     return (cells & ~(up @ unsafe @ across.T)).ravel()

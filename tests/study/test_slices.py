@@ -115,3 +115,17 @@ def test_only_candidates_are_green():
     seen, regions = slices.slice_through(study, {"x": 1, "y": 1}, grid)
     assert seen.safe.all()
     assert (regions == 2).tolist() == [x + y != 3 for y in range(4) for x in range(4)]
+
+
+def test_the_notch_between_two_lipschitz_diamonds_does_not_reach_into_a_thin_green_cell():
+    limit = Constraint("g", at_least=0, noise_std=0.01, scale=1.0, lipschitz=1.0, noise_bound=0.0)
+    study = Study(dict.fromkeys("xy", Range(0, 1)), None, [limit])
+    study.add([{"x": 0.5, "y": y, "g": 0.3} for y in (0.325, 0.725)])
+    x, y = study._specification.space.axes
+    across, up = np.linspace(0.305, 0.705, 21), np.linspace(0, 1, 11)
+    green = (
+        slices.slice_through(study, {"x": 0.5, "y": 0.5}, [(x, across), (y, up)]).regions.reshape(11, 21) == 2
+    )
+    # The notch ends at x = 0.4 and y = 0.525, midway between a tick and an edge of the row at y = 0.5.
+    assert not study.predict({"x": 0.398, "y": 0.525}).safe[0]
+    assert green[5, 5:8].tolist() == [False, True, True], "the first of these cells starts at x = 0.395"

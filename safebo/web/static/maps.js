@@ -33,6 +33,7 @@ function mapAxis(axis, { ticks, edges, zoomed, stepped, values }) {
     type: axis.log ? "log" : "linear",
     range: axis.log ? ends.map(Math.log10) : ends,
     ...(axis.log && { tickformat: ".12~g" }), // Plotly's own labels between two decades are single digits.
+    ...(axis.log && ends[1] / ends[0] > 10 && ends[1] / ends[0] < 1000 && !stepped && { dtick: "D2" }), // 1, 2 and 5 fit.
     showgrid: false,
     ticks: "outside",
     tickcolor: colour("edge"),
