@@ -1,5 +1,6 @@
 """Runs the code in the README and the manual, page by page, and checks their links."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -39,7 +40,14 @@ def program_of(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if program_of(page)], ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(program_of(page), encoding="utf-8")
-    result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    # Many pages tune the same machine, so they share what is compiled, through jax's own setting.
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": os.environ["SAFEBO_TESTS_PROGRAMS"],
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",
+    }
+    result = subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, env=os.environ | cache
+    )
     assert result.returncode == 0, result.stderr[-3000:]
 
 
