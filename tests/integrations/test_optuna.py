@@ -52,11 +52,10 @@ class Machine:
         )
 
 
-def study_for(storage=None, space=SPACE, seeds=(SEED,), limits=("g",), pruner=None, learn=False, **arguments):
-    if not learn:  # Stated priors compile several times faster.
-        prior = {"noise_std": 0.02, "scale": 2.0}
-        limits = [Constraint(name, at_most=0, **prior) for name in limits]
-        arguments["objective"] = Objective("objective value", **prior)
+def study_for(storage=None, space=SPACE, seeds=(SEED,), limits=("g",), pruner=None, **arguments):
+    prior = {"noise_std": 0.02, "scale": 2.0}  # Stated priors compile several times faster.
+    limits = [Constraint(name, at_most=0, **prior) for name in limits]
+    arguments["objective"] = Objective("objective value", **prior)
     sampler = SafeSampler(space, limits, seeds, **arguments)
     return optuna.create_study(
         storage=storage, sampler=sampler, pruner=pruner, study_name="rig", load_if_exists=True
@@ -444,12 +443,12 @@ def play(seed, storage, rounds=20):
     """Check every promise after every trial. Returns how often each act ran, or was stopped."""
     draw, counts = random.Random(seed), collections.Counter()
     machine, budget = Machine(cliff=draw.uniform(0.05, 0.5)), draw.choice([0, 1, 2, 3])
-    study = study_for(storage, max_violations=budget, seed=seed, learn=True)
+    study = study_for(storage, max_violations=budget, seed=seed)
     study.optimize(objective_that_does("run", machine, draw)[0], 1)
     for _ in range(rounds):
         act, before = draw.choice(ACTS), list(machine.ran)
         if draw.random() < 0.1:
-            study = study_for(storage, max_violations=budget, seed=seed, learn=True)
+            study = study_for(storage, max_violations=budget, seed=seed)
         if act == "enqueue":
             near = draw.choice(before)[0]
             study.enqueue_trial(near | {"x": near["x"] + draw.choice([0, 0.01, 1.5])})
@@ -488,7 +487,7 @@ def play(seed, storage, rounds=20):
 def test_the_gates_record_is_what_ran_whatever_the_objective_does(tmp_path):
     counts = collections.Counter()
     with warnings.catch_warnings(action="ignore", category=StudyWarning):
-        for seed in range(8):
+        for seed in range(16):
             counts += play(
                 seed, optuna.storages.InMemoryStorage() if seed else f"sqlite:///{tmp_path}/{seed}.db"
             )
