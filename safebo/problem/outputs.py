@@ -146,6 +146,10 @@ class Output(_Modelled):
         )
         return np.minimum(first, others[0]) if others else first
 
+    def is_broken_by(self, reading: float | str | None) -> bool:
+        """Whether a reading lies beyond a limit. It may be missing, or be "inf" as the log spells it."""
+        return bool(self.sides and reading is not None and self.margin(float(reading)) < 0)
+
     @property
     def limit_text(self) -> str:
         return " and ".join(

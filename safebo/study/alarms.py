@@ -172,9 +172,7 @@ def _trip_alarms(replay: Replay, records: Sequence[Record]) -> Iterator[Alarm]:
         (record.trial.id, f"trial {record.trial.id} read {output.name} = {shown(float(value))}")
         for record in trips
         for output in specification.outputs
-        if (value := record.trial.unused_readings.get(output.name)) is not None
-        and output.sides
-        and output.margin(float(value)) < 0
+        if output.is_broken_by(value := record.trial.unused_readings.get(output.name, np.nan))
     ]
     fate = "so the setting is barred."
     if trips and specification.space.among(

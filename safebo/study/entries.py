@@ -101,12 +101,7 @@ def _infinity(value: Any) -> str | None:
 
 def _readings(specification: Specification, given: Mapping[str, Any]) -> dict[str, float | str | None]:
     """A reading for each output. An infinite one beyond a limit makes the trial a trip."""
-    is_trip = any(
-        output.sides
-        and (infinity := _infinity(given.get(output.name)))
-        and output.margin(float(infinity)) < 0
-        for output in specification.outputs
-    )
+    is_trip = any(output.is_broken_by(_infinity(given.get(output.name))) for output in specification.outputs)
     readings: dict[str, float | str | None] = {}
     for name in specification.output_names:
         value = values.plain(given.get(name))
@@ -221,7 +216,7 @@ def _failure(specification: Specification, given: Mapping[str, Any], retry: Any)
     retry = values.flag("retry", retry)
     readings = _readings(specification, dict.fromkeys(specification.output_names) | dict(given))
     for output in specification.outputs if retry else ():
-        if output.sides and (value := readings[output.name]) is not None and output.margin(float(value)) < 0:
+        if output.is_broken_by(value := readings[output.name]):
             with about(output.name):
                 raise InputError(
                     f"{output.name} is {value}, which breaks its limit ({output.limit_text}), so the setting "

@@ -130,8 +130,7 @@ def _imported_row(
     axes, outputs = extras.specification.space.axes, extras.specification.outputs
     flags = {name for each, name in extras.flags.items() if _checked_flag(table, at, each, cells.get(each))}
     is_broken = any(
-        each.sides and isinstance(cells[each.name], float) and each.margin(cells[each.name]) < 0
-        for each in outputs
+        isinstance(cells[each.name], float) and each.is_broken_by(cells[each.name]) for each in outputs
     )
     notes = {name: _from_cell(cells[each]) for each, name in extras.notes.items() if cells.get(each)}
 

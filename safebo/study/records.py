@@ -70,9 +70,7 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
         read,
         asked and {axis.name: asked[axis.name] for axis in space.parameters},
         tuple(
-            output.name
-            for output, value in zip(outputs, readings, strict=True)
-            if output.sides and output.margin(value) < 0
+            output.name for output, value in zip(outputs, readings, strict=True) if output.is_broken_by(value)
         ),
         retry="readings" not in facts and facts.get("retry", False),
         time=facts["time"],

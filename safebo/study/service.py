@@ -147,7 +147,7 @@ class Service:
         return self._change(
             request,
             lambda replay: changes.enqueue(self._engine, replay, params, context),
-            lambda replay, event: dataclasses.replace(_one_trial(replay, event), alarms=None),
+            _opened,
         )
 
     def admit(self, params: Any, context: Any = None, *, request: Request = _PLAIN) -> Reply[Trial]:
@@ -155,7 +155,7 @@ class Service:
         return self._change(
             request,
             lambda replay: changes.admit(self._engine, replay, params, context),
-            lambda replay, event: dataclasses.replace(_one_trial(replay, event), alarms=None),
+            _opened,
         )
 
     def tell(
@@ -380,7 +380,7 @@ class Service:
         return Reply(status, as_json(status) | {"pending_trials": as_json(waiting)})
 
     def _table(self) -> tuple[list[str], list[list[Any]]]:
-        with self._shared.current() as replay:
+        with self.current() as replay:
             trials = [each.trial for each in replay.records.values()]
             showed_change: list[int] = []
             if self._alarm_log.may_hold_change(replay):  # Otherwise an export need not wait for the model.
@@ -424,6 +424,10 @@ def _copies(replay: Replay, ids: Iterable[int]) -> list[Trial]:
 def _one_trial(replay: Replay, event: Event) -> Reply[Trial]:
     (trial,) = _copies(replay, trial_ids(event))
     return Reply(trial, trial, [])
+
+
+def _opened(replay: Replay, event: Event) -> Reply[Trial]:
+    return dataclasses.replace(_one_trial(replay, event), alarms=None)
 
 
 def _added(replay: Replay, event: Event) -> Reply[list[Trial]]:

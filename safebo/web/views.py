@@ -190,10 +190,10 @@ class Views:
         with self.service.current() as replay:
             is_seed = space.among(rows, replay.seeds)
             closed = [each for each in replay.records.values() if each.trial.readings or each.is_trip]
+        places = np.array([each.row for each in closed]).reshape(-1, len(space.axes))[:, : space.size]
 
         def harmed_before(at: int) -> int | None:
             """The latest trial at the same setting, if that tripped or broke a limit."""
-            places = np.array([each.row for each in closed]).reshape(-1, len(space.axes))[:, : space.size]
             same = list(itertools.compress(closed, space.among(places, rows[[at]])))
             return same[-1].trial.id if same and same[-1].is_harm else None
 
