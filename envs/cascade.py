@@ -15,7 +15,7 @@ from safebo.envs.cascade_flight import Flight, Gains, fly
 from safebo.envs.plants import Point
 from safebo.kernels import Matern52
 from safebo.model import Limit, Model, Prior
-from safebo.optimizer import RaySearch
+from safebo.searches import RaySearch
 from safebo.simulator import Simulator
 from safebo.tasks import Task
 

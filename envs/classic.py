@@ -14,7 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from safebo.domains import Box, Point
 from safebo.kernels import RBF, Kernel, Matern52
 from safebo.model import Limit, Model, Prior
-from safebo.optimizer import LineSearch
+from safebo.searches import LineSearch
 from safebo.tasks import Task, World
 
 _NOISE_STD, _START_PROBES = 0.01, 2048

@@ -14,7 +14,7 @@ from safebo.domains import Box, Domain, Finite, Points, grid
 from safebo.kernels import RBF
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model, Prior
-from safebo.optimizer import LineSearch
+from safebo.searches import LineSearch
 from safebo.tasks import Task, World
 
 _GRID_STEPS = {1: 200, 2: 40}

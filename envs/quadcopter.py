@@ -12,7 +12,7 @@ from safebo.envs import quadcopter_flight as simulator
 from safebo.kernels import Kernel, Matern52
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model, Prior
-from safebo.optimizer import LineSearch
+from safebo.searches import LineSearch
 from safebo.tasks import Task, World
 
 Gains = Float[Array, " gains"]

@@ -22,7 +22,7 @@ from safebo.envs.table_spec import OutputColumn, ParameterColumn, checked_names,
 from safebo.errors import InputError, unknown_name
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
-from safebo.optimizer import Axes, Dimension
+from safebo.tuner import Axes, Dimension
 from safebo.problem.values import positive, shown
 from safebo.tasks import Task, World
 

@@ -7,11 +7,9 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from safebo._garbage import collection_paused
-from safebo._stack import call_with_stack_room
 from safebo.errors import InputError, SafeBOError, StorageError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # In a checkout, safebo/envs is a link to envs/. Git on Windows makes a plain file of it, so look there too.
 if os.path.isfile(os.path.join(__path__[0], "envs")):
@@ -91,10 +89,9 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return call_with_stack_room(importlib.import_module, f"safebo.{name}")
+        return importlib.import_module(f"safebo.{name}")
     if name in _HOMES:
-        with collection_paused:
-            return getattr(call_with_stack_room(importlib.import_module, f"safebo.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"safebo.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'safebo' has no attribute {name!r}")
 
 

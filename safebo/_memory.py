@@ -60,12 +60,3 @@ def require_memory(needed: float, what: str, remedy: str, available: float | Non
             f"{what} would need about {needed / 1e9:,.1f} GB, but only {available / 1e9:,.1f} GB exist. "
             f"{remedy}"
         )
-
-
-def share_of_mappings_used() -> float:
-    """Of the memory mappings that Linux allows this process; zero elsewhere."""
-    try:
-        allowed = int(Path("/proc/sys/vm/max_map_count").read_text())
-        return Path("/proc/self/maps").read_bytes().count(b"\n") / allowed
-    except (OSError, ValueError):
-        return 0.0

@@ -1,7 +1,7 @@
 """Small helpers for passing functions and states through `jax.jit`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -42,3 +42,24 @@ def full_precision(function: Callable[Arguments, Tree]) -> Callable[Arguments, T
             return function(*args, **kwargs)
 
     return wrapped
+
+
+def kind_of(tree: Any) -> Hashable:
+    """Equal for pytrees that differ only in their numbers."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
+
+
+@functools.lru_cache(maxsize=128)
+def _jitted_for(function: Callable[..., Any], structure: Any, shapes: Hashable) -> Callable[..., Any]:
+    return jax.jit(lambda leaves: function(*jax.tree.unflatten(structure, leaves)))
+
+
+def jitted(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`jax.jit(function)(*arguments)`, but only the programs that were used last are kept.
+
+    jax keeps every program for as long as its function lives. Each takes some hundred memory mappings, and
+    a process that runs out of those crashes, as one that opens many different studies would.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    return _jitted_for(function, structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves))(leaves)

@@ -9,11 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Indices, Mask, Values
-from safebo._pytrees import replace
-from safebo.confidence import Interval, gaussian_interval
+from safebo.confidence import Interval
 from safebo.errors import InputError
 from safebo.gp.posterior import Posterior
-from safebo.gp.surrogate import Mixture, Surrogate
 from safebo.history import History
 from safebo.model import Model
 
@@ -77,10 +75,8 @@ class Belief(eqx.Module):
         valid: False for rows that are padding.
         round: Rounds finished so far.
         history: The readings so far. Rules and certificates are given it.
-        mixtures: For each output whose prior is learned, the distribution that its safety is judged by;
-            None for the others.
-        risk: The accepted chance that a learned output breaks a limit.
-        in_reach: The points near enough to a reading for a learned prior to be trusted there.
+        certified: On a real machine, what the model certifies. A learned output is not judged by its bounds.
+        bounds_at_readings: On a real machine, the present bounds at the history's points, for a certificate.
     """
 
     model: Model
@@ -93,10 +89,8 @@ class Belief(eqx.Module):
     valid: Mask
     round: Int[Array, ""]
     history: History | None = None
-    mixtures: tuple[Mixture | None, ...] = ()
-    risk: Float[Array, ""] | float = 0.0
-    in_reach: Mask | None = None
-    _surrogates: tuple[Surrogate, ...] = ()
+    certified: Mask | None = None
+    bounds_at_readings: Interval | None = None
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -132,50 +126,12 @@ class Belief(eqx.Module):
         """Σ over outputs of σ, each in units of its prior standard deviation."""
         return jnp.asarray(sum(jnp.sqrt(output.variance / output.prior_variance) for output in self.outputs))
 
-    def is_learned(self, output: int) -> bool:
-        return bool(self.mixtures) and self.mixtures[output] is not None
-
-    def mixture(self, output: int) -> Mixture:
-        """An output's predictive distribution, whether or not its prior is learned."""
-        learned, own = self.mixtures[output] if self.mixtures else None, self._output(output)
-        if learned is not None:
-            return learned
-        return Mixture(
-            jnp.ones(1, own.mean.dtype), own.mean[None], own.std[None], own.noise_variance[None] ** 0.5
-        )
-
-    @property
-    def learned_chance(self) -> Values:
-        """The chance of breaking a limit, summed over the limits of learned outputs."""
-        sides = [side for side in self.model.sides if self.is_learned(side.output)]
-        return sum((self.mixture(side.output).chance_beyond(side) for side in sides), 0 * self.points[:, 0])
-
     @property
     def model_certifies(self) -> Mask:
-        """Where fixed outputs' bounds keep their limits, and learned outputs keep theirs within the risk."""
-        conditions = [each.lower >= 0 for each in self.constraints if not self.is_learned(each.number)]
-        if len(conditions) < len(self.model.sides):
-            conditions += [
-                self.learned_chance <= self.risk,
-                *([] if self.in_reach is None else [self.in_reach]),
-            ]
-        return self.where_all(conditions)
-
-    def present_bounds(self, *, quantiles: bool = True) -> Interval:
-        """μ ± β·σ; for a learned output, unless told otherwise, its quantiles at the risk."""
-        intervals = []
-        for output in self.outputs:
-            if quantiles and self.is_learned(output.number):
-                mixture, tail = self.mixture(output.number), jnp.minimum(self.risk, 0.5)
-                intervals.append(Interval(mixture.quantile(tail, 1), mixture.quantile(tail, -1)))
-            else:
-                intervals.append(gaussian_interval(output.mean, output.std, output.beta))
-        return jax.tree.map(lambda *rows: jnp.stack(rows), *intervals)
-
-    def bounds_at(self, points: Float[Array, "others dims"]) -> Interval:
-        """The present bounds at other points, for a certificate of an optimizer with safeguards."""
-        posteriors, mixtures = zip(*(each.predict(points) for each in self._surrogates), strict=True)
-        return replace(self, posteriors=posteriors, mixtures=mixtures).present_bounds()
+        """Where the bounds keep every limit, or the model of a real machine says so."""
+        if self.certified is not None:
+            return self.certified & self.valid
+        return self.where_all(each.lower >= 0 for each in self.constraints)
 
     def where_all(self, conditions: Iterable[Mask]) -> Mask:
         """The valid points that meet every condition."""

@@ -32,6 +32,7 @@ __all__ = [
     "pool_interval",
 ]
 
+_VOID_BETA = 1e12
 _NEWTON_STEPS = 5  # From `_log_reach`'s start, enough to reach float64's rounding error.
 
 
@@ -176,6 +177,12 @@ class Width(eqx.Module):
     @abc.abstractmethod
     def __call__(self, evidence: Evidence) -> Float[Array, " streams"]:
         """β for each stream."""
+
+
+def usable_beta(width: Width, evidence: Evidence) -> Float[Array, " streams"]:
+    """β, with a huge one for any that is not a positive number: it certifies nothing, yet is finite."""
+    beta = width(evidence).astype(evidence.count.dtype)
+    return jnp.where(beta > 0, jnp.minimum(beta, _VOID_BETA), _VOID_BETA)
 
 
 class ConstantWidth(Width):

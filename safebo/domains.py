@@ -128,3 +128,35 @@ def region_mask(contains: Callable[[Point], Any], points: Points) -> Bool[Array,
             "Combine them with .all()."
         )
     return values.reshape(len(points)) > 0
+
+
+def as_array(name: str, value: Any, dtype: Any) -> Array:
+    try:
+        return jnp.asarray(value if is_traced(value) else np.asarray(value, float), dtype)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a rectangular array of numbers, but is {value!r:.60}.") from None
+
+
+def checked_rows(name: str, value: Any, dims: int, dtype: Any) -> Points:
+    rows = as_array(name, value, dtype)
+    if rows.ndim != 2 or rows.shape[1] != dims:
+        raise InputError(
+            f"{name} must have one point per row, shape (rows, {dims}), but has shape {rows.shape}."
+        )
+    return rows
+
+
+def checked_seeds(domain: Domain, seeds: Any, dtype: Any) -> Points:
+    """The seeds; on a finite domain, as the very points that they equal but for rounding."""
+    seeds = checked_rows("seeds", np.zeros((0, domain.dims)) if seeds is None else seeds, domain.dims, dtype)
+    check_finite("seeds", seeds)
+    if isinstance(domain, Box):
+        inside, placed, remedy = domain.contains(seeds), seeds, "Move it inside the box."
+    else:
+        points = jnp.asarray(domain.points, seeds.dtype)
+        rows = find_rows(points, seeds)
+        inside, remedy = rows >= 0, "Use one of the domain's points."
+        placed = jnp.where(inside[:, None], points[rows], seeds)
+    if not is_traced(inside) and not inside.all():
+        raise InputError(f"The seed {seeds[inside.argmin()].tolist()} is not in the domain. {remedy}")
+    return placed

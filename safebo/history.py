@@ -6,11 +6,6 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from safebo.model import Model
-
-# A reading this many noise deviations beyond a limit has clearly broken it.
-CLEAR_BREACH = 3.0
-
 
 class History(eqx.Module):
     """Where readings were taken and what they were. Unused rows, and outputs not read, are NaN readings."""
@@ -32,21 +27,12 @@ class History(eqx.Module):
     def used(self) -> Bool[Array, " capacity"]:
         return jnp.arange(self.capacity) < self.count
 
-    def append(
-        self, point: Float[Array, " dims"], readings: Float[Array, " outputs"], tripped: Array | bool = False
-    ) -> "History":
-        """Add a row, unless nothing was read. A trip has a row although it has no readings."""
-        is_read = ~jnp.isnan(readings).all() | tripped
+    def append(self, point: Float[Array, " dims"], readings: Float[Array, " outputs"]) -> "History":
+        """Add a row, unless nothing was read."""
+        is_read = ~jnp.isnan(readings).all()
         slot: Any = jnp.where(is_read, self.count, self.capacity)
         return History(
             self.points.at[slot].set(point, mode="drop"),
             self.readings.at[slot].set(readings, mode="drop"),
             self.count + is_read,
         )
-
-
-def clearly_unsafe(
-    model: Model, readings: Float[Array, " outputs"], largest_errors: Float[Array, " outputs"]
-) -> Bool[Array, " outputs"]:
-    """Which outputs of a reading break a limit by more than their noise can explain."""
-    return model.margin_by_output(readings) < -largest_errors

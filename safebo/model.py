@@ -6,6 +6,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from safebo._checks import check_count, check_finite, check_positive, is_traced
@@ -30,7 +31,7 @@ class Prior(eqx.Module):
     """One output: f ~ GP(mean, kernel), read with noise of standard deviation `noise_std`.
 
     `noise_std` and `mean` are numbers, or functions of one point. A mean of None stands for the output's
-    first reading, which needs an optimizer with `Safeguards`.
+    first reading, which needs `Safeguards`.
     """
 
     kernel: Kernel
@@ -141,6 +142,17 @@ class Model(eqx.Module):
             for sign, threshold in ((1, limit.at_least), (-1, limit.at_most))
             if threshold is not None
         )
+
+    @property
+    def ranges(self) -> Float[np.ndarray, "2 outputs"]:
+        """The lowest and the highest value of each output that keep its limits. It cannot be traced."""
+        low, high = ranges = np.outer([-np.inf, np.inf], np.ones(len(self.priors)))
+        for output, sign, threshold in self.sides:
+            if sign > 0:
+                low[output] = max(low[output], float(threshold))
+            else:
+                high[output] = min(high[output], float(threshold))
+        return ranges
 
     def locate(self, output: int) -> tuple[int, int]:
         """The group that holds an output, and its row there."""

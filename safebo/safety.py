@@ -7,16 +7,19 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from safebo._blocks import Mask
-from safebo._checks import check_not_negative
+from safebo._checks import check_finite, check_not_negative, check_positive
 from safebo._pytrees import as_pytree
 from safebo.belief import Belief
-from safebo.domains import region_mask
+from safebo.confidence import ConstantWidth, ScheduledWidth, TheoryWidth, Width
+from safebo.domains import Box, Domain, Finite, region_mask
 from safebo.errors import InputError
 from safebo.history import History
 from safebo.lipschitz import Cover, Lipschitz, as_lipschitz, grow, margin_bounds, start_cover
+from safebo.model import Model
 
 __all__ = [
     "BoundedNoise",
@@ -30,6 +33,7 @@ __all__ = [
 
 # Where readings have left less than this share of the prior variance, the mean says something.
 _INFORMED_SHARE = 0.75
+_SETTLED_ROUND = 10
 
 
 class Certificate(eqx.Module):
@@ -45,6 +49,8 @@ class Certificate(eqx.Module):
     gated: ClassVar[bool] = True
     # False for a certificate that trusts readings whatever the model makes of them, surprising ones included.
     uses_gp: ClassVar[bool] = True
+    # True for one that needs `Belief.bounds_at_readings`, which takes as long as any other prediction.
+    starts_from_readings: ClassVar[bool] = False
 
     def init(self, belief: Belief, anchors: Mask) -> Any:
         """What to carry between rounds. A set that grows step by step may start from `anchors`."""
@@ -55,7 +61,7 @@ class Certificate(eqx.Module):
         """The new memory, and the certified points."""
 
     def safeguarded(self, on_fixed_grid: bool) -> "Certificate":
-        """The form that an optimizer with safeguards uses."""
+        """The form that the protocol for a real machine uses, which calls `init` for every look."""
         return self
 
     def proven(self, belief: Belief, certified: Mask) -> Mask:
@@ -125,6 +131,8 @@ class LipschitzFromReadings(Certificate):
             would depend on which other points happened to be looked at.
     """
 
+    starts_from_readings: ClassVar[bool] = True
+
     lipschitz: Lipschitz
     spreads: bool = eqx.field(static=True)
 
@@ -132,9 +140,9 @@ class LipschitzFromReadings(Certificate):
         return LipschitzFromReadings(self.lipschitz, on_fixed_grid)
 
     def _around_readings(self, belief: Belief) -> Mask:
-        history, sides = belief.history, belief.model.sides
+        history, sides, bounds = belief.history, belief.model.sides, belief.bounds_at_readings
         assert history is not None
-        bounds = belief.bounds_at(history.points)
+        assert bounds is not None
         margins = [
             side.margin((bounds.lower if side.sign > 0 else bounds.upper)[side.output]) for side in sides
         ]
@@ -183,6 +191,8 @@ class ConfidenceOrLipschitz(Certificate):
 
 class _ConfidenceOrReadings(Certificate):
     """The union off a fixed grid, where the Lipschitz set may grow only from places that were read."""
+
+    starts_from_readings: ClassVar[bool] = True
 
     balls: LipschitzFromReadings
 
@@ -258,3 +268,30 @@ class _UncontradictedRegion(Certificate):
 
     def proven(self, belief: Belief, certified: Mask) -> Mask:
         return certified & belief.model_certifies
+
+
+def check_assumptions(domain: Domain, model: Model, width: Width, certificate: Certificate) -> None:
+    if not isinstance(domain, Finite | Box):
+        raise InputError(f"domain must be Finite(points) or Box(low, high), but is {type(domain).__name__}.")
+    if not isinstance(model, Model):
+        raise InputError(f"model must be a Model, but is {type(model).__name__}.")
+    if not isinstance(certificate, Certificate):
+        raise InputError(f"certificate must be one such as ConfidenceBounds(), but is {certificate!r:.60}.")
+    _check_width(width, len(model.priors))
+    points = domain.points if isinstance(domain, Finite) else (domain.low + domain.high)[None] / 2
+    for prior in model.priors:
+        if callable(prior.noise_std):
+            check_positive("noise_std", prior.noise_std_at(jnp.asarray(points)))
+        if callable(prior.mean):
+            check_finite("mean", prior.mean_at(jnp.asarray(points)))
+
+
+def _check_width(width: Width, outputs: int) -> None:
+    for name in ("beta", "norm_bound"):
+        shape = np.shape(getattr(width, name, 0))
+        if isinstance(width, ConstantWidth | TheoryWidth) and shape not in ((), (outputs,)):
+            raise InputError(f"{name} has shape {shape}. Give one number, or one per output.")
+    if isinstance(width, ScheduledWidth):
+        # A textbook schedule such as ln t² starts below zero, and merely certifies nothing until it rises.
+        beta = width.schedule(jnp.int32(_SETTLED_ROUND))
+        check_positive(f"The schedule's beta at round {_SETTLED_ROUND}", beta)

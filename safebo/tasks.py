@@ -15,8 +15,8 @@ from safebo.domains import Box, Domain
 from safebo.errors import InputError
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
-from safebo.optimizer import Axes
-from safebo.optimizer.search import Search
+from safebo.tuner import Axes
+from safebo.searches import Search
 from safebo.safety import Certificate
 from safebo.simulator import Simulator, SimulatorFamily
 from safebo.targets import Targets
@@ -126,7 +126,7 @@ class Task(eqx.Module):
 
     @property
     def axes(self) -> Axes:
-        """The domain's geometry, for an optimizer with safeguards."""
+        """The domain's geometry, for the protocol of a real machine."""
         return Axes.of(self.domain)
 
     @property

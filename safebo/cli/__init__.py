@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from safebo import __version__
-from safebo._stack import call_with_stack_room
 from safebo.cli._shared import Process, leave_accelerators_alone, use_one_blas_thread
 from safebo.errors import SafeBOError
 
@@ -70,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if Process.is_ours and options.command not in _USE_ACCELERATORS:
         leave_accelerators_alone()
     try:
-        call_with_stack_room(options.run, options)
+        options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.

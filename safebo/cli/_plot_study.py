@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"--out {out} must end in {', '.join(_FIGURES)}.")
     study = open_study(options.path)
     study._service.refuse_overwriting(out)
-    from safebo.optimizer import explained_wait
+    from safebo.cli._waits import explained_wait
 
     axes = [name for text in options.axes or () for name in _names(text, study._specification.space.names)]
     at = parse_values(study._service, [*options.at, *options.context])

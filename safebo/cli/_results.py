@@ -34,7 +34,7 @@ def _statuses(row: dict[str, Any]) -> str:
 
 def explain(status: str) -> str:
     """The cause of a run's failure, and the remedy."""
-    from safebo.optimizer import Status
+    from safebo.gate import Status
 
     if status == "bad_reading":
         return "The task's truth is NaN or infinite at a point that was read. Make it finite everywhere."

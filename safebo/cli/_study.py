@@ -56,22 +56,18 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add_notes_option(parser)
 
 
-def open_study(path: str, rule: str | None = None, *, for_many_rounds: bool = False) -> "Study":
-    service = open_service(path, rule, for_many_rounds=for_many_rounds)
+def open_study(path: str, rule: str | None = None) -> "Study":
+    service = open_service(path, rule)
     from safebo.study import Study
 
     return Study._from_service(service)
 
 
-def open_service(path: str, rule: str | None = None, *, for_many_rounds: bool = False) -> "Service":
+def open_service(path: str, rule: str | None = None) -> "Service":
     collect_garbage_rarely()
     configure_jax()
-    from safebo.optimizer import lookahead, waits
     from safebo.study.service import Service
 
-    if Process.is_ours:
-        lookahead.is_enabled = for_many_rounds
-        waits.command_began = None if for_many_rounds else Process.began
     service = Service.load(path, rule=rule)
     print_alarms(service.opening_alarms)
     return service

@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
     study = open_study(options.study)
     study._service.refuse_overwriting(options.file)
     from safebo._files import write_atomically
-    from safebo.optimizer import explained_wait
+    from safebo.cli._waits import explained_wait
     from safebo.web.report import report_html
 
     with explained_wait("drawing"):

@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
     from safebo.web.guards import Access
 
     access = Access(options.host, _token(options.token_file), options.allow_host, options.read_only)
-    study = open_study(options.study, options.rule, for_many_rounds=True)
+    study = open_study(options.study, options.rule)
     from safebo.web.app import create_app
     from safebo.web.server import address_of, listen, new_server
     from safebo.web.watcher import Watcher

@@ -1,7 +1,7 @@
 """One run of an optimizer on a task, as a single `lax.scan`."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -10,24 +10,28 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from safebo._pytrees import full_precision, replace
 from safebo.belief import Belief
-from safebo.domains import Domain, Finite, find_rows
+from safebo.domains import Domain, Finite, checked_seeds, find_rows
+from safebo.errors import InputError
 from safebo.experiments import randomness
-from safebo.experiments.run import Judge, Picture, Run, could_leave, metrics_are_due, watched_belief
+from safebo.experiments.run import Judge, Picture, Run, could_leave, metrics_are_due
 from safebo.optimizer import Optimizer, Proposal, State, Status
-from safebo.optimizer.setup import checked_seeds
-from safebo.optimizer.steps import surrogate_key
 from safebo.targets import PotentialMaximizers
 from safebo.tasks import Task, World
 
 _PICTURE_POINTS = 40_000
 
 
-class _Truth(eqx.Module):
+class Truth(eqx.Module):
     """A world's outputs: looked up on a finite domain, and computed on a box."""
 
     task: Task
     world: World
     table: Float[Array, "points outputs"] | None
+
+    @classmethod
+    def of(cls, task: Task, draws: "Draws") -> Self:
+        world = randomness.world_of(task, draws.seed) if draws.world is None else draws.world
+        return cls(task, world, None if draws.world is None else jnp.asarray(world.truth))
 
     def at(self, proposal: Proposal) -> Float[Array, "*batch outputs"]:
         outputs = len(self.task.model.priors)
@@ -77,35 +81,32 @@ def _grid(domain: Domain) -> Float[Array, "points dims"]:
 
 @full_precision
 @randomness.default_random_bits()
-def draw(task: Task, domain: Domain, seed: ArrayLike, rounds: int, batch: int, is_safeguarded: bool) -> Draws:
+def draw(task: Task, domain: Domain, seed: ArrayLike, rounds: int, batch: int) -> Draws:
     world, grid, tabulated = randomness.world_of(task, seed), _grid(domain), None
     if isinstance(domain, Finite):
         tabulated = replace(world, truth=world.outputs_at(grid, len(task.model.priors)))
     seed_readings = len(checked_seeds(domain, world.seeds, grid.dtype)) * task.seed_readings
-    # A Study numbers its suggestions by the trials before them, the readings of its seeds among them.
-    told = seed_readings if is_safeguarded else 0
-    keys = randomness.algorithm_keys(seed, told + rounds + 1)
+    keys = randomness.algorithm_keys(seed, rounds + 1)
     return Draws(
         jnp.asarray(seed, jnp.uint32),
         tabulated,
         randomness.seed_noise(task, seed, seed_readings, grid.dtype),
         randomness.round_noise(task, seed, rounds, batch, grid.dtype),
-        keys[told:-1],
+        keys[:-1],
         keys[rounds],
     )
 
 
-def _start(task: Task, optimizer: Optimizer, draws: Draws) -> tuple[_Truth, State]:
+def _start(task: Task, optimizer: Optimizer, draws: Draws) -> tuple[Truth, State]:
     domain, grid = optimizer.domain, _grid(optimizer.domain)
-    world = randomness.world_of(task, draws.seed) if draws.world is None else draws.world
-    truth = _Truth(task, world, None if draws.world is None else jnp.asarray(world.truth))
-    seeds = checked_seeds(domain, world.seeds, grid.dtype)
-    points, key = jnp.repeat(seeds, task.seed_readings, axis=0), surrogate_key(draws.seed)
+    truth = Truth.of(task, draws)
+    seeds = checked_seeds(domain, truth.world.seeds, grid.dtype)
+    points = jnp.repeat(seeds, task.seed_readings, axis=0)
     if not len(points):
-        return truth, optimizer.init(seeds, key=key)
+        return truth, optimizer.init(seeds)
     indices = find_rows(grid, points) if isinstance(domain, Finite) else jnp.zeros(len(points), jnp.int32)
     first = Proposal(points, indices, jnp.zeros_like(indices))
-    return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), draws.seed_noise), key=key)
+    return truth, optimizer.init(seeds, points, truth.read(first, truth.at(first), draws.seed_noise))
 
 
 def _recommend(optimizer: Optimizer, state: State) -> Proposal:
@@ -114,7 +115,7 @@ def _recommend(optimizer: Optimizer, state: State) -> Proposal:
     return optimizer.recommend(state)
 
 
-def _measure(truth: _Truth, belief: Belief, round_number: Array, rounds: int) -> dict[str, Array]:
+def _measure(truth: Truth, belief: Belief, round_number: Array, rounds: int) -> dict[str, Array]:
     metrics, dtype = truth.task.metrics, belief.points.dtype
     if metrics is None:
         return {}
@@ -126,15 +127,16 @@ def _measure(truth: _Truth, belief: Belief, round_number: Array, rounds: int) ->
     return jax.lax.cond(metrics_are_due(round_number, rounds), measure, lambda: blank)
 
 
-def _picture(truth: _Truth, belief: Belief, key: PRNGKeyArray) -> Picture | None:
-    if truth.table is None or belief.points.shape[1] > 2 or len(belief.points) > _PICTURE_POINTS:
+def picture(task: Task, table: Array | None, belief: Belief, key: PRNGKeyArray) -> Picture | None:
+    """`table` is the truth on a finite domain."""
+    if table is None or belief.points.shape[1] > 2 or len(belief.points) > _PICTURE_POINTS:
         return None
     mean, bounds = jnp.stack([output.mean for output in belief.outputs]), belief.bounds
-    targets = (truth.task.targets or PotentialMaximizers())(belief, key)
-    truly_safe = ~truth.judge.breaks_limit(truth.table)
+    targets = (task.targets or PotentialMaximizers())(belief, key)
+    truly_safe = ~Judge(task.model, jnp.nan).breaks_limit(table)
     return Picture(
         belief.points,
-        truth.table.T,
+        table.T,
         mean,
         bounds.lower,
         bounds.upper,
@@ -145,14 +147,16 @@ def _picture(truth: _Truth, belief: Belief, key: PRNGKeyArray) -> Picture | None
     )
 
 
-@functools.partial(jax.jit, static_argnames=("rounds", "batch"))
-def simulate(
-    task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
-) -> Run:
+def simulate(task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1) -> Run:
     """Run an optimizer on a task. Every rule meets the same world and the same noise for a given seed."""
-    rounds = task.rounds if rounds is None else rounds
-    draws = draw(task, optimizer.domain, seed, rounds, batch, optimizer.safeguards is not None)
-    return play(task, optimizer, draws, rounds, batch)
+    if not isinstance(optimizer, Optimizer):
+        raise InputError("jax cannot trace a method with safeguards. Run it with sweep, not with simulate.")
+    return _simulate(task, optimizer, seed, task.rounds if rounds is None else rounds, batch)
+
+
+@functools.partial(jax.jit, static_argnames=("rounds", "batch"))
+def _simulate(task: Task, optimizer: Optimizer, seed: ArrayLike, rounds: int, batch: int) -> Run:
+    return play(task, optimizer, draw(task, optimizer.domain, seed, rounds, batch), rounds, batch)
 
 
 @full_precision
@@ -181,21 +185,21 @@ def play(task: Task, optimizer: Optimizer, draws: Draws, rounds: int, batch: int
         )
         best = _recommend(optimizer, state)
         best = jax.tree.map(functools.partial(jnp.where, best.index >= 0), best, previous)
-        belief = watched_belief(optimizer, state)
+        belief = state.belief
         record = (
             proposal.point,
             readings,
             values,
             best,
             belief.safe.sum(dtype=jnp.int32),
-            (report.crossed, jnp.asarray(report.changed)),
+            report.crossed,
             _measure(truth, belief, round_number, rounds),
         )
         return (state, best, status), record
 
     given = (jnp.arange(1, rounds + 1), draws.keys, draws.noise)
     (state, _, status), records = jax.lax.scan(play_round, (first_state, first, jnp.int32(Status.OK)), given)
-    queries, readings, values, best, safe_size, (crossed, changed), metrics = records
+    queries, readings, values, best, safe_size, crossed, metrics = records
     return Run(
         **truth.judge.verdicts(values.reshape(rounds, batch, -1), truth.at(best), truth.at(first)),
         queries=queries.reshape(rounds, batch, -1),
@@ -204,11 +208,11 @@ def play(task: Task, optimizer: Optimizer, draws: Draws, rounds: int, batch: int
         recommendations=best.point,
         safe_size=safe_size,
         crossed=crossed,
-        changed=changed,
+        changed=jnp.zeros(rounds, bool),
         metrics=metrics,
         seeds=state.seeds,
-        first_safe_size=watched_belief(optimizer, first_state).safe.sum(dtype=jnp.int32),
+        first_safe_size=first_state.belief.safe.sum(dtype=jnp.int32),
         status=status,
-        could_leave=could_leave(optimizer, state),
-        picture=_picture(truth, watched_belief(optimizer, state), draws.picture_key),
+        could_leave=could_leave(state),
+        picture=picture(task, truth.table, state.belief, draws.picture_key),
     )

@@ -8,21 +8,29 @@ from typing import Any
 from safebo._devices import usable_cores
 from safebo._memory import host_bytes
 from safebo.experiments.plan import Plan
-from safebo.experiments.program import USABLE_SHARE, Program, make_room_for_code
+from safebo.experiments.program import USABLE_SHARE, Program
 from safebo.experiments.progress import Progress
 from safebo.experiments.results import Part
 from safebo.gp.factor import sharing_factors
 from safebo.optimizer import Optimizer
+from safebo.tuner import Tuning
+from safebo.experiments.world_runs import WorldRuns
 
 HEARTBEAT_SECONDS = 0.5
 
-_Chunk = tuple[Program, Sequence[int]]
+_Chunk = tuple[Program | WorldRuns, Sequence[int]]
 
 
-def build_optimizers(plan: Plan, rules: Collection[str], progress: Progress) -> dict[str, Optimizer]:
+def build_optimizers(plan: Plan, rules: Collection[str], progress: Progress) -> dict[str, Optimizer | Tuning]:
     """Each rule's optimizer. A prior is factored once for all of them."""
     with progress.doing("preparing", "the priors"), sharing_factors():
         return {rule: plan.optimizer(rule) for rule in rules}
+
+
+def build_program(plan: Plan, rule: str, optimizer: Optimizer | Tuning, devices: Sequence[Any], **layout: Any) -> Program | WorldRuns:
+    if isinstance(optimizer, Tuning):
+        return WorldRuns(plan, rule, optimizer)
+    return Program(plan, rule, optimizer, devices, **layout)
 
 
 def run_locally(
@@ -44,24 +52,23 @@ def run_locally(
     """
     threads = threads or usable_cores()
     lanes = max(1, threads // len(devices)) if devices[0].platform == "cpu" else 1
-    make_room_for_code()
     optimizers = build_optimizers(plan, wanted, progress)
 
     def compile_rule(rule: str) -> list[_Chunk]:
         seeds = wanted[rule]
         with progress.doing("compiling", rule):
-            program = Program(
+            program = build_program(
                 plan, rule, optimizers[rule], devices, seeds=len(seeds), vectorize=vectorize, chunk=chunk
             )
         return [
             (program, seeds[start : start + program.size]) for start in range(0, len(seeds), program.size)
         ]
 
-    def run(program: Program, seeds: Sequence[int]) -> Part:
+    def run(program: Program | WorldRuns, seeds: Sequence[int]) -> Part:
         with progress.doing("running", program.rule):
             return program(seeds, pictured)
 
-    def fits(program: Program) -> bool:
+    def fits(program: Program | WorldRuns) -> bool:
         needed = sum(running.values()) + program.working_bytes
         return not running or (len(running) < lanes and needed <= USABLE_SHARE * host_bytes())
 

@@ -5,7 +5,7 @@ import importlib.metadata
 import math
 import platform
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -14,21 +14,16 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from safebo import __version__
 from safebo._memory import host_bytes, require_memory
-from safebo._pytrees import replace
-from safebo._stack import call_with_stack_room
-from safebo.domains import Box
+from safebo._pytrees import kind_of, replace
 from safebo.experiments.driver import draw, play
 from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part
 from safebo.optimizer import Optimizer
-from safebo.optimizer.programs import compiler_options, forget_if_crowded
 from safebo.tasks import Task
 
 # Under vmap every seed waits for the slowest, so wider chunks gain little and report progress rarely.
 MOST_SEEDS_PER_DEVICE = 256
 USABLE_SHARE = 0.7
-_FEW_POINTS = 20_000
-_MOST_MAPPINGS = 0.25  # The rest is enough for a sweep of every rule on a box.
 
 _tracing, _drawing = threading.Lock(), threading.Lock()
 
@@ -51,11 +46,15 @@ def describe_environment(devices: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=32)  # jax keeps what it compiled for as long as the function lives.
+# jax keeps what it compiled for as long as the function lives, and a process has room for only so much code.
+@functools.lru_cache(maxsize=32)
 def _repeat_over_seeds(
-    step: Callable[..., Any], settings: tuple[Any, ...], mesh: Mesh, vectorize: bool, is_small: bool
+    step: Callable[..., Any], settings: tuple[Any, ...], mesh: Mesh, vectorize: bool, kind: Hashable
 ) -> Any:
-    """`step(task, other, each, *settings)`, for each entry along the first axis of a third argument."""
+    """`step(task, other, each, *settings)`, for each entry along the first axis of a third argument.
+
+    Each `kind` of arguments gets a function of its own, so that its code is dropped with it.
+    """
 
     def run_seeds(task: Task, other: Any, by_seed: Any) -> Any:
         def run(each: Any) -> Any:
@@ -64,20 +63,14 @@ def _repeat_over_seeds(
         # vmap runs both sides of every branch, which only an accelerator's width repays.
         return jax.vmap(run)(by_seed) if vectorize else jax.lax.map(run, by_seed)
 
-    options = compiler_options(is_small=is_small) if mesh.devices[0].platform == "cpu" else None
     if mesh.size == 1:
-        return jax.jit(run_seeds, compiler_options=options)
+        return jax.jit(run_seeds)
     whole, split = PartitionSpec(), PartitionSpec("seeds")
     # With shard_map, each device's loops stop by themselves and no device talks to another.
     spread = jax.shard_map(
         run_seeds, mesh=mesh, in_specs=(whole, whole, split), out_specs=split, check_vma=False
     )
-    return jax.jit(spread, compiler_options=options)
-
-
-def make_room_for_code() -> None:
-    if forget_if_crowded(_MOST_MAPPINGS):
-        _repeat_over_seeds.cache_clear()
+    return jax.jit(spread)
 
 
 class Program:
@@ -108,10 +101,9 @@ class Program:
         # In turn, one seed a call costs no speed, and the compilation cache then serves any number of seeds.
         width = chunk or (MOST_SEEDS_PER_DEVICE if vectorize else 1)
         available = device_bytes(devices[:seeds])
-        is_small = isinstance(optimizer.domain, Box) or len(optimizer.domain.points) <= _FEW_POINTS
-        repeated = functools.partial(_repeat_over_seeds, mesh=mesh, vectorize=vectorize, is_small=is_small)
-        drawing = repeated(draw, (plan.rounds, plan.batch, optimizer.safeguards is not None))
-        playing = repeated(play, (plan.rounds, plan.batch))
+        repeated = functools.partial(_repeat_over_seeds, mesh=mesh, vectorize=vectorize)
+        drawing = repeated(draw, (plan.rounds, plan.batch), kind=kind_of(plan.task))
+        playing = repeated(play, (plan.rounds, plan.batch), kind=kind_of((plan.task, optimizer)))
         with plan.working_on(rule):
             self._task, self._optimizer = jax.device_put(
                 (plan.task, optimizer), NamedSharding(mesh, PartitionSpec())
@@ -143,7 +135,7 @@ class Program:
                 draws.compile()
         with _tracing:
             drawn = jax.tree.map(by_seed, draws.out_info)
-            runs = call_with_stack_room(playing.lower, self._task, self._optimizer, drawn)
+            runs = playing.lower(self._task, self._optimizer, drawn)
         self._play, self._draw = runs.compile(), draws.compile()
         return _bytes_needed(self._draw, self._play)
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from safebo.belief import Belief
 from safebo.domains import Finite, same_point
 from safebo.model import Model
-from safebo.optimizer import Optimizer, State
+from safebo.optimizer import State
 
 _METRIC_ROUNDS = 25
 
@@ -139,20 +139,6 @@ def metrics_are_due(round_number: Any, rounds: int) -> Any:
     return (round_number == 1) | ((rounds - round_number) % max(1, rounds // _METRIC_ROUNDS) == 0)
 
 
-def watched_belief(optimizer: Optimizer, state: State) -> Belief:
-    """The belief that a run records. With safeguards on a box, it covers the seeds and the points tried."""
-    if optimizer.safeguards is None or optimizer.tracks_grid:
-        return state.belief
-    if isinstance(optimizer.domain, Finite):
-        return optimizer.move(state, optimizer.domain.points).belief
-    assert optimizer.axes is not None
-    points = jnp.concatenate(
-        [state.seeds, jnp.where(state.history.used[:, None], state.history.points, jnp.nan)]
-    )
-    return optimizer.move(state, points, optimizer.axes.first_of_each(points)).belief
-
-
-def could_leave(optimizer: Optimizer, state: State) -> Bool[Array, ""]:
+def could_leave(state: State) -> Bool[Array, ""]:
     """Whether the gate allows any point but the seeds."""
-    belief = optimizer.survey(state, jax.random.key(0))
-    return (belief.allowed & ~same_point(belief.points, state.seeds).any(axis=1)).any()
+    return (state.belief.allowed & ~same_point(state.belief.points, state.seeds).any(axis=1)).any()

@@ -1,4 +1,4 @@
-"""One run on a `Simulator`: a loop in Python around the optimizer's compiled steps."""
+"""One run on a `Simulator`: a loop in Python around a method's steps."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from safebo.experiments import randomness, steppers
 from safebo.experiments.run import Judge, Run, metrics_are_due
 from safebo.experiments.steppers import Point, Points
 from safebo.optimizer import Optimizer, Status
-from safebo.optimizer.setup import checked_seeds
+from safebo.domains import checked_seeds
+from safebo.tuner import Tuning
 from safebo.simulator import Simulator
 from safebo.tasks import Task
 
@@ -99,14 +100,16 @@ def _measure(task: Task, bench: _Bench, belief: Belief) -> dict[str, Any]:
 def run_on_simulator(
     task: Task,
     simulator: Simulator,
-    optimizer: Optimizer,
+    optimizer: Optimizer | Tuning,
     seed: int,
     perform: Callable[[int, Point], Trial],
     *,
     rounds: int,
     batch: int,
-) -> tuple[Run, list[Trial]]:
-    """The run, in NumPy, and its trials. `perform(number, point)` runs one trial, or finds it stored."""
+) -> tuple[Run, list[Trial], steppers.Stepper]:
+    """The run in NumPy, its trials and its last state. `perform(number, point)` gives a trial."""
+    if isinstance(optimizer, Tuning) and jnp.zeros(()).dtype != np.float64:
+        raise InputError("Safeguards run in float64, as a Study does. Leave dtype out.")
     dtype, dims, outputs = jnp.zeros(()).dtype, task.domain.dims, len(task.model.priors)
     bench = _Bench(task, simulator, perform)
     seeds = np.asarray(checked_seeds(task.domain, simulator.seeds, dtype))
@@ -114,13 +117,13 @@ def run_on_simulator(
     first_noise = np.asarray(randomness.seed_noise(task, seed, len(first_points), dtype))
     first_points, first_readings, _ = bench.read(first_points, first_noise)
     steps = steppers.start(optimizer, seeds, first_points, first_readings, seed, rounds)
-    belief = steps.belief()
+    latest_size = first_safe_size = np.int32(steps.safe_size())
 
     def recommend(previous: Point) -> Point:
         if task.model.objective is None:
             return previous
         scorable = bench.scorable
-        point = steps.recommend() if scorable is None else _best_among(scorable, belief)
+        point = steps.recommend() if scorable is None else _best_among(scorable, steps.belief())
         return previous if np.isnan(point).any() else point
 
     def blank(*shape: int) -> Any:
@@ -130,7 +133,7 @@ def run_on_simulator(
     first = best = seeds[0] if has_start else np.full(dims, np.nan)
     if bench.trials:
         first = best = recommend(first)
-    first_values, first_safe_size = bench.truth_at(first), np.sum(np.asarray(belief.safe), dtype=np.int32)
+    first_values = bench.truth_at(first)
     queries, readings, values = blank(batch, dims), blank(batch, outputs), blank(batch, outputs)
     recommendations, recommended_values = blank(dims), blank(outputs)
     crossed, changed = np.zeros((2, rounds), bool)
@@ -144,12 +147,11 @@ def run_on_simulator(
             status, crossed[at], changed[at] = steps.tell(queries[at], readings[at])
         is_measured = task.metrics is not None and metrics_are_due(at + 1, rounds)
         if is_measured or (rounds - 1 - at) % simulator.score_every == 0:
-            belief = steps.belief()
-            best = recommend(best)
+            best, latest_size = recommend(best), np.int32(steps.safe_size())
         recommendations[at], recommended_values[at] = best, bench.truth_at(best)
-        safe_size[at] = np.sum(np.asarray(belief.safe))
+        safe_size[at] = latest_size
         if is_measured:
-            for name, value in _measure(task, bench, belief).items():
+            for name, value in _measure(task, bench, steps.belief()).items():
                 metrics.setdefault(name, blank())[at] = value
 
     if np.isnan(first_values).any():  # The seed had not been tried before the first round.
@@ -173,4 +175,4 @@ def run_on_simulator(
         "status": np.int32(status),
         "could_leave": has_left or steps.could_leave(),
     }
-    return jax.tree.map(np.asarray, Run(**verdicts, **recorded, picture=None)), bench.trials
+    return jax.tree.map(np.asarray, Run(**verdicts, **recorded, picture=None)), bench.trials, steps

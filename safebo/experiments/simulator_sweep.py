@@ -19,7 +19,7 @@ from safebo.experiments.callers import Callers, cluster_callers, local_callers
 from safebo.experiments.folder import Folder
 from safebo.experiments.local import HEARTBEAT_SECONDS, build_optimizers
 from safebo.experiments.plan import Plan
-from safebo.experiments.program import describe_environment, make_room_for_code
+from safebo.experiments.program import describe_environment
 from safebo.experiments.progress import Progress
 from safebo.experiments.results import Part
 from safebo.experiments.simulator_run import Trial, run_on_simulator
@@ -62,7 +62,6 @@ def _run_all(
     callers: Callers,
     device: Any,
 ) -> Generator[Part | None, None, None]:
-    make_room_for_code()
     optimizers, environment = build_optimizers(plan, wanted, progress), describe_environment([device])
     stop = threading.Event()
     lost_calls: list[Exception] = []
@@ -88,7 +87,7 @@ def _run_all(
 
         with plan.working_on(rule), jax.default_device(device), progress.doing("running", rule):
             simulator = plan.task.simulator(seed)
-            run, trials = run_on_simulator(
+            run, trials, _ = run_on_simulator(
                 plan.task, simulator, optimizers[rule], seed, perform, rounds=plan.rounds, batch=plan.batch
             )
         causes = [trial.outcome.trip for trial in trials if trial.outcome.trip]

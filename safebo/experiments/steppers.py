@@ -1,4 +1,4 @@
-"""Driving an optimizer from Python, one round at a time, under either protocol."""
+"""Driving a method from Python, one round at a time, under either protocol."""
 
 import abc
 from typing import NamedTuple
@@ -8,11 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from safebo.belief import Belief
-from safebo.errors import InputError
 from safebo.experiments import randomness
-from safebo.experiments.run import could_leave, watched_belief
-from safebo.optimizer import Optimizer, Runner, State, Status
-from safebo.optimizer.programs import Compiled
+from safebo.experiments.run import could_leave
+from safebo.optimizer import Optimizer, Status
+from safebo.tuner import Batch, Tuner, Tuning
 
 Point = Float[np.ndarray, " dims"]
 Points = Float[np.ndarray, "points dims"]
@@ -20,7 +19,8 @@ Readings = Float[np.ndarray, "points outputs"]
 
 _init, _ask, _tell = jax.jit(Optimizer.init), jax.jit(Optimizer.ask), jax.jit(Optimizer.tell)
 _ask_batch, _recommend = jax.jit(Optimizer.ask_batch, static_argnums=3), jax.jit(Optimizer.recommend)
-_watched_belief, _could_leave = Compiled(watched_belief), Compiled(could_leave)
+# A box's points are padded to a multiple of this, so that a task's metrics meet few shapes.
+_PADDING = 64
 
 
 class Told(NamedTuple):
@@ -30,7 +30,7 @@ class Told(NamedTuple):
 
 
 class Stepper(abc.ABC):
-    """An optimizer with its state."""
+    """A run of one method, with its state."""
 
     @abc.abstractmethod
     def ask(self, size: int) -> tuple[Points, Status]: ...
@@ -44,13 +44,16 @@ class Stepper(abc.ABC):
         """NaN if there is no recommendation."""
 
     @abc.abstractmethod
-    def _present(self) -> tuple[Optimizer, State]: ...
-
     def belief(self) -> Belief:
-        return _watched_belief(*self._present())
+        """With safeguards on a box, it covers the seeds and the points tried."""
 
+    @abc.abstractmethod
+    def safe_size(self) -> int:
+        """How many of that belief's points are safe."""
+
+    @abc.abstractmethod
     def could_leave(self) -> bool:
-        return bool(_could_leave(*self._present()))
+        """Whether the gate allows any point but the seeds."""
 
 
 class _PapersStepper(Stepper):
@@ -74,51 +77,64 @@ class _PapersStepper(Stepper):
     def recommend(self) -> Point:
         return np.asarray(_recommend(self._optimizer, self._state).point)
 
-    def _present(self) -> tuple[Optimizer, State]:
-        return self._optimizer, self._state
+    def belief(self) -> Belief:
+        return self._state.belief
+
+    def safe_size(self) -> int:
+        return int(np.sum(np.asarray(self._state.belief.safe)))
+
+    def could_leave(self) -> bool:
+        return bool(jax.jit(could_leave)(self._state))
 
 
-class _StudyStepper(Stepper):
-    """The steps of a `Study`, through the same `Runner`."""
+class _TunerStepper(Stepper):
+    """The steps of a `Study`, through the same `Tuner`."""
 
-    def __init__(
-        self, optimizer: Optimizer, seeds: Points, points: Points, readings: Readings, seed: int
-    ) -> None:
-        if seeds.dtype != np.float64:
-            raise InputError("On a Simulator, safeguards run in float64 as a Study does. Leave dtype out.")
-        self._runner = Runner(optimizer, seeds, seed)
-        self._whereabouts: list[Point] = []
-        for point, reading in zip(points, readings, strict=True):
-            self.tell(point[None], reading[None])
+    def __init__(self, tuning: Tuning, seeds: Points, points: Points, readings: Readings, seed: int) -> None:
+        self._tuner, self._seeds = Tuner(tuning, seeds, seed), seeds
+        self._tuner.tell(Batch(*each) for each in zip(points[:, None], readings[:, None], strict=True))
 
     def ask(self, size: int) -> tuple[Points, Status]:
         points: list[Point] = []
         for _ in range(size):
-            proposal = self._runner.ask(pending=points, recent=points[-1:] or self._whereabouts)
-            points.append(np.asarray(proposal.point))
-            if proposal.status != Status.OK:
+            point, _, status = self._tuner.ask(pending=points)
+            points.append(point)
+            if status != Status.OK:
                 break
-        return np.array(points), Status(int(proposal.status))
+        return np.array(points), status
 
     def tell(self, points: Points, readings: Readings) -> Told:
-        self._runner.tell(points, readings)
-        for point, reading in zip(points, readings, strict=True):
-            # A trial that tripped may never have got there, so the one before it counts too.
-            self._whereabouts = [point, *(self._whereabouts if np.isnan(reading).all() else [])]
-        verdicts, rows = self._runner.verdicts, slice(len(self._runner.rows) - len(points), None)
-        return Told(Status.OK, bool(verdicts.crossed[rows].any()), bool(verdicts.changed[rows].any()))
+        self._tuner.tell([Batch(points, readings)])
+        trials, rows = self._tuner.trials, slice(-len(points), None)
+        return Told(Status.OK, bool(trials.crossed[rows].any()), bool(trials.changed[rows].any()))
 
     def recommend(self) -> Point:
-        return np.asarray(self._runner.recommend().point)
+        return self._tuner.recommend().point
 
-    def _present(self) -> tuple[Optimizer, State]:
-        return self._runner.optimizer, self._runner.state
+    def _watched(self) -> Points:
+        tuning = self._tuner.tuning
+        if tuning.table is not None:
+            return tuning.table
+        known = np.concatenate([self._seeds, self._tuner.trials.points])
+        return tuning.axes.distinct(known) if len(known) else tuning.axes.low[None]
+
+    def belief(self) -> Belief:
+        points = self._watched()
+        size = -(-len(points) // _PADDING) * _PADDING if self._tuner.tuning.table is None else len(points)
+        return jax.device_put(self._tuner.belief(points, size))
+
+    def safe_size(self) -> int:
+        return int(self._tuner.safe(self._watched()).sum())
+
+    def could_leave(self) -> bool:
+        points = self._tuner.candidates(0)
+        return bool((self._tuner.safe(points) & ~self._tuner.knowledge.seeds.among(points)).any())
 
 
 def start(
-    optimizer: Optimizer, seeds: Points, points: Points, readings: Readings, seed: int, rounds: int
+    optimizer: Optimizer | Tuning, seeds: Points, points: Points, readings: Readings, seed: int, rounds: int
 ) -> Stepper:
     """A stepper that has taken the readings from before the first round."""
-    if optimizer.safeguards is None:
+    if isinstance(optimizer, Optimizer):
         return _PapersStepper(optimizer, seeds, points, readings, seed, rounds)
-    return _StudyStepper(optimizer, seeds, points, readings, seed)
+    return _TunerStepper(optimizer, seeds, points, readings, seed)

@@ -14,19 +14,18 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over
 from safebo._pytrees import replace
 from safebo.domains import Point, Points
-from safebo.gp import tiles
 from safebo.gp.posterior import Posterior, Readings, Update, least_noise_variance, prior_fields
 from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
-from safebo.gp.surrogate import Surrogate
 from safebo.kernels import Kernel
 from safebo.model import Prior
 
+_MANY_READINGS = 256
 
-class ExactPosterior(Posterior, Surrogate):
+
+class ExactPosterior(Posterior):
     """A posterior in the space of its readings, of which it has room for a fixed number.
 
     Attributes:
-        offset: Added to each prior mean: the first reading if that mean is None, and otherwise zero.
         fading: The factor on the covariance between each reading and the present, if the output drifts.
     """
 
@@ -37,7 +36,6 @@ class ExactPosterior(Posterior, Surrogate):
     cholesky: Float[Array, "capacity capacity"]  # L, padded with the identity
     innovations: Float[Array, "outputs capacity"]  # L⁻¹(y - prior mean)
     read_noise: Float[Array, " capacity"]
-    offset: Float[Array, " outputs"]
     fading: Float[Array, " capacity"] | None = None
 
     @classmethod
@@ -52,7 +50,6 @@ class ExactPosterior(Posterior, Surrogate):
             cholesky=jnp.eye(capacity, dtype=dtype),
             innovations=jnp.zeros((len(priors), capacity), dtype),
             read_noise=jnp.zeros(capacity, dtype),
-            offset=jnp.zeros(len(priors), dtype),
         )
 
     @property
@@ -74,7 +71,7 @@ class ExactPosterior(Posterior, Surrogate):
 
     def _project(self, points: Points) -> Float[Array, "points capacity"]:
         """V for these points."""
-        if len(points) == 1 and len(self.points) > 1 and self.capacity > tiles.SIZE and self.fading is None:
+        if len(points) == 1 and len(self.points) > 1 and self.capacity > _MANY_READINGS and self.fading is None:
             # With many readings the solve is most of a round, and V is known at the posterior's own points.
             is_own = (self.points == points).all(axis=1)
             return jax.lax.cond(
@@ -99,11 +96,8 @@ class ExactPosterior(Posterior, Surrogate):
     @jax.jit
     def moved(self, points: Points) -> Self:
         """The same posterior, on other points."""
-        return self._moved_to(points, self._project(points))
-
-    def _moved_to(self, points: Points, projection: Float[Array, "points capacity"]) -> Self:
-        prior = prior_fields(self.priors, points)
-        prior["mean"] += self.offset[:, None] + jnp.stack(
+        prior, projection = prior_fields(self.priors, points), self._project(points)
+        prior["mean"] += jnp.stack(
             [projection @ innovations for innovations in self.innovations]
         )
         prior["variance"] = jnp.maximum(prior["variance"] - jnp.einsum("pc,pc->p", projection, projection), 0)
@@ -160,26 +154,6 @@ class ExactPosterior(Posterior, Surrogate):
         return self._observe(
             there, jnp.int32(0), jnp.int32(-1), there.mean[:, 0] if readings is None else readings
         )
-
-    def predict(self, points: Points) -> tuple[Self, None]:
-        return self.moved(points), None
-
-    def learn(self, point: Point, readings: Readings, noise_std: Float[Array, ""]) -> Self:
-        posterior = self
-        if self.priors[0].mean is None:
-            first = jnp.where((self.count == 0) & jnp.isfinite(readings), readings, 0)
-            posterior = replace(self, offset=self.offset + first, mean=self.mean + first[:, None])
-        there = posterior.moved(point[None])
-        own = jnp.maximum(noise_std**2, least_noise_variance(there.prior_variance))
-        there = replace(there, noise_variance=jnp.where(jnp.isnan(noise_std), there.noise_variance, own))
-        return posterior._observe(there, jnp.int32(0), jnp.int32(-1), readings)
-
-    def forget(self) -> Self:
-        prior, diagonal = self.from_prior(self.priors, self.points, self.capacity), jnp.arange(self.capacity)
-        # Made from the old factor, the identity is not built ahead in every round that might need it.
-        identity = (0 * self.cholesky).at[diagonal, diagonal].set(1)
-        # Skipping a number tells rules that what they carried over no longer holds.
-        return replace(prior, cholesky=identity, updates=self.updates + 2)
 
     def _observe(self, source: Self, row: Int[Array, ""], index: Int[Array, ""], readings: Readings) -> Self:
         is_read = jnp.isfinite(readings).all() & (self.count < self.capacity)

@@ -1,150 +1,106 @@
-"""The prior over a learned output's hyperparameters: log-normal, around guesses. docs/safety.md lists it."""
+"""The prior over a learned output's hyperparameters, on a lattice around guesses. docs/safety.md lists it."""
 
-from typing import Self
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float
 
-from safebo._pytrees import replace
-from safebo.domains import Point
-from safebo.model import Prior, Side
+from safebo import constants
+from safebo.gp.bank import Hypotheses, Readings
 
-Scalar = Float[Array, ""]
+Cells = Bool[np.ndarray, "stretches ratios drifts factors"]
+ByOutput = Float[np.ndarray, " outputs"]
 
-# Standard deviations of the logarithms.
-_SHARED_LENGTHSCALE, _EACH_LENGTHSCALE, _SCALE, _NOISE, _DRIFT = 0.8, 0.35, 1.0, 1.3, 3.0
-_USUAL_NOISE_SHARE, _USUAL_DRIFT, _FASTEST_DRIFT = 0.03, 1e-5, 0.1
-# Constant or noise-free readings would otherwise drive the scale or the noise to zero.
-_FURTHEST_DRAW, _LEAST_NOISE_SHARE = 8.0, 3e-5
-# Safe readings huddle, so an objective varies over its whole range by several times their spread.
-_SPREAD_FACTOR = 4.0
-# A reading this many times further from the first than is usual stands for a failure, and measures nothing.
-_PENALTY_FACTOR = 1e4
+# The lattice. Its ends keep constant or exact readings from driving a hyperparameter to zero or infinity.
+STRETCHES, RATIOS = 1.6 ** np.arange(-8, 10), 2.0 ** np.arange(-15, 3)
+DRIFTS, _DRIFT_CHANCES = np.array(list(constants.DRIFTS.items())).T
+FACTORS = 2.0 ** np.arange(-3, 14)
 
 
-class Hyperparameters(eqx.Module):
-    """One GP's hyperparameters.
+@dataclasses.dataclass(frozen=True)
+class Learned:
+    """Learn an output's lengthscales, scale, noise and drift. Its `Prior` gives the first guesses.
 
     Attributes:
-        stretch: The factor on the guessed lengthscale of each dimension.
-        variance_factor: The factor on the guessed kernel.
-        drift: The covariance of two readings is multiplied by exp(-drift × readings apart).
+        scale_stated: Whether the kernel's variance is a guess. If not, the readings provide one.
+        noise_stated: Whether the prior's noise is a guess. If not, the guess is 3% of the scale's.
     """
 
-    stretch: Float[Array, "*particles dims"]
-    scale: Float[Array, "*particles"]
-    variance_factor: Float[Array, "*particles"]
-    noise_std: Float[Array, "*particles"]
-    least_noise_std: Float[Array, "*particles"]
-    drift: Float[Array, "*particles"]
+    scale_stated: bool = True
+    noise_stated: bool = True
 
 
-class Hyperprior(eqx.Module):
-    """Maps standard normal draws to hyperparameters.
+class Guess(NamedTuple):
+    """What is stated about one output, with NaN for what is not.
 
     Attributes:
-        scale: The centre of the scale: the guess, or what the readings so far suggest.
-        kernel_scale: The prior standard deviation under the guessed kernel.
-        noise_std: The guessed noise, or None.
-        limits: The output's limits, of which it has none, one or two.
-        first_margin: How far the first reading lay from the nearest limit.
+        limits: The lowest and the highest residual that keep its limits.
     """
 
-    scale: Scalar
-    kernel_scale: Scalar
-    noise_std: Scalar | None
-    limits: tuple[Scalar, ...]
-    first_margin: Scalar
-    dims: int = eqx.field(static=True)
-    scale_stated: bool = eqx.field(static=True)
+    scale: float
+    noise_std: float
+    limits: tuple[float, float]
 
-    @classmethod
-    def around(
-        cls, prior: Prior, sides: tuple[Side, ...], point: Point, scale_stated: bool, noise_stated: bool
-    ) -> Self:
-        scale = jnp.sqrt(prior.kernel.diagonal(point[None])[0])
-        noise_std = prior.noise_std_at(point[None])[0] if noise_stated else None
-        thresholds = tuple(jnp.asarray(side.threshold, point.dtype) for side in sides)
-        return cls(scale, scale, noise_std, thresholds, jnp.zeros_like(scale), len(point), scale_stated)
+    def centre(self, residuals: Float[np.ndarray, " readings"]) -> float:
+        """The guess at the scale: the stated one, or else what the readings suggest, if anything."""
+        if not np.isnan(self.scale) or not len(residuals):
+            return self.scale
+        margin, scatter = np.abs(np.subtract(self.limits, residuals[0])).min(), residuals.std()
+        # A first reading that happens to lie next to the limit must not make the scale tiny.
+        limited = max(margin, scatter / constants.SCALE_PER_SCATTER)
+        centre = limited if np.isfinite(margin) else scatter * constants.SCALE_PER_SCATTER
+        return float(np.fmax(centre, self.noise_std)) or np.nan
 
-    @property
-    def size(self) -> int:
-        """How many numbers make one draw."""
-        return self.dims + 3
 
-    @property
-    def danger(self) -> Float[np.ndarray, "2 size"]:
-        """The directions in which a draw makes the output steeper, and in which it makes it drift faster."""
-        shorter = -np.sqrt(_EACH_LENGTHSCALE**2 + self.dims * _SHARED_LENGTHSCALE**2) / self.dims
-        return np.array([[*[shorter] * self.dims, _SCALE, 0, 0], [*[0] * self.dims, 0, 0, 1]])
+def noise_kinds(readings: Readings) -> tuple[bool, bool]:
+    """Whether any reading has a noise of its own, and whether the usual noise matters."""
+    is_usual = np.isnan(readings.noise_std)
+    return not is_usual.all(), bool(is_usual.any() or is_usual.all())
 
-    @property
-    def _noise_centre(self) -> Scalar:
-        return _USUAL_NOISE_SHARE * self.scale if self.noise_std is None else self.noise_std
 
-    def most_noise_std(self, count: Int[Array, ""]) -> Scalar:
-        """A cap, since one wild reading can inflate the learned noise. With no guess and no reading, zero."""
-        is_known = (count > 0) | self.scale_stated | (self.noise_std is not None)
-        return jnp.where(is_known, self._noise_centre * np.exp(1.5 * _NOISE).item(), 0)
+class Hyperprior:
+    """The prior of a bank's outputs, centred on the readings so far.
 
-    def at(self, draw: Float[Array, " size"]) -> Hyperparameters:
-        lengths, (scale, noise, drift) = draw[: self.dims], draw[self.dims :]
-        # This gives the lengthscales' logarithms a shared part and one each, without a draw for the shared.
-        along_all = (_EACH_LENGTHSCALE**2 + self.dims * _SHARED_LENGTHSCALE**2) ** 0.5 - _EACH_LENGTHSCALE
-        stretch = jnp.exp(_EACH_LENGTHSCALE * lengths + along_all * lengths.mean())
-        scale = self.scale * jnp.exp(_SCALE * scale)
-        least = _LEAST_NOISE_SHARE * scale
-        return Hyperparameters(
-            stretch,
-            scale,
-            (scale / self.kernel_scale) ** 2,
-            jnp.maximum(self._noise_centre * jnp.exp(_NOISE * noise), least),
-            least,
-            jnp.minimum(_USUAL_DRIFT * jnp.exp(_DRIFT * drift), _FASTEST_DRIFT),
+    The scale is integrated out, which takes the noise to be a share of it. A reading's own noise is not, so
+    for an output that has any, the scale is a fourth axis of the lattice.
+
+    Args:
+        variance: The guessed kernel's, by which it is divided.
+        has_own: Whether any reading has a noise of its own; `has_usual` is whether the usual noise matters.
+    """
+
+    def __init__(self, guesses: Sequence[Guess], residuals: Float[np.ndarray, "readings outputs"], variance: float, has_own: bool, has_usual: bool) -> None:
+        self.centres = np.array([each.centre(own) for each, own in zip(guesses, residuals.T, strict=True)])
+        self._scales, self._variance = np.nan_to_num(self.centres, nan=variance**0.5), variance
+        ratios = np.array([each.noise_std for each in guesses]) / self._scales
+        usual = np.nan_to_num(ratios, nan=constants.NOISE_RATIO).clip(RATIOS[0], RATIOS[-1])
+        self._has_own = has_own
+        self._ratios, self._factors = RATIOS if has_usual else usual[:1], FACTORS if self._has_own else np.ones(1)
+        self._logs = (
+            -0.5 * (np.log(STRETCHES) / constants.LENGTHSCALE_SPREAD) ** 2,
+            -0.5 * (np.log(self._ratios[:, None] / usual) / constants.NOISE_SPREAD) ** 2,
+            np.log(_DRIFT_CHANCES),
+            -constants.SCALE_FREEDOM * (np.log(self._factors) + 0.5 / self._factors**2),
         )
 
-    @staticmethod
-    def admits(draws: Float[Array, "particles size"]) -> Bool[Array, " particles"]:
-        return (jnp.abs(draws) <= _FURTHEST_DRAW).all(axis=1)
+    @property
+    def everywhere(self) -> Cells:
+        return np.ones([len(each) for each in self._logs], bool)
 
-    def recentred(self, reading: Scalar, residuals: Float[Array, " capacity"], count: Int[Array, ""]) -> Self:
-        """With the scale's centre taken from the readings, unless it was stated. `reading` is the newest."""
-        if self.scale_stated:
-            return self
-        used = jnp.arange(len(residuals)) < count
-        spread, first_margin = jnp.std(residuals, where=used), self.first_margin
-        if self.limits:
-            margin = jnp.abs(jnp.stack(self.limits) - reading).min()
-            first_margin = jnp.where(count == 1, margin, first_margin)
-            # A first reading that happens to lie next to the limit must not make the scale tiny.
-            centre = jnp.maximum(first_margin, spread / _SPREAD_FACTOR)
-        else:
-            centre = _SPREAD_FACTOR * spread
-        if self.noise_std is not None:
-            centre = jnp.maximum(centre, self.noise_std)
-        return replace(self, scale=jnp.where(centre > 0, centre, self.scale), first_margin=first_margin)
-
-    def leniency(self, count: Int[Array, ""]) -> Scalar:
-        """By how much to divide deviations, while the scale's centre rests on too few readings."""
-        if self.scale_stated:
-            return jnp.ones_like(self.scale)
-        if self.limits:
-            return jnp.where(self.first_margin > 0, 1, jnp.where(count < 3, jnp.inf, 1)).astype(
-                self.scale.dtype
-            )
-        return jnp.select([count < 4, count < 12], [jnp.inf, 10.0], 1.0).astype(self.scale.dtype)
-
-
-def without_penalties(
-    residuals: Float[Array, " capacity"], count: Int[Array, ""]
-) -> Float[Array, " capacity"]:
-    """An objective's residuals, with any penalty value, such as -1e9, replaced by the worst of the others.
-
-    This serves the first few trials. Later, such a reading is a surprise and never reaches the model.
-    """
-    differs = (jnp.arange(len(residuals)) < count) & (residuals != 0)
-    usual = jnp.sort(jnp.where(differs, jnp.abs(residuals), jnp.inf))[jnp.maximum(differs.sum() - 1, 0) // 2]
-    is_penalty = residuals < -_PENALTY_FACTOR * usual
-    return jnp.where(is_penalty, jnp.where(is_penalty, 0, residuals).min(), residuals)
+    def hypotheses(self, cells: Cells, relevance: Float[np.ndarray, " dims"]) -> Hypotheses:
+        """The GPs of some cells. `relevance` is each parameter's own factor on its lengthscale."""
+        stretch, ratio, drift, factor = np.nonzero(cells)
+        logs = self._logs
+        return Hypotheses(
+            STRETCHES[:, None] * relevance,
+            self._variance,
+            np.inf if self._has_own else constants.SCALE_FREEDOM,
+            RATIOS[0],
+            stretch,
+            self._ratios[ratio],
+            DRIFTS[drift],
+            self._factors[factor, None] * self._scales,
+            logs[1][ratio] + (logs[0][stretch] + logs[2][drift] + logs[3][factor])[:, None],
+        )

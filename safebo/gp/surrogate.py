@@ -1,131 +1,200 @@
-"""The surrogate interface: a model of one output that learns from readings and predicts anywhere."""
+"""The model of a real machine: the posterior of all of its outputs, whether their priors are fixed or learned."""
 
-import abc
-from typing import TYPE_CHECKING, Self
+import copy
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, Self
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc, logsumexp, ndtr, ndtri
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Bool, Float
 
-from safebo._blocks import Values
-from safebo.domains import Point, Points
-from safebo.gp.posterior import Readings
-from safebo.model import Prior, Side
+from safebo.gp.bank import Bank, Readings
+from safebo.gp.groups import FixedGroup, Group, LearnedGroup, Now, Observations
+from safebo.gp.hyperprior import Guess, Learned, noise_kinds
+from safebo.gp.summaries import Hyperparameters, summarize
+from safebo.gp.mixture import Prediction
+from safebo.gp.tiles import Points, TiledPrior, content_of
+from safebo.model import Model
 
-if TYPE_CHECKING:
-    from safebo.gp.exact import ExactPosterior
+Cells = Float[np.ndarray, "trials outputs"]
 
-_QUANTILE_STEPS = 12
+_FORECAST_ENTRIES = 2**21
 
 
-class Mixture(eqx.Module):
-    """The predictive distribution of one output at each point, as a weighted sum of Gaussians.
+class Forecast(NamedTuple):
+    """What was expected of some trials, each given those before it. NaN for an output that was not read.
 
     Attributes:
-        leniency: Deviations are divided by this. It is above 1 while too little has been read to say what is
-            surprising.
-        most_noise_std: The most noise that may excuse a reading beyond a limit, whatever has been learned.
-        lag_variances: Added to each component's variance in chances and quantiles, but not when judging
-            whether a reading is surprising.
+        deviation: How many standard deviations the reading lay from that; zero if too little was known.
+        noise_std: The usual noise; zero if there is no guess at it yet.
     """
 
-    weights: Float[Array, " components"]
-    means: Float[Array, "components points"]
-    stds: Float[Array, "components points"]
-    noise_stds: Float[Array, "components #points"]
-    leniency: Float[Array, ""] | float = 1.0
-    most_noise_std: Float[Array, ""] | float = np.inf
-    lag_variances: Float[Array, "components 1"] | float = 0.0
-
-    @property
-    def mean(self) -> Values:
-        return self.weights @ self.means
-
-    @property
-    def std(self) -> Values:
-        return jnp.sqrt(self.weights @ (self.stds**2 + (self.means - self.mean[None]) ** 2))
-
-    @property
-    def noise_std(self) -> Values:
-        return jnp.sqrt(self.weights @ self.noise_stds**2)
-
-    @property
-    def _positive_stds(self) -> Float[Array, "components points"]:
-        return jnp.maximum(self.stds, 1e-6 * self.noise_stds)
-
-    @property
-    def _wary_stds(self) -> Float[Array, "components points"]:
-        return jnp.sqrt(self._positive_stds**2 + self.lag_variances)
-
-    def chance_beyond(self, side: Side) -> Values:
-        """The probability that the output, without its noise, breaks one side of a limit."""
-        # `ndtr` would also call erf, one number at a time.
-        return self.weights @ erfc(side.margin(self.means) / (2**0.5 * self._wary_stds)) / 2
-
-    def quantile(self, tail: ArrayLike, sign: int) -> Values:
-        """The value that the output falls below (sign 1) or above (sign -1) with probability `tail`."""
-        means, stds, target = sign * self.means, self._wary_stds, ndtri(jnp.asarray(tail))
-
-        def improve(_: int, bracket: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:
-            # Newton's method on the probit of the CDF, which is a straight line for a single Gaussian.
-            low, guess, high = bracket
-            scores = (guess[None] - means) / stds
-            probit = ndtri(self.weights @ ndtr(scores))
-            slope = self.weights @ (jnp.exp((probit[None] ** 2 - scores**2) / 2) / stds)
-            low, high = jnp.where(probit <= target, guess, low), jnp.where(probit <= target, high, guess)
-            guess -= (probit - target) / slope
-            return low, jnp.where((low <= guess) & (guess <= high), guess, (low + high) / 2), high
-
-        own = means + target * stds
-        start = (own.min(axis=0), self.weights @ own, own.max(axis=0))
-        return sign * jax.lax.fori_loop(0, _QUANTILE_STEPS, improve, start)[1]
-
-    def deviation(self, reading: Float[Array, ""], noise_std: Float[Array, ""]) -> Values:
-        """How many standard deviations a reading lies from its prediction. `noise_std` is its own, or NaN.
-
-        For several components, this is the deviation at which one Gaussian would be about as surprised.
-        """
-        noise_stds = jnp.where(jnp.isnan(noise_std), self.noise_stds, noise_std)
-        scores = (reading - self.means) / jnp.hypot(self._positive_stds, noise_stds)
-        squared = -2 * logsumexp(jnp.log(self.weights)[:, None] - scores**2 / 2, axis=0)
-        return jnp.sign(reading - self.mean) * jnp.sqrt(jnp.maximum(squared, 0)) / self.leniency
+    mean: Cells
+    deviation: Cells
+    noise_std: Cells
+    prior_std: Cells
 
 
-class Surrogate(eqx.Module):
-    """What is known of one output. `ExactPosterior` is a single GP, and `WeightedGPs` learns its prior.
+class SingleGP(NamedTuple):
+    """One output's typical GP at some points. Its posterior covariance is scale² · (k - VᵀV).
 
-    The optimizer calls `learn` once for each reading that it trusts, `forget` when the machine has changed,
-    and `predict` for every set of points that it looks at. All three are traced by `jax.jit`.
+    Attributes:
+        bank: That GP alone, with any pending trials.
+        projection: V.
     """
 
-    @abc.abstractmethod
-    def learn(self, point: Point, readings: Readings, noise_std: Float[Array, ""]) -> Self:
-        """Take a reading, unless it is NaN. `noise_std` is the reading's own noise, or NaN for the usual."""
+    bank: Bank
+    scale: float
+    mean: Float[np.ndarray, " points"]
+    variance: Float[np.ndarray, " points"]
+    noise_variance: Float[np.ndarray, " points"]
+    prior_variance: float
+    projection: Float[np.ndarray, "rows points"]
 
-    @abc.abstractmethod
-    def forget(self) -> Self:
-        """Let the readings so far predict nothing, but keep what they taught about the prior."""
-
-    @abc.abstractmethod
-    def predict(self, points: Points) -> tuple["ExactPosterior", Mixture | None]:
-        """The GP that rules see, and the distribution that safety is judged by.
-
-        With None for the second, the GP is all there is, and is judged by its bounds μ ± β·σ.
-        """
-
-    def _expecting(self, point: Point) -> Self:
-        """A chance to do once the work that `predict` and then `learn` would both do at this point."""
-        return self
+    def covariance(self, points: Points) -> Float[np.ndarray, "points points"]:
+        """`points` are those that it was made for."""
+        return self.scale**2 * (self.bank.covariance(points, points)[0][0] - self.projection.T @ self.projection)
 
 
-class SurrogateBuilder(eqx.Module):
-    """Builds an output's surrogate. Give one per output as `Optimizer(surrogates=...)`."""
+class Surrogate:
+    """Independent GPs, or mixtures of them, one for each output.
 
-    @abc.abstractmethod
-    def build(
-        self, prior: Prior, sides: tuple[Side, ...], point: Point, capacity: int, key: PRNGKeyArray
-    ) -> Surrogate:
-        """The surrogate before any reading. `sides` are the output's limits, and `point` is in the domain."""
+    Args:
+        learned: For each output, how its prior is learned, or None if it is fixed.
+        point: Any point of the domain. A guessed kernel's variance is taken there.
+        grid: Points that are looked at in every round, if there are any.
+    """
+
+    def __init__(self, model: Model, learned: Sequence[Learned | None], point: np.ndarray, grid: Points | None) -> None:
+        (low, high), priors = model.ranges, [TiledPrior(each) for each in model.priors]
+        is_limited, alike = np.isfinite([low, high]).any(axis=0), dict[Hashable, list[int]]()
+        for output, (prior, how) in enumerate(zip(model.priors, learned, strict=True)):
+            shared = content_of((prior.kernel, None if how else prior.noise_std))
+            # The objective and the limits seldom depend on the same parameters, so they learn apart.
+            alike.setdefault((shared, how and is_limited[output]), []).append(output)
+        self.groups: list[Group] = []
+        for outputs in alike.values():
+            own, at = [priors[each] for each in outputs], point[None]
+            if learned[outputs[0]] is None:
+                self.groups.append(FixedGroup(outputs, own, bool(is_limited[outputs].any()), len(point), grid))
+                continue
+            variance = float(own[0].covariance(at, at, np.ones_like(at))[1][0, 0])
+            guesses = [
+                Guess(
+                    variance**0.5 if how.scale_stated else np.nan,
+                    priors[each].noise_std(at)[0] if how.noise_stated else np.nan,
+                    tuple(np.array([low[each], high[each]]) - priors[each].mean(at)),
+                )
+                for each in outputs
+                if (how := learned[each])
+            ]
+            self.groups.append(LearnedGroup(outputs, own, guesses, variance, len(point)))
+        self.size = len(priors)
+
+    def follow(self, observations: Observations, now: Now) -> None:
+        """Make these all of the readings. The work that their common start has taken is not done again."""
+        self.groups = [part for group in self.groups for part in _parts(group, observations)]
+        for group in self.groups:
+            group.follow(observations, now)
+
+    def supposing(self, observations: Observations) -> Self:
+        """The limited outputs, if some more readings were true."""
+        supposed = copy.copy(self)
+        supposed.groups = [
+            part.supposing(observations) if part.is_limited else part
+            for group in self.groups
+            for part in _parts(group, observations, is_kept=True)
+        ]
+        return supposed
+
+    def predict(self, points: Points, *, limited: bool | None = None) -> Prediction:
+        """Of all outputs, or at least of those that have limits, or of those that have none."""
+        wanted = [each for each in self.groups if limited in (None, each.is_limited)]
+        return Prediction([(each.outputs, each.predict(points)) for each in wanted], (self.size, len(points)))
+
+    def forecast(self, upcoming: Observations) -> Forecast:
+        """As many of the next trials as can be forecast together, which is at least one."""
+        count = max(1, min(_foreseeable(group, upcoming) for group in self.groups))
+        upcoming = Observations(*(each[:count] for each in upcoming))
+        tables = np.full((4, count, self.size), np.nan)
+        for group in self.groups:
+            readings = group.as_readings(upcoming)
+            if len(readings.times):
+                cells = np.ix_(readings.times - upcoming.times[0], group.outputs)
+                mixture = group.forecast(readings)
+                deviation = mixture.deviation(upcoming.values[cells].T, upcoming.noise_std[cells].T)
+                has_scale = group.has_scale()[:, None]
+                deviation = np.where(has_scale & group.has_mean[:, None], deviation, 0)
+                found = mixture.mean, deviation, mixture.noise_std * has_scale, mixture.prior_std
+                tables[:, cells[0], cells[1]] = np.transpose(found, (0, 2, 1))
+        return Forecast(*np.where(np.isnan(upcoming.values), np.nan, tables))
+
+    def locate(self, output: int) -> tuple[Group, int]:
+        """An output's group, and its place there."""
+        group = next(each for each in self.groups if output in each.outputs)
+        return group, int((group.outputs == output).argmax())
+
+    def single_gp(self, output: int, points: Points, pending: Points | None = None) -> SingleGP:
+        """Pending trials lower the variance, as their readings will, and leave the mean alone."""
+        group, member = self.locate(output)
+        bank = group.typical_gp(member)
+        scale, (projection, diagonal) = float(bank.scales[0, 0]), group.project(bank, points)
+        mean = bank.innovations[0, :, 0] @ projection + group.priors[member].mean(points) + group.offsets[member]
+        if pending is not None and len(pending):
+            time, epoch = (np.full(len(pending), each) for each in group.now)
+            imagined = Readings(pending, time, epoch, np.zeros((len(pending), 1)), group.usual_noise(pending))
+            bank = bank.given(bank.readings.joined(imagined), reweigh=False)
+            projection, _ = group.project(bank, points)
+        variance = np.maximum(diagonal - np.einsum("rp,rp->p", projection, projection), 0)
+        noise = bank.noise_variances(group.usual_noise(points), diagonal)[0]
+        unit = scale**2
+        return SingleGP(bank, scale, mean, unit * variance, unit * noise, unit * (diagonal.max() or 1.0), projection)
+
+    def hyperparameters(self, output: int) -> Hyperparameters:
+        """What has been learned of an output's prior."""
+        group, member = self.locate(output)
+        return summarize(group.bank, member)
+
+    @property
+    def counts(self) -> Float[np.ndarray, " outputs"]:
+        """Each output's readings since the machine last changed."""
+        counts = np.zeros(self.size)
+        for group in self.groups:
+            counts[group.outputs] = group.count
+        return counts
+
+
+def _patterns(group: Group, observations: Observations) -> Float[np.ndarray, "trials outputs"]:
+    """What the outputs of a group must agree in: -2 for no reading, -1 for the usual noise, or else its own."""
+    own, values = observations.noise_std[:, group.outputs], observations.values[:, group.outputs]
+    return np.where(np.isnan(values), -2, np.where(np.isnan(own), -1, own))
+
+
+def _is_shared(group: Group, patterns: np.ndarray) -> Bool[np.ndarray, " trials"]:
+    """A learned output's own noise counts against its own scale, so it shares no bank."""
+    is_alone = isinstance(group, LearnedGroup) and len(group.outputs) > 1
+    return (patterns == patterns[:, :1]).all(axis=1) & ~(is_alone & (patterns[:, 0] >= 0))
+
+
+def _parts(group: Group, observations: Observations, *, is_kept: bool = False) -> list[Group]:
+    """The group, split where its outputs were read differently."""
+    patterns = _patterns(group, observations)
+    if _is_shared(group, patterns).all():
+        return [group]
+    parts = dict[Hashable, list[int]]()
+    for member, pattern in enumerate(patterns.T):
+        is_alone = isinstance(group, LearnedGroup) and (pattern >= 0).any()
+        parts.setdefault(member if is_alone else pattern.tobytes(), []).append(member)
+    return [group.split(members, keeps_bank=is_kept) for members in parts.values()]
+
+
+def _foreseeable(group: Group, upcoming: Observations) -> int:
+    """How many of the next trials leave the group as it is, but for taking their readings."""
+    if not group.has_mean.all():
+        return 1
+    patterns = _patterns(group, upcoming)
+    is_plain = _is_shared(group, patterns)
+    if isinstance(group, LearnedGroup):
+        has_own, has_usual = noise_kinds(group.bank.readings)
+        is_plain &= (has_own | (patterns[:, 0] < 0)) & (has_usual | (patterns[:, 0] != -1))
+    fitting = _FORECAST_ENTRIES // max(group.bank.weights.size, group.bank.innovations[..., 0].size)
+    return min(int(np.append(~is_plain, True).argmax()), group.room(), fitting)

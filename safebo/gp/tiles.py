@@ -1,133 +1,110 @@
-"""A Cholesky factor in square tiles, so that work follows the readings taken and not the room for them.
+"""Evaluating a prior on any number of points, in tiles of one shape, so that it is compiled only once."""
 
-The tiles on the diagonal are stored inverted, which turns every triangular solve into products. A factor of
-one tile is therefore just L⁻¹. Slots that hold no reading are padded with the identity.
-"""
-
-from collections.abc import Callable
+from collections.abc import Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, ArrayLike, Float, Int
+import numpy as np
+from jaxtyping import Array, Float, Int
 
-Tiled = Float[Array, "capacity capacity"]
-Tile = Float[Array, "tile tile"]
-Slots = Int[Array, " tile"]
+from safebo._pytrees import jitted
+from safebo.kernels import Kernel
+from safebo.model import Prior
 
-SIZE = 256
+Points = Float[np.ndarray, "points dims"]
+Stretches = Float[np.ndarray, "kernels dims"]
 
-
-def room_for(capacity: int) -> int:
-    """The least capacity, at or above this one, that whole tiles can cover."""
-    return capacity if capacity <= SIZE else -(-capacity // SIZE) * SIZE
-
-
-def _tile(matrix: Tiled, row: ArrayLike, column: ArrayLike) -> Tile:
-    return lax.dynamic_slice(matrix, SIZE * jnp.array([row, column]), (SIZE, SIZE))
+_TILE, _KERNELS_AT_ONCE = 64, 8
+# Matérn 5/2's correlation at one lengthscale, by which any kernel's lengthscale is measured.
+_CORRELATION = 0.524
 
 
-def _with_tile(matrix: Tiled, new: Tile, row: ArrayLike, column: ArrayLike) -> Tiled:
-    return lax.dynamic_update_slice(matrix, new, SIZE * jnp.array([row, column]))
+def padded(rows: np.ndarray, size: int, filler: Any) -> np.ndarray:
+    whole = np.full((size, *rows.shape[1:]), filler, rows.dtype)
+    whole[: len(rows)] = rows
+    return whole
 
 
-def _part(values: Array, number: ArrayLike) -> Array:
-    return lax.dynamic_slice_in_dim(values, number * SIZE, SIZE, axis=-1)
+def content_of(tree: Any) -> Hashable:
+    """Equal for pytrees of equal structure and numbers."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *((np.shape(leaf), np.asarray(leaf).tobytes()) for leaf in leaves)
 
 
-def _in_use(count: Int[Array, ""]) -> Int[Array, ""]:
-    return (count + SIZE - 1) // SIZE
+def _tile(
+    kernel: Kernel, stretches: Array | None, count: Int[Array, ""], rows: Array, columns: Array
+) -> Float[Array, "kernels tile+1 tile"]:
+    """k(rows, columns) under the first `count` stretches, with k(x, x) at the columns as a last row."""
 
+    def under(kernel: Kernel) -> Array:
+        return jnp.concatenate([kernel(rows, columns), kernel.diagonal(columns)[None]])
 
-def whiten(
-    factor: Tiled, values: Float[Array, "*rows capacity"], count: Int[Array, ""]
-) -> Float[Array, "*rows capacity"]:
-    """values · L⁻ᵀ, for values that are zero from slot `count` on."""
-    if len(factor) <= SIZE:
-        return jnp.inner(values, factor)
-
-    def substitute(row: Int[Array, ""], done: Array) -> Array:
-        rest = lax.fori_loop(
-            0,
-            row,
-            lambda column, rest: rest - jnp.inner(_part(done, column), _tile(factor, row, column)),
-            _part(done, row),
-        )
-        return lax.dynamic_update_slice_in_dim(done, jnp.inner(rest, _tile(factor, row, row)), row * SIZE, -1)
-
-    return lax.fori_loop(0, _in_use(count), substitute, values)
-
-
-def next_row(
-    factor: Tiled, whitened: Float[Array, " capacity"], scale: Float[Array, ""], slot: Int[Array, ""]
-) -> Float[Array, " capacity"]:
-    """The row for a new reading, from its whitened covariance and 1 over its predicted deviation."""
-    if len(factor) <= SIZE:
-        return (-whitened @ factor).at[slot].set(1) * scale
-    last = slot // SIZE
-    inverted = -_part(whitened, last) @ _tile(factor, last, last) * scale
-    return lax.dynamic_update_slice_in_dim(whitened, inverted, last * SIZE, 0).at[slot].set(scale)
-
-
-def factorize(covariance: Callable[[Slots, Slots], Tile], capacity: int, count: Int[Array, ""]) -> Tiled:
-    """The factor of a matrix that is given a tile at a time, and is the identity from row `count` on."""
-    slots = jnp.arange(min(capacity, SIZE))
-    if capacity <= SIZE:
-        return _inverse(cholesky(covariance(slots, slots)))
-
-    def fill(row: Int[Array, ""], column: Int[Array, ""], factor: Tiled) -> Tiled:
-        rest = lax.fori_loop(
-            0,
-            column,
-            lambda inner, rest: rest - _tile(factor, row, inner) @ _tile(factor, column, inner).T,
-            covariance(row * SIZE + slots, column * SIZE + slots),
-        )
-        new = lax.cond(
-            column < row,
-            lambda last: rest @ last.T,
-            lambda _: _inverse(cholesky(rest)),
-            _tile(factor, column, column),
-        )
-        return _with_tile(factor, new, row, column)
-
-    def fill_row(row: Int[Array, ""], factor: Tiled) -> Tiled:
-        return lax.fori_loop(0, row + 1, lambda column, factor: fill(row, column, factor), factor)
-
-    dtype = jax.eval_shape(covariance, slots, slots).dtype
-    # Made from the count, the identity is not built ahead in every round that might need it.
-    everywhere = jnp.arange(capacity) + 0.0 * count
-    identity = (everywhere[:, None] == everywhere[None]).astype(dtype)
-    return lax.fori_loop(0, _in_use(count), fill_row, identity)
-
-
-def as_cholesky(factor: Tiled, count: Int[Array, ""]) -> Float[Array, "capacity capacity"]:
-    """The ordinary factor L."""
-    if len(factor) <= SIZE:
-        return _inverse(factor)
-    return lax.fori_loop(
-        0,
-        _in_use(count),
-        lambda row, done: _with_tile(done, _inverse(_tile(factor, row, row)), row, row),
-        factor,
+    if stretches is None:
+        return under(kernel)[None]
+    blank = jnp.zeros((len(stretches), _TILE + 1, _TILE), rows.dtype)
+    return jax.lax.fori_loop(
+        0, count, lambda at, tiles: tiles.at[at].set(under(kernel.stretched(stretches[at]))), blank
     )
 
 
-# On a CPU, a batched LAPACK call waits for the very thread pool that it runs in, so as many such calls at
-# once as there are cores wait for ever. Under vmap, these therefore take one matrix at a time.
-@jax.custom_batching.sequential_vmap
-def cholesky(matrix: Tile) -> Tile:
-    # The matrix is symmetric, and its transpose already has the layout that LAPACK wants.
-    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+def _in_tiles(points: Points) -> list[tuple[slice, Points]]:
+    parts = [slice(start, min(start + _TILE, len(points))) for start in range(0, len(points), _TILE)]
+    return [(part, padded(points[part], _TILE, points[part.start])) for part in parts]
 
 
-@jax.custom_batching.sequential_vmap
-def diagonal_and_solve(matrix: Tile, values: Float[Array, " tile"]) -> Float[Array, "2 tile"]:
-    """The diagonal of the factor L, and L⁻¹ · values. Leaving out the rest spares vmap storing each L."""
-    factor = cholesky(matrix)
-    return jnp.stack([jnp.diagonal(factor), solve_triangular(factor, values, lower=True)])
+class TiledPrior:
+    """A `Prior` that takes and returns NumPy arrays."""
 
+    def __init__(self, prior: Prior) -> None:
+        self.prior = prior
+        self._lengthscales: np.ndarray | None = None
 
-@jax.custom_batching.sequential_vmap
-def _inverse(factor: Tile) -> Tile:
-    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+    def covariance(
+        self, rows: Points, columns: Points, stretches: Stretches | None = None
+    ) -> tuple[Float[np.ndarray, "kernels rows columns"], Float[np.ndarray, "kernels columns"]]:
+        """k(rows, columns), and k(x, x) at the columns, with the lengthscales multiplied by each stretch."""
+        kernels = 1 if stretches is None else len(stretches)
+        matrix, diagonal = np.empty((kernels, len(rows), len(columns))), np.empty((kernels, len(columns)))
+        row_tiles, column_tiles = _in_tiles(rows), _in_tiles(columns)
+        for first in range(0, kernels, _KERNELS_AT_ONCE):
+            count = min(_KERNELS_AT_ONCE, kernels - first)
+            at = slice(first, first + count)
+            some = None if stretches is None else padded(stretches[at], _KERNELS_AT_ONCE, 1.0)
+            for across, right in column_tiles:
+                for down, left in row_tiles or [(slice(0, 0), right)]:
+                    tile = np.asarray(jitted(_tile, self.prior.kernel, some, count, left, right))
+                    tile = tile[:count, :, : across.stop - across.start]
+                    matrix[at, down, across] = tile[:, : down.stop - down.start]
+                diagonal[at, across] = tile[:, -1]
+        return matrix, diagonal
+
+    def lengthscales(self, origin: np.ndarray, spans: np.ndarray, is_learned: bool) -> Float[np.ndarray, " dims"]:
+        """Along each axis, the distance at which the kernel has lost about half of its correlation.
+
+        They are measured once, so later calls must give the same domain.
+        """
+        if self._lengthscales is None:
+            shares = np.geomspace(1e-4, 100, 127)
+            points = np.vstack([origin, *(origin + np.outer(shares, axis) for axis in np.diag(spans))])
+            stretches = np.ones((1, len(origin))) if is_learned else None  # That program is compiled anyway.
+            (matrix,), (diagonal,) = self.covariance(origin[None], points, stretches)
+            lost = np.nan_to_num(1 - matrix[0] / np.sqrt(diagonal[0] * diagonal))[1:].reshape(len(spans), -1)
+            logs = [np.interp(1 - _CORRELATION, np.maximum.accumulate(each), np.log(shares)) for each in lost]
+            self._lengthscales = spans * np.exp(np.round(logs, 3))
+        return self._lengthscales
+
+    def mean(self, points: Points) -> Float[np.ndarray, " points"]:
+        """Zero for a mean that is the first reading."""
+        return self._at(Prior.mean_at, self.prior.mean, points)
+
+    def noise_std(self, points: Points) -> Float[np.ndarray, " points"]:
+        return self._at(Prior.noise_std_at, self.prior.noise_std, points)
+
+    def _at(self, method: Any, value: Any, points: Points) -> Float[np.ndarray, " points"]:
+        if not callable(value):
+            return np.full(len(points), 0.0 if value is None else value, float)
+        values = np.empty(len(points))
+        for part, tile in _in_tiles(points):
+            values[part] = np.asarray(jitted(method, self.prior, tile))[: part.stop - part.start]
+        return values

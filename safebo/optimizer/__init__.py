@@ -1,36 +1,13 @@
-"""The pure optimizer: init, ask, tell and recommend, and all that decides what is safe or what is next."""
+"""The papers' protocol, as a pure optimizer: init, ask, tell and recommend.
 
-from safebo.gp.weighted import Learned
-from safebo.optimizer.axes import Axes, Dimension
+`RaySearch`, `Safeguards` and `Learned` are the settings with which a `Method` asks for the other protocol.
+"""
+
+from safebo.gate import Status
+from safebo.gp.hyperprior import Learned
 from safebo.optimizer.core import Optimizer
-from safebo.optimizer.exclusions import LinearLimits, StepLimit
-from safebo.optimizer.runner import MOST_TRIALS, VIEW_SIZE, Runner, capacity_for
-from safebo.optimizer.safeguards import SURPRISE, Safeguards
-from safebo.optimizer.search import LineSearch, RaySearch
-from safebo.optimizer.state import Proposal, Report, State, Status
-from safebo.optimizer.steps import View, own_settings
-from safebo.optimizer.waits import explained_wait
+from safebo.optimizer.state import Proposal, Report, State
+from safebo.safeguards import Safeguards
+from safebo.searches import LineSearch, RaySearch
 
-__all__ = [
-    "MOST_TRIALS",
-    "SURPRISE",
-    "VIEW_SIZE",
-    "Axes",
-    "Dimension",
-    "Learned",
-    "LineSearch",
-    "LinearLimits",
-    "Optimizer",
-    "Proposal",
-    "RaySearch",
-    "Report",
-    "Runner",
-    "Safeguards",
-    "State",
-    "Status",
-    "StepLimit",
-    "View",
-    "capacity_for",
-    "explained_wait",
-    "own_settings",
-]
+__all__ = ["Learned", "LineSearch", "Optimizer", "Proposal", "RaySearch", "Report", "Safeguards", "State", "Status"]

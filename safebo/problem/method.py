@@ -1,4 +1,4 @@
-"""A specification as an optimizer: its domain, rule, certificate, safeguards and exclusions."""
+"""A specification as a tuning: its domain, rule, certificate, safeguards and exclusions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +9,8 @@ import numpy as np
 from safebo._pytrees import replace
 from safebo.domains import Box, Finite
 from safebo.errors import InputError
+from safebo.gp.hyperprior import Learned
 from safebo.lipschitz import Lipschitz
-from safebo.optimizer import Axes, Dimension, Learned, LinearLimits, Optimizer, Safeguards, StepLimit
 from safebo.problem.objects import Absent
 from safebo.problem.priors import Units, absent, build_model, choose_units, lengthscales
 from safebo.problem.space import Rows, Space
@@ -20,15 +20,17 @@ from safebo.rules.base import Rule, as_rule
 from safebo.rules.registry import build_rule, find_rule
 from safebo.safety import BoundedNoise, Certificate, ConfidenceBounds, LipschitzBounds
 from safebo.targets import PotentialLevelSet
+from safebo.tuner import Axes, Dimension, LinearLimits, StepLimit, Tuner, Tuning
+from safebo.safeguards import Safeguards
 
 # In scales per unit: so steep that no certificate reaches from one name to another.
 _UNRELATED = 1e9
 
 
-def build_optimizer(
+def build_tuning(
     specification: Specification, units: Units, fits: Mapping[str, Any], grid: Rows | None
-) -> Optimizer:
-    """The optimizer that a study runs. `grid` lists the parameters' rows, unless they are too many."""
+) -> Tuning:
+    """What a study runs. `grid` lists the parameters' rows, unless they are too many."""
     space, outputs = specification.space, specification.outputs
     if isinstance(specification.beta, Absent):
         raise absent("beta", specification.beta, "beta=...")
@@ -41,8 +43,8 @@ def build_optimizer(
         )
     weights, bounds = space.inequalities
     if len(bounds):
-        exclusions.append(LinearLimits(np.pad(weights, ((0, 0), (0, len(space.contexts)))), bounds))  # type: ignore[arg-type]
-    return Optimizer(
+        exclusions.append(LinearLimits(np.pad(weights, ((0, 0), (0, len(space.contexts)))), bounds))
+    return Tuning(
         Box(axes.low, axes.high)
         if grid is None
         else Finite(space.coordinates(space.with_context(grid, lowest_context))),
@@ -50,7 +52,6 @@ def build_optimizer(
         _rule(specification, units),
         beta=specification.beta,
         certificate=_certificate(specification, units),
-        capacity=2,  # A runner sets it to what the trials need.
         safeguards=Safeguards(
             specification.risk, specification.max_violations, noise_bound=noise_bounds / np.abs(units.unit)
         ),
@@ -67,13 +68,13 @@ def check(specification: Specification) -> None:
     """Raise now whatever error the rule, the kernels or the certificate would raise at the first ask."""
     outputs, space = specification.outputs, specification.space
     ends = np.array([(axis.low, axis.high) for axis in space.parameters]).T
-    optimizer = build_optimizer(specification, choose_units(outputs, [None] * len(outputs)), {}, ends)
+    tuning = build_tuning(specification, choose_units(outputs, [None] * len(outputs)), {}, ends)
     stated = [specification.rule, specification.certificate, *(each.kernel for each in outputs)]
     by_name = all(isinstance(each, str) and ":" not in each for each in stated)
     fits_any_rule = specification.objective and specification.constraints
-    # Tracing takes a moment, so it is skipped where nothing can go wrong.
+    # Compiling takes a moment, so it is skipped where nothing can go wrong.
     if not (by_name and isinstance(specification.beta, float) and (fits_any_rule or stated[0] == "vtl")):
-        jax.eval_shape(lambda each: each.ask(each.init(), jax.random.key(0)), optimizer)
+        Tuner(tuning, []).rehearse()
 
 
 def _axes(space: Space) -> Axes:

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from safebo import kernels
+from safebo import constants, kernels
 from safebo._pytrees import replace
 from safebo.errors import InputError
 from safebo.model import Limit, Model, Prior
-from safebo.optimizer import Axes
+from safebo.tuner import Axes
 from safebo.problem.objects import Absent
 from safebo.problem.outputs import KERNELS, Output
 from safebo.problem.space import Space
@@ -26,7 +26,6 @@ from safebo.problem.specification import Specification
 Points = Float[Array, "points dims"]
 # A stated noise of zero is modelled as this share of a fixed scale. A learned scale sets a floor of its own.
 NO_NOISE, _NO_LEARNED_NOISE = 1e-6, 1e-30
-_LENGTHSCALES_PER_RANGE = 5
 
 
 class Units(NamedTuple):
@@ -69,7 +68,7 @@ def lengthscales(space: Space, output: Output, fit: Mapping[str, Any] | None = N
     usual = None if isinstance(stated, Mapping) else stated
     return np.array(
         [
-            given.get(axis.name, 0 if axis.is_named else usual or axis.span / _LENGTHSCALES_PER_RANGE)
+            given.get(axis.name, 0 if axis.is_named else usual or axis.span * constants.LENGTHSCALE)
             for axis in space.axes
         ]
     )
@@ -144,7 +143,7 @@ def named_kernel(
 def unstated_prior(axes: Axes, limits: Sequence[float]) -> Prior:
     """What learning starts from for an output that states nothing. Its scale and noise are placeholders."""
     is_named = np.array(axes.named)
-    lengths = np.where(is_named, 0, axes.span / _LENGTHSCALES_PER_RANGE)
+    lengths = np.where(is_named, 0, axes.span * constants.LENGTHSCALE)
     kernel = kernels.Scaled(named_kernel("matern52", lengths, is_named, np.asarray(axes.low)), 1.0)
     return Prior(kernel, _NO_LEARNED_NOISE, float(np.mean(limits)) if limits else None)
 

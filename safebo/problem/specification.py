@@ -18,7 +18,7 @@ from safebo.rules.base import as_rule
 from safebo.rules.registry import default_rule, find_rule
 from safebo.safety import Certificate
 
-_MAX_AXES, _MAX_OUTPUTS, _MAX_SEEDS = 50, 20, 1000
+_MAX_AXES, _MAX_OUTPUTS, _MAX_SEEDS = 100, 500, 1000
 ARGUMENTS = (
     "parameters",
     "candidates",

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from safebo.errors import SafeBOError
-from safebo.optimizer import SURPRISE
+from safebo.constants import SURPRISE
 from safebo.problem.specification import Specification
 from safebo.problem.values import shown
 from safebo.study import cautions
@@ -90,8 +90,8 @@ def raised_by(
     except SafeBOError as error:
         unchecked = Alarm("caution", f"The change is stored, but the model could not check it. {error}")
         return [*_violation_alarms(event, replay.specification, read, None), *others, unchecked]
-    barred = _ids(engine.flagged(engine.verdicts.barred)) if follow else None
-    changed, announced = set(_ids(engine.flagged(engine.verdicts.changed))), set(known_changes)
+    barred = _ids(engine.flagged(engine.trials.barred)) if follow else None
+    changed, announced = set(_ids(engine.flagged(engine.trials.changed))), set(known_changes)
     if may_rejudge and announced - changed:
         others.append(Alarm("unchanged", _UNCHANGED, sorted(announced - changed)))
     return [
@@ -204,7 +204,7 @@ def _budget_alarms(replay: Replay, before: Replay | None, records: Sequence[Reco
 
 def _model_alarms(engine: Engine, records: Sequence[Record], changed: set[int] | None) -> Iterator[Alarm]:
     """At most one of each kind for a batch. `changed` replaces the batch's own verdicts on the machine."""
-    verdicts = engine.verdicts
+    verdicts = engine.trials
     rows = [engine.row_of[record.trial.id] for record in records if record.trial.id in engine.row_of]
     surprises = [
         (engine.records[row], at, deviation)

@@ -15,7 +15,7 @@ from safebo.problem.objects import Absent
 from safebo.problem.priors import absent
 from safebo.problem.wording import change_in_words
 from safebo.study import cautions, decisions, entries
-from safebo.study.engine import Engine
+from safebo.study.engine import Engine, require_room
 from safebo.study.files import Imported
 from safebo.study.records import INFINITE
 from safebo.study.replay import Replay, restated
@@ -31,21 +31,21 @@ def ask(engine: Engine, replay: Replay, size: Any, context: Any) -> Entry:
     size, where = values.whole_number("The batch's size", size, 1, 256), entries.context_row(space, context)
     if isinstance(rule, Absent):
         raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
-    engine.require_room(len(replay.records), size)
+    require_room(len(replay.records), size)
     numbered = enumerate(decisions.suggest_batch(engine, replay, where, size), replay.next_id)
     return "ask", {"trials": [entries.setting_entry(space, number, row) for number, row in numbered]}
 
 
-def enqueue(engine: Engine, replay: Replay, params: Any, context: Any) -> Entry:
+def enqueue(replay: Replay, params: Any, context: Any) -> Entry:
     space, setting = replay.specification.space, values.mapping("params", params, '{"kp": 4.0}')
     setting |= values.mapping("context", context or {}, '{"load": 0.5}')
     row = space.row(values.by_name("parameter", setting, space.names), space.axes)
-    engine.require_room(len(replay.records), 1)
+    require_room(len(replay.records), 1)
     return "ask", {"trials": [entries.setting_entry(space, replay.next_id, row)]}
 
 
 def admit(engine: Engine, replay: Replay, params: Any, context: Any) -> Entry:
-    kind, data = enqueue(engine, replay, params, context)
+    kind, data = enqueue(replay, params, context)
     space, (entry,) = replay.specification.space, data["trials"]
     decisions.require_admitted(engine, replay, space.row(entry["params"] | entry["context"], space.axes))
     return kind, data
@@ -61,9 +61,9 @@ def fail(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
     return "fail", {"trials": [entries.failed_entry(replay.specification, record, *given, **extras)]}
 
 
-def add(engine: Engine, replay: Replay, rows: Sequence[tuple[Any, ...]]) -> Entry:
+def add(replay: Replay, rows: Sequence[tuple[Any, ...]]) -> Entry:
     """Each of `rows` is a dict of parameters and readings, its noise, its notes, and perhaps `is_trip`."""
-    engine.require_room(len(replay.records), len(rows))
+    require_room(len(replay.records), len(rows))
     added = []
     for at, row in enumerate(rows):
         with values.located(f"rows[{at}]"):
@@ -71,10 +71,10 @@ def add(engine: Engine, replay: Replay, rows: Sequence[tuple[Any, ...]]) -> Entr
     return "add", _with_warnings({"trials": added}, cautions.about_distant_rows(replay, added))
 
 
-def add_table(engine: Engine, replay: Replay, table: Imported, noise_std: Any, notes: Any) -> Entry:
+def add_table(replay: Replay, table: Imported, noise_std: Any, notes: Any) -> Entry:
     noise_std, notes = entries.own_noise(replay.specification, noise_std), entries.checked_notes(notes)
     rows = [(row.values, noise_std | row.noise_std, notes | row.notes, row.is_trip) for row in table.rows]
-    kind, data = add(engine, replay, rows)
+    kind, data = add(replay, rows)
     repeats = cautions.about_repeated_rows(replay, data["trials"])
     warnings = [*table.warnings, *data.get("warnings", ()), *repeats]
     return kind, _with_warnings(data | {"left_out": table.left_out}, warnings)
@@ -141,7 +141,6 @@ def amend(replay: Replay, given: Mapping[str, Any], so_far: Any, warnings: Seque
         raise InputError(
             f"The rule, beta, certificate or a kernel cannot be used ({error}). Check them."
         ) from error
-    engine.require_room(0, len(replay.records))
     # This changes nothing by itself, since the user's objects are used only where an event names them.
     replay.own_code = own_code
     data = {"specification": stored, "so_far": amendment.so_far, "changes": amendment.changes}

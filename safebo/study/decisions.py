@@ -1,9 +1,10 @@
-"""The optimizer's next and best settings in the user's words, or the reason why there is none."""
+"""The tuner's next and best settings in the user's words, or the reason why there is none."""
 
 import numpy as np
 
 from safebo.errors import InputError
-from safebo.optimizer import Proposal, Status, View
+from safebo.gate import Status
+from safebo.tuner import Choice, View
 from safebo.problem.outputs import margins
 from safebo.problem.space import Row, Rows
 from safebo.problem.values import describe, shown
@@ -16,7 +17,7 @@ from safebo.study.results import Best
 _REMEDY = "Add a seed that you know to be safe, or readings that certify a setting."
 
 
-def _row(engine: Engine, proposal: Proposal, context: Row) -> Row:
+def _row(engine: Engine, proposal: Choice, context: Row) -> Row:
     rows = (
         engine.rows(np.array(proposal.point)[None])
         if engine.grid is None
@@ -27,7 +28,7 @@ def _row(engine: Engine, proposal: Proposal, context: Row) -> Row:
 
 def suggest_batch(engine: Engine, replay: Replay, context: Row, size: int) -> list[Row]:
     """The next settings, each with its context."""
-    engine.follow(replay, size)
+    engine.follow(replay)
     batch: list[Row] = []
     for _ in range(size):
         pending, recent = (
@@ -36,7 +37,7 @@ def suggest_batch(engine: Engine, replay: Replay, context: Row, size: int) -> li
         )
         # Counting trials, and not ids, makes an ask that was undone come out the same again.
         number = len(replay.records) + len(batch)
-        proposal = engine.runner.ask(number, engine.context_point(context), pending, recent)
+        proposal = engine.tuner.ask(number, engine.context_point(context), pending, recent)
         if proposal.status == Status.NO_SAFE_POINT:
             raise refusal(engine, context, len(pending))
         if proposal.status != Status.OK:
@@ -47,13 +48,13 @@ def suggest_batch(engine: Engine, replay: Replay, context: Row, size: int) -> li
 
 def require_admitted(engine: Engine, replay: Replay, row: Row) -> None:
     """Raise unless a setting that was chosen elsewhere passes the gate that suggestions pass."""
-    engine.follow(replay, 1)
+    engine.follow(replay)
     space = engine.space
     point, pending, recent = (
         space.coordinates(np.array(rows).reshape(-1, len(space.axes)))
         for rows in ([row], replay.pending_rows, replay.whereabouts)
     )
-    if engine.runner.admits(point[0], pending, recent):
+    if engine.tuner.admits(point[0], pending, recent):
         return
     left = replay.violations_left
     if not space.contains(row[None])[0]:
@@ -64,7 +65,7 @@ def require_admitted(engine: Engine, replay: Replay, row: Row) -> None:
         cause = "it is neither a seed nor certified"
     elif left is not None and left <= len(pending):
         cause = "max_violations allows no more risk, and it was never read inside every limit"
-    elif not engine.runner.admits(point[0], pending, recent[:0]):
+    elif not engine.tuner.admits(point[0], pending, recent[:0]):
         cause = "it is too bold after the failures and violations so far"
     else:
         cause = "it lies further than max_step from the last setting"
@@ -80,7 +81,7 @@ def best(engine: Engine, replay: Replay, context: Row) -> Best:
             "start a study with an objective."
         )
     engine.follow(replay)
-    proposal = engine.runner.recommend(engine.context_point(context))
+    proposal = engine.tuner.recommend(engine.context_point(context))
     if proposal.status != Status.OK:
         rows = engine.candidates(context, len(replay.records))
         view = engine.view(rows)
@@ -127,7 +128,7 @@ def seeds_in(engine: Engine, context: Row) -> Rows:
 
 def barring_trial(engine: Engine, row: Row) -> Record | None:
     """The trial that bars a setting, if one does."""
-    space, records = engine.space, engine.flagged(engine.verdicts.barred)
+    space, records = engine.space, engine.flagged(engine.trials.barred)
     if not records or not engine.view(row[None]).barred[0]:
         return None
 

@@ -30,9 +30,9 @@ class Diagnosis(NamedTuple):
 def diagnose(engine: Engine, context: Row, best: Best | None, tolerance: float | None) -> Diagnosis:
     seeds, space = decisions.seeds_in(engine, context), engine.space
     stated = np.array(engine.replay.seeds).reshape(-1, len(space.axes))
-    unread = stated[engine.verdicts.seeds.unread[: len(stated)]]
+    unread = stated[engine.tuner.knowledge.seeds.unread]
     if waiting := int((space.among(seeds[:, : space.size], unread) & engine.view(seeds).safe).sum()):
-        since = " since the machine changed" if engine.verdicts.since_change else " yet"
+        since = " since the machine changed" if engine.trials.changes else " yet"
         return Diagnosis(
             "progressing", f"{waiting} of the seeds {'has' if waiting == 1 else 'have'} no reading{since}."
         )
@@ -45,7 +45,7 @@ def diagnose(engine: Engine, context: Row, best: Best | None, tolerance: float |
     if engine.replay.violations_left == 0:
         reason = decisions.spent_budget(engine.specification.max_violations)
         return diagnosis._replace(state="stuck", reason=reason, risk_to_move=None)
-    if engine.verdicts.unchecked.any():
+    if engine.trials.unchecked.any():
         reason = (
             "A surprising reading awaits its check: the next trial repeats a setting that was read before."
         )
@@ -75,7 +75,7 @@ def _weigh(outlook: Outlook, best: Best | None, tolerance: float | None) -> Diag
         is_spent = gain <= (tolerance or max(noise, _SMALL_SHARE * so_far))
         figures = f" Going on is likely to gain {gain:.3g} in {objective.name}, and at most {gap:.3g}."
     has_new = not outlook.is_tried[safe].all()
-    readings = int(engine.verdicts.trusted[:, 0].sum())
+    readings = int(engine.trials.trusted[:, 0].sum())
     if objective.learned and readings < _READINGS_TO_CONVERGE * (engine.space.size + 1):
         promising, is_uncertain, is_spent = outlook.reachable, has_new, is_spent and not has_new
 
@@ -125,7 +125,7 @@ def _obstacle(outlook: Outlook, undecided: int, at: int) -> str:
             f"nothing is known about {axis.name} = {axis.decode(rows[target, widest])}, and readings "
             f"under other names cannot certify it. Add a seed there, or give {axis.name} a lengthscale."
         )
-    if margin < view.beta[at, source] * noise:
+    if margin < outlook.engine.tuner.knowledge.beta[at] * noise:
         return (
             f"the margin is too thin for the noise. At {edge}, {output.name} is about "
             f"{view.mean[at, source]:.4g} (limit: {output.limit_text}), with noise_std {noise:.3g}. Add a "

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from safebo.errors import InputError, StorageError
-from safebo.optimizer import own_settings
+from safebo._devices import own_settings
 from safebo.problem.amendments import without_unusable_seeds
 from safebo.problem.documents import Difference, OwnCode, code_parts, differences, from_stored, own_parts
 from safebo.problem.objects import encode_part

@@ -1,8 +1,9 @@
 """What more trials may bring: whether the safe set can grow, and how much there is to gain."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
-from safebo.optimizer import VIEW_SIZE
 from safebo.problem.outputs import margins
 from safebo.problem.priors import lengthscales
 from safebo.problem.space import Row, Rows
@@ -11,7 +12,7 @@ from safebo.study.engine import Engine
 
 # The set can grow if this many more readings at each setting on its edge might certify a new one.
 _REPEATS = 10
-_FRONTIER, _SAMPLES = 96, 256
+_FRONTIER, _COMPARED, _SAMPLES = 96, 255, 256
 # The next three are in lengthscales.
 _LEAST_GROWTH, _LIKELY_GROWTH, _UNRELATED = 0.02, 0.25, 1e3
 
@@ -53,10 +54,8 @@ class Outlook:
             if output.sides or not any(each.sides for each in engine.outputs):
                 lengths.append(lengthscales(engine.space, output, engine.replay.fits.get(output.name)))
                 if output.learned:
-                    weights, found = engine.runner.hyperparameters(at)
-                    lengths[-1] = lengths[-1] * np.where(
-                        engine.space.is_named, 1, np.exp(weights @ np.log(found.stretch))
-                    )
+                    stretch = engine.tuner.surrogate.hyperparameters(at).stretch[0]
+                    lengths[-1] = lengths[-1] * np.where(engine.space.is_named, 1, stretch)
         return np.min(lengths, axis=0)[: engine.space.size]
 
     def _nearest(self, rows: Rows, others: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +76,7 @@ class Outlook:
     @property
     def slopes(self) -> np.ndarray | None:
         """The certificate's Lipschitz constants in the optimizer's units, if it has any."""
-        lipschitz = getattr(self.engine.runner.optimizer.certificate, "lipschitz", None)
+        lipschitz = getattr(self.engine.tuner.tuning.certificate, "lipschitz", None)
         return None if lipschitz is None else np.asarray(lipschitz.constants)
 
     def prospects(self, which: np.ndarray) -> np.ndarray:
@@ -89,9 +88,9 @@ class Outlook:
         beta = np.where(
             learned,
             ((view.upper - view.lower) / np.maximum(2 * view.std, 1e-300))[:, frontier],
-            view.beta[:, :1],
+            engine.tuner.knowledge.beta[:, None],
         )
-        certificate = engine.runner.optimizer.certificate
+        certificate = engine.tuner.tuning.certificate
         if (slopes := self.slopes) is not None:
             norm = certificate.lipschitz.norm  # type: ignore[attr-defined]
             drops = np.linalg.norm(slopes[:, None] * (points[frontier] - points[sources]), ord=norm, axis=2)
@@ -101,7 +100,7 @@ class Outlook:
                 doubt = np.asarray(certificate.noise_bound)[:, None] * scales - noise
             return (means[:, sources] + std - doubt) / scales - drops
         read = np.unique(sources)
-        joint, count = engine.runner.joint(points[np.concatenate([read, frontier])])[1], len(read)
+        joint, count = np.array([each for _, each in self._joint(points[np.concatenate([read, frontier])])]), len(read)
         cross, floor = joint[:, :count, count:], 1e-12 * joint.max(axis=(1, 2))[:, None]
         among = (
             joint[:, :count, :count] + np.eye(count) * ((noise / scales) ** 2 / _REPEATS + floor)[:, :, None]
@@ -130,20 +129,26 @@ class Outlook:
         )
         chosen = np.union1d(np.union1d(self.safe, frontier), nearby)
         hopes = (view.upper if engine.outputs[0].direction > 0 else -view.lower)[0, chosen]
-        chosen = chosen[np.argsort(-hopes, kind="stable")[: VIEW_SIZE - 1]]
-        means, covariances = engine.runner.joint(
-            engine.space.coordinates(np.vstack([best, self.rows[chosen]]))
-        )
+        chosen = chosen[np.argsort(-hopes, kind="stable")[: _COMPARED]]
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
-        normals = np.random.RandomState(0).normal(size=(*means.shape, _SAMPLES))
-        variances, directions = np.linalg.eigh(covariances)
-        roots = (directions * np.sqrt(np.maximum(variances, 0))[:, None]) @ directions.transpose(0, 2, 1)
-        origin, unit = (each[:, None, None] for each in engine.units)
-        draws = origin + unit * (means[:, :, None] + roots @ normals)
-        flat = draws.reshape(len(draws), -1)
-        is_feasible = (margins(engine.outputs, flat, flat) >= 0).all(axis=0).reshape(draws.shape[1:])
-        gains = engine.outputs[0].direction * (draws[0] - draws[0, :1])
+        random, is_feasible = np.random.RandomState(0), np.ones((len(chosen) + 1, _SAMPLES), bool)
+        # A limit that all of these settings are almost sure to keep is not worth sampling.
+        outputs = [0, *(1 + np.flatnonzero(view.chance[1:, chosen].max(axis=1, initial=0) > 1 / _SAMPLES))]
+        points, tuning = engine.space.coordinates(np.vstack([best, self.rows[chosen]])), engine.tuner.tuning
+        for at, (mean, covariance) in zip(outputs, self._joint(points, outputs), strict=True):
+            variances, directions = np.linalg.eigh(covariance)
+            root = (directions * np.sqrt(np.maximum(variances, 0))) @ directions.T
+            draws = mean[:, None] + root @ random.normal(size=is_feasible.shape)
+            is_feasible &= (tuning.low[at] <= draws) & (draws <= tuning.high[at])
+            if at == 0:
+                gains = abs(engine.units.unit[0]) * (draws - draws[:1])
         return float(np.where(is_feasible, gains, 0).max(axis=0).clip(0).mean())
+
+    def _joint(self, points: Rows, outputs: Sequence[int] | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each output's mean and covariance in the tuner's units, under the GP that rules see."""
+        for at in range(len(self.engine.outputs)) if outputs is None else outputs:
+            gp = self.engine.tuner.surrogate.single_gp(at, points)
+            yield gp.mean, gp.covariance(points)
 
     def risk_to_move(self) -> float | None:
         """The smallest `risk`, rounded up to two digits, at which a new setting would be certified."""

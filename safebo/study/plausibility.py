@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from safebo.optimizer import VIEW_SIZE
 from safebo.problem.priors import NO_NOISE, lengthscales
 from safebo.study.engine import Engine
 
-_LEAST_READINGS, _MOST_READINGS = 8, VIEW_SIZE // 2
+_LEAST_READINGS, _MOST_READINGS = 8, 128
 # Fewer surprises than this are taken for glitches, and say nothing about the prior.
 _SURPRISES_THAT_COUNT = 3
 # Factors on the stated values, the width of a log-normal prior on them, and the log odds that are clear.
@@ -24,7 +23,7 @@ def remarks(engine: Engine) -> list[str]:
 
 
 def _remark(engine: Engine, at: int) -> str | None:
-    output, verdicts, space = engine.outputs[at], engine.verdicts, engine.space
+    output, verdicts, space = engine.outputs[at], engine.trials, engine.space
     doubted = verdicts.in_doubt[:, at] & verdicts.current
     rows = np.flatnonzero(verdicts.trusted[:, at] | (doubted & (doubted.sum() >= _SURPRISES_THAT_COUNT)))
     if len(rows) < _LEAST_READINGS:
@@ -41,7 +40,8 @@ def _remark(engine: Engine, at: int) -> str | None:
     # Dividing by the noise makes it the identity, so one eigendecomposition serves every scale and noise.
     weights = 1 / np.maximum(np.where(np.isnan(own), noise, own) / abs(engine.units.unit[at]), NO_NOISE)
     points = space.coordinates(np.array([each.row for each in records]))
-    covariances = np.array([engine.runner.prior_covariance(points, stretch)[at] for stretch in _STRETCHES])
+    prior = engine.tuner.surrogate.locate(at)[0].bank.prior
+    covariances, _ = prior.covariance(points, points, np.outer(_STRETCHES, np.ones(points.shape[1])))
     variances, directions = np.linalg.eigh(covariances * weights * weights[:, None])
     squares = ((residuals * weights) @ directions)[:, None, None] ** 2
     totals = np.maximum(variances, 0)[:, None, None] * _FACTORS[:, None, None] ** 2 + _FACTORS[:, None] ** 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from safebo.errors import InputError
-from safebo.optimizer import SURPRISE
+from safebo.constants import SURPRISE
 from safebo.problem.priors import lengthscales
 from safebo.problem.space import Rows
 from safebo.study import decisions, entries, plausibility
@@ -48,8 +48,8 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
             replay.in_state("pending"),
             replay.in_state("failed"),
             [record for record in complete if record.trial.violations],
-            engine.flagged((np.abs(engine.verdicts.deviations) > SURPRISE).any(axis=1)),
-            engine.flagged(engine.verdicts.changed),
+            engine.flagged((np.abs(engine.trials.deviations) > SURPRISE).any(axis=1)),
+            engine.flagged(engine.trials.changed),
         )
     )
     remarks = [f"{len(surprises)} of the trials contradicted the model, so doubt its bounds."] * bool(
@@ -74,35 +74,23 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
     )
 
 
-def _estimate(weights: np.ndarray, values: np.ndarray) -> Estimate:
-    """The weighted median, and the interval from the 5% to the 95% quantile."""
-    order = np.argsort(values)
-    shares = np.cumsum(weights[order]) - weights[order] / 2
-    return Estimate(*np.interp([0.5, 0.05, 0.95], shares, values[order]).tolist())
-
-
 def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
     space, models = engine.space, {}
     for at, output in enumerate(engine.outputs):
         fit = replay.fits.get(output.name)
-        weights, lengths = np.ones(1), lengthscales(space, output, fit)[None]
-        numbers = [np.array([(fit or vars(output))[name]]) for name in ("scale", "noise_std")] + [np.zeros(1)]
+        lengths = np.outer(np.ones(3), lengthscales(space, output, fit))
+        numbers = [np.full(3, (fit or vars(output))[name]) for name in ("scale", "noise_std")] + [np.zeros(3)]
         if output.learned:
             engine.follow(replay)
-            weights, found = engine.runner.hyperparameters(at)
-            unit, lengths = abs(engine.units.unit[at]), lengths * found.stretch
-            numbers = [
-                unit * np.asarray(found.scale),
-                unit * np.asarray(found.noise_std),
-                np.asarray(found.drift),
-            ]
+            found, unit = engine.tuner.surrogate.hyperparameters(at), abs(engine.units.unit[at])
+            lengths, numbers = lengths * found.stretch, [unit * found.scale, unit * found.noise_std, found.drift]
         models[output.name] = OutputModel(
             output.learned,
             {
-                axis.name: _estimate(weights, column)
+                axis.name: Estimate(*column.tolist())
                 for axis, column in zip(space.axes, lengths.T, strict=True)
                 if not axis.is_named and isinstance(output.kernel, str)
             },
-            *(_estimate(weights, each) for each in numbers),
+            *(Estimate(*each.tolist()) for each in numbers),
         )
     return models

@@ -1,7 +1,7 @@
 """Everything that can be done with a study, as calls that return data and alarms.
 
 `Study`, the commands and the server are thin shells over this class. It issues no warnings, and prints
-only a passing line on a terminal while a call is slow.
+nothing.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 
 from safebo._tables import format_table, write_table
 from safebo.errors import InputError, SafeBOError
-from safebo.optimizer import explained_wait, own_settings
+from safebo._devices import own_settings
 from safebo.problem import documents, values
 from safebo.problem.amendments import with_fields
 from safebo.problem.specification import Specification
@@ -75,7 +75,7 @@ class Service:
     @contextlib.contextmanager
     def current(self) -> Iterator[Replay]:
         """The study with every event so far. Other threads wait until the block ends."""
-        with self._shared.current() as replay, own_settings(), explained_wait():
+        with self._shared.current() as replay, own_settings():
             yield replay
 
     @property
@@ -96,10 +96,7 @@ class Service:
     def _engine(self) -> Engine:
         specification = self._shared.replay.specification
         if self._kept_engine is None or self._kept_engine.specification is not specification:
-            log = self._shared.log
-            self._kept_engine = Engine(
-                specification, study_file=log.path if isinstance(log, FileLog) else None
-            )
+            self._kept_engine = Engine(specification)
         return self._kept_engine
 
     def _change(
@@ -146,7 +143,7 @@ class Service:
         """Log a pending trial that another tool has already chosen. It does not pass the gate."""
         return self._change(
             request,
-            lambda replay: changes.enqueue(self._engine, replay, params, context),
+            lambda replay: changes.enqueue(replay, params, context),
             _opened,
         )
 
@@ -199,7 +196,7 @@ class Service:
         given = [(row, noise_std, notes) for row in entries.as_rows("rows", rows)]
         if not given:
             return _nothing_added()
-        return self._change(request, lambda replay: changes.add(self._engine, replay, given), _added)
+        return self._change(request, lambda replay: changes.add(replay, given), _added)
 
     def add_table(
         self,
@@ -215,7 +212,7 @@ class Service:
         if not table.rows:
             return _nothing_added(table.left_out, table.warnings)
         return self._change(
-            request, lambda replay: changes.add_table(self._engine, replay, table, noise_std, notes), _added
+            request, lambda replay: changes.add_table(replay, table, noise_std, notes), _added
         )
 
     def add_seed(self, seed: Any, *, request: Request = _PLAIN) -> Reply[dict[str, Any]]:
@@ -387,7 +384,7 @@ class Service:
                 with contextlib.suppress(SafeBOError):
                     self._engine.follow(replay)
                     showed_change = [
-                        each.trial.id for each in self._engine.flagged(self._engine.verdicts.changed)
+                        each.trial.id for each in self._engine.flagged(self._engine.trials.changed)
                     ]
             return files.trial_table(
                 replay.specification, trials, files.outdated_trials(replay, showed_change)

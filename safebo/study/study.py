@@ -9,7 +9,6 @@ from typing import Any, Self, TypeVar
 from safebo.confidence import Width
 from safebo.errors import InputError, SafeBOError
 from safebo.kernels import Kernel
-from safebo.optimizer import explained_wait
 from safebo.problem import values
 from safebo.problem.outputs import Constraint, Objective
 from safebo.problem.parameters import Choice, Inequality, Range
@@ -289,6 +288,9 @@ class Study:
         """
         from tqdm.auto import tqdm
 
+        class Bar(tqdm):  # type: ignore[type-arg]
+            monitor_interval = 0  # Otherwise tqdm starts a thread, which a study must not.
+
         if not callable(function):
             raise InputError(f"function is {function!r:.60}. Give a function from a setting to its readings.")
         catch = tuple(catch) if isinstance(catch, tuple | list) else (catch,)
@@ -296,8 +298,7 @@ class Study:
             raise InputError(f"catch holds {catch!r:.60}. Give classes of exceptions, such as OSError.")
         done: list[Trial] = []
         count = values.whole_number("trials", trials, 0, 10**6)
-        quiet = contextlib.nullcontext() if progress else explained_wait(is_shown=False)
-        with quiet, tqdm(range(count), unit="trial", disable=None if progress else True) as rounds:
+        with Bar(range(count), unit="trial", miniters=1, disable=None if progress else True) as rounds:
             for _ in rounds:
                 trial = self.ask(context() if callable(context) else context)
                 try:

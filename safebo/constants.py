@@ -1,0 +1,69 @@
+"""Every number that steers the safety of a real machine, with its reason. docs/safety.md measures them.
+
+A distance is a share of the parameters' ranges. A spread is the standard deviation of a logarithm.
+"""
+
+# ---- What is certified
+
+# The chance of lying three standard deviations out, which is what the usual β of 3 accepts.
+RISK = 0.00135
+# No model foresees an output that is flat and then steep, so a learned one is trusted only this far from a
+# reading, times √dimensions.
+REACH = 0.04
+# Margins that have hardly varied cannot show a lengthscale. The reach starts at this share of its length,
+# and is whole once they have varied by this share of the widest.
+LEAST_REACH, FULL_VARIATION = 0.6, 0.35
+# A machine that has changed may be steeper than the one that the prior was learned on, so the reach shrinks.
+REACH_AFTER_CHANGE = 0.55
+# The search aims for this share of the risk where most steps take an untried direction: after a change, and
+# from this many parameters on.
+CAUTIOUS_AIM, MANY_PARAMETERS = 0.1, 5
+# By the time that a budget of violations is spent, the accepted risk has shrunk to this share.
+RISK_AT_END_OF_BUDGET = 0.01
+
+# ---- The prior of a learned output
+
+# A first guess at a lengthscale, the spread around it, and how far one parameter's differs from another's.
+LENGTHSCALE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 0.2, 0.85, 0.35
+# The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
+SCALE_FREEDOM = 2.0
+# Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.
+SCALE_PER_SCATTER = 4.0
+# The noise as a share of the scale, unless it is stated, and the spread around that.
+NOISE_RATIO, NOISE_SPREAD = 0.03, 1.5
+# Rates of drift, in scales per trial, with their chances. Most machines are steady.
+DRIFTS = {0.0: 0.7, 0.001: 0.15, 0.004: 0.1, 0.016: 0.04, 0.064: 0.01}
+# Predictions leave out a limit's least likely GPs, up to this weight in all: far below any usual risk.
+NEGLIGIBLE_WEIGHT = 5e-5
+
+# ---- Readings that the model does not take at face value
+
+# A reading this many standard deviations from its prediction has a chance below one in a million.
+SURPRISE = 5.0
+# The scatter of fewer readings than this says too little of an objective's scale to call any surprising.
+READINGS_FOR_SCALE = 4
+# A reading this many noise deviations beyond a limit has clearly broken it.
+CLEAR_BREACH = 3.0
+# A check fails if it differs by this many noise deviations from the last reading at its setting. The
+# prediction alone is not enough, because a learned prior can excuse almost anything as drift.
+CLEARLY_DIFFERENT = 12.0
+# Trials this near may show one feature of the machine.
+NEARBY = 0.1
+# A surprise of more scales than this is confirmed only by a repeat, since a neighbour may be a glitch too.
+PLAUSIBLE_SCALES = 10.0
+# An objective that falls this many times further than is usual stands for a failure, and measures nothing.
+PENALTY = 1e4
+# A bar covers this much around its setting. Barring one exact value would not bar the value next to it.
+NEIGHBOURHOOD = 0.01
+
+# ---- Trips, which may be chance or may lie beyond a boundary. These odds were tuned on the rigs.
+
+# The odds of a boundary behind a lone trip, for each range's length in which it could lie.
+BOUNDARY_ODDS = 1.8
+# The factor on those odds for another trip that the boundary explains. Surprising bad news says less about
+# where a boundary runs.
+EXPLAINED_TRIP, EXPLAINED_NEWS = 2000.0, 20.0
+# The factor for one that it does not explain, which suggests failures by chance; and the least for all such.
+UNEXPLAINED, ALL_UNEXPLAINED = 0.1, 0.003
+# The accepted chance of lying beyond a boundary. The best setting is run again and again, so it must be surer.
+TRIP_RISK, TRIP_RISK_OF_BEST = 0.015, 5e-4

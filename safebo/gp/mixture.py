@@ -1,0 +1,131 @@
+"""The predictive distribution of some outputs: for each, a weighted sum of Student t distributions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import ndtr, ndtri, stdtrit
+
+ByComponent = Float[np.ndarray, "components #points"]
+ByOutput = Float[np.ndarray, "outputs points"]
+
+_MOST_STEPS, _TOLERANCE = 60, 1e-8
+
+
+def normal_scores(scores: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """The Gaussian deviates that have the same tails as these of a t (Hill 1970), which is slow to evaluate.
+
+    At three deviations the tail is right to 6% with three degrees of freedom, and to 0.1% with ten.
+    """
+    if np.isinf(freedom).all():
+        return scores
+    shifted = freedom - 0.5
+    squares = np.log1p(np.minimum(scores * scores, 1e200) / freedom) * shifted
+    return np.copysign(np.sqrt(squares) * (1 + (squares + 3) / (48 * shifted**2)), scores)
+
+
+class Mixture(NamedTuple):
+    """The components of all outputs lie along one axis, output after output.
+
+    Attributes:
+        counts: How many components each output has.
+        scales: Of the output without its noise. `noise_stds` and `prior_stds` are scales of a t too.
+        freedom: The degrees of freedom: infinite for all components, which are then Gaussian, or for none.
+    """
+
+    counts: Int[np.ndarray, " outputs"]
+    weights: ByComponent
+    means: ByComponent
+    scales: ByComponent
+    noise_stds: ByComponent
+    prior_stds: ByComponent
+    freedom: ByComponent
+
+    def average(self, values: ByComponent) -> ByOutput:
+        total = np.add.reduceat(self.weights * values, np.cumsum(self.counts) - self.counts)
+        return np.broadcast_to(total, (len(total), self.means.shape[1]))
+
+    def _each(self, values: ByOutput) -> ByComponent:
+        return np.repeat(values, self.counts, axis=0)
+
+    @property
+    def mean(self) -> ByOutput:
+        return self.average(self.means)
+
+    @property
+    def std(self) -> ByOutput:
+        # Before its first reading an output has no finite variance, and gets that of three degrees.
+        variances = self.scales**2 * (1 + 2 / np.maximum(self.freedom - 2, 1))
+        return np.sqrt(self.average(variances + (self.means - self._each(self.mean)) ** 2))
+
+    @property
+    def noise_std(self) -> ByOutput:
+        return np.exp(self.average(np.log(self.noise_stds)))
+
+    @property
+    def prior_std(self) -> ByOutput:
+        return self.average(self.prior_stds)
+
+    def chance_beyond(self, values: Float[np.ndarray, "outputs #points"], sign: int) -> ByOutput:
+        """The probability that the output, without its noise, is below (sign 1) or above (-1) a value."""
+        if np.isinf(values).all():
+            return np.zeros((len(values), self.means.shape[1]))
+        scores = (self._each(values) - self.means) / self.scales
+        return self.average(ndtr(normal_scores(scores if sign > 0 else -scores, self.freedom)))
+
+    def quantile(self, tail: float, sign: int) -> ByOutput:
+        """The value that the output falls below (sign 1) or above (-1) with probability `tail`."""
+        target, starts = ndtri(tail), np.cumsum(self.counts) - self.counts
+        reach = self.scales * stdtrit(np.minimum(self.freedom, 1e15), tail)
+        # The quantile lies between the components' own. The margin is for the error of `normal_scores`.
+        low = np.minimum.reduceat(sign * self.means + 3 * reach, starts)
+        high = np.maximum.reduceat(sign * self.means + reach / 3, starts)
+        guess, slope = self.average(sign * self.means + reach), 1 / self.average(self.scales)
+        before = None
+        for _ in range(_MOST_STEPS):
+            # The secant method on the probit of the CDF, which is a straight line for a single Gaussian.
+            excess = ndtri(self.chance_beyond(sign * guess, sign)) - target
+            is_open = np.abs(excess) > _TOLERANCE
+            if not is_open.any():
+                break
+            low, high = np.where(excess < 0, guess, low), np.where(excess < 0, high, guess)
+            slope = slope if before is None else (excess - before[1]) / (guess - before[0])
+            before, step = (guess, excess), guess - excess / slope
+            guess = np.where(is_open, np.where((low < step) & (step < high), step, (low + high) / 2), guess)
+        return sign * guess
+
+    def deviation(self, readings: ByOutput, noise_stds: ByOutput) -> ByOutput:
+        """How many standard deviations each reading lies from its prediction, given its own noise or NaN.
+
+        For several components, this is the deviation at which one Gaussian would be about as surprised.
+        """
+        own = self._each(noise_stds)
+        spreads = np.hypot(self.scales, np.where(np.isnan(own), self.noise_stds, own))
+        squares = normal_scores((self._each(readings) - self.means) / spreads, self.freedom) ** 2
+        costs = np.minimum(squares, 1e300) - 2 * np.log(self.weights)
+        starts = np.cumsum(self.counts) - self.counts
+        squares = -2 * np.logaddexp.reduceat(-costs / 2, starts)
+        return np.sign(readings - self.mean) * np.sqrt(np.maximum(squares, 0))
+
+
+class Prediction(NamedTuple):
+    """Mixtures for groups of outputs, gathered into tables with a row for every output; NaN if left out."""
+
+    groups: Sequence[tuple[Int[np.ndarray, " group"], Mixture]]
+    shape: tuple[int, int]
+
+    def table(self, statistic: str) -> ByOutput:
+        """One of `mean`, `std`, `noise_std` and `prior_std`."""
+        table = np.full(self.shape, np.nan)
+        for outputs, mixture in self.groups:
+            table[outputs] = getattr(mixture, statistic)
+        return table
+
+    def chance_outside(self, low: Float[np.ndarray, " outputs"], high: np.ndarray) -> ByOutput:
+        """The chance that each output lies outside its limits."""
+        table = np.zeros(self.shape)
+        for outputs, mixture in self.groups:
+            below, above = low[outputs, None], high[outputs, None]
+            table[outputs] = mixture.chance_beyond(below, 1) + mixture.chance_beyond(above, -1)
+        return table

@@ -1,0 +1,21 @@
+"""The protocol for a real machine, in plain Python over one table of trials."""
+
+from safebo.tuner.axes import Axes, Dimension
+from safebo.tuner.core import Choice, Tuner, View
+from safebo.tuner.exclusions import LinearLimits, StepLimit
+from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
+from safebo.tuner.tuning import Tuning
+
+__all__ = [
+    "MOST_TRIALS",
+    "Axes",
+    "Batch",
+    "Choice",
+    "Dimension",
+    "LinearLimits",
+    "StepLimit",
+    "Trials",
+    "Tuner",
+    "Tuning",
+    "View",
+]

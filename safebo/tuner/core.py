@@ -1,0 +1,276 @@
+"""The tuner: it is told trials, and says what to try next and what is best."""
+
+import collections
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safebo import constants
+from safebo._devices import own_settings
+from safebo.belief import Belief
+from safebo.errors import InputError
+from safebo.gate import Status
+from safebo.gp.groups import Observations
+from safebo.gp.surrogate import Forecast, Surrogate
+from safebo.safety import LipschitzFromReadings
+from safebo.tuner import batches, beliefs, rays
+from safebo.tuner.axes import Mask, Point, Points
+from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
+from safebo.tuner.certification import Safety, assess
+from safebo.tuner.explorer import Explorer
+from safebo.tuner.knowledge import Knowledge
+from safebo.tuner.precedence import Situation, precedence
+from safebo.tuner.seeds import Seeds
+from safebo.tuner.surprises import judge
+from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
+from safebo.tuner.tuning import Tuning
+
+_KNOWN, _KNOWN_FOR_BEST, _ROUNDS_FOR_BEST = 64, 192, 8
+_FORECAST_AHEAD = 64
+
+
+class Choice(NamedTuple):
+    """A setting, and its row if the domain is finite. Unless `status` is OK, it is NaN and `index` is -1."""
+
+    point: Point
+    index: int
+    status: Status
+
+
+class View(NamedTuple):
+    """What is believed at some points. The first six are by output and point, and the rest as in `Safety`.
+
+    Attributes:
+        std: The standard deviation of the output without its noise.
+        suspect: Possibly beyond the boundary behind a trip.
+    """
+
+    mean: ByOutput
+    std: ByOutput
+    lower: ByOutput
+    upper: ByOutput
+    noise_std: ByOutput
+    chance: ByOutput
+    safe: Mask
+    proven: Mask
+    barred: Mask
+    in_reach: Mask
+    suspect: Mask
+
+
+class _Row(NamedTuple):
+    """A trial that awaits its verdict. The fields are the arguments of `Trials.append`."""
+
+    told: int
+    batch: int
+    point: Point
+    asked: Point
+    readings: np.ndarray
+    noise_std: np.ndarray
+    restart: bool
+
+
+class Tuner:
+    """One run on a machine. What it says depends only on its arguments and on what it was told, in order.
+
+    A tuner whose `tell` was interrupted must not be used again.
+
+    Args:
+        seeds: The settings that the user vouches for, with NaN for a context that one leaves open.
+        seed: Fixes every random choice.
+    """
+
+    @own_settings()
+    def __init__(self, tuning: Tuning, seeds: ArrayLike, seed: int = 0) -> None:
+        self.tuning, self._seed, self.trials = tuning, seed, Trials(tuning)
+        self._seeds = self._rows(seeds)
+        self.surrogate = Surrogate(tuning.model, tuning.surrogates, tuning.axes.low, tuning.grid)
+        self._grid_bounds = None if tuning.grid is None else GridBounds(tuning)
+        self._grid_rows = {} if tuning.grid is None else {row.tobytes(): at for at, row in enumerate(tuning.grid)}
+        self.tell([])
+
+    def _rows(self, points: Any) -> Points:
+        return np.asarray(points, float).reshape(-1, len(self.tuning.axes.span))
+
+    @own_settings()
+    def tell(self, steps: Iterable[Batch | None]) -> None:
+        """Take batches of trials, in order. None says that the machine has changed."""
+        waiting = collections.deque[_Row]()
+        for step in steps:
+            if step is None or len(step.points) > 1:
+                self._judge(waiting)
+            if step is None:
+                self.trials.mark_change()
+            else:
+                waiting += self._ordered(step, len(self.trials) + len(waiting))
+        self._judge(waiting)
+        self._update_model()
+        bounds = self._grid_bounds and self._grid_bounds.follow(self.trials, self.surrogate)
+        self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, bounds)
+        self._grid_safety: Safety | None = None
+
+    def _update_model(self) -> None:
+        trials = self.trials
+        self.surrogate.follow(trials.observations(trials.taken), (len(trials), trials.changes))
+
+    def _ordered(self, batch: Batch, first: int) -> list[_Row]:
+        points, readings = self._rows(batch.points), np.asarray(batch.readings, float)
+        if first + len(points) > MOST_TRIALS:
+            raise InputError(f"There is room for at most {MOST_TRIALS:,} trials, and this would make {first + len(points):,}.")
+        asked = points if batch.asked is None else self._rows(batch.asked)
+        is_unasked, noise_std = np.isnan(asked[:, :1]), np.broadcast_to(batch.noise_std, readings.shape)
+        # A Lipschitz set grows only from its members, so an experiment from elsewhere must start it anew.
+        spreads = isinstance(self.tuning.certificate.safeguarded(True), LipschitzFromReadings)
+        restart, asked, order = batch.restart or (spreads and is_unasked.any()), np.where(is_unasked, points, asked), [0]
+        if len(points) > 1:
+            self._update_model()
+            seeds = Seeds(self._seeds, self.tuning.axes, self.trials)
+            order = batches.order(Batch(points, readings, asked, noise_std), self.surrogate, seeds).tolist()
+        return [_Row(first + at, first, points[at], asked[at], readings[at], noise_std[at], bool(restart)) for at in order]
+
+    def _judge(self, waiting: collections.deque[_Row]) -> None:
+        """Move trials into the table, each with its verdict.
+
+        Forecasting many at once is far quicker. It holds only until one of them is not simply taken.
+        """
+        trials = self.trials
+        while waiting:
+            self._update_model()
+            _, _, points, _, readings, noise_std, _ = map(np.array, zip(*itertools.islice(waiting, _FORECAST_AHEAD), strict=True))
+            times, epochs = len(trials) + np.arange(len(points)), np.full(len(points), trials.changes)
+            for expected in zip(*self.surrogate.forecast(Observations(points, times, epochs, readings, noise_std)), strict=True):
+                trials.append(*waiting.popleft())
+                if not judge(self.tuning, trials, self._seeds, Forecast(*expected)):
+                    break
+
+    def _situation(self, context: ArrayLike, pending: Any, recent: Any) -> Situation:
+        pending = self._rows(pending)
+        usual = pending[-1:] if len(pending) else self.trials.whereabouts()
+        return Situation(np.asarray(context, float), pending, usual if recent is None else self._rows(recent))
+
+    def _listed(self, situation: Situation) -> Points | None:
+        table = self.tuning.table
+        return None if table is None else self.tuning.axes.in_context(table, situation.context)
+
+    def _safety(self, points: Points) -> Safety:
+        """On a fixed grid, a point's safety rests on earlier rounds and on the other points too."""
+        grid, rows = self.tuning.grid, self._rows_in_grid(points)
+        if grid is None or (rows < 0).all():
+            return assess(self.knowledge, points)
+        self._grid_safety = self._grid_safety or assess(self.knowledge, grid)
+        safety = self._grid_safety.at(rows)
+        if (rows < 0).any():
+            for whole, part in zip(safety, assess(self.knowledge, points[rows < 0]), strict=True):
+                whole[..., rows < 0] = part
+        return safety
+
+    def _rows_in_grid(self, points: Points) -> np.ndarray:
+        """Each point's row of a fixed grid, or -1."""
+        if self.knowledge.is_grid(points):
+            return np.arange(len(points))
+        if not self._grid_rows:
+            return np.full(len(points), -1)
+        return np.array([self._grid_rows.get(row.tobytes(), -1) for row in points], int)
+
+    def _candidates(self, number: int, situation: Situation) -> Points:
+        if (listed := self._listed(situation)) is not None:
+            return listed
+        explorer = Explorer(self.knowledge, situation, _KNOWN)
+        # Unlike the newer generators, this one promises the same stream in every NumPy release.
+        random = np.random.RandomState([*divmod(self._seed, 2**32), number])
+        proposed = rays.propose(self.tuning.search, explorer, random)
+        return self.tuning.axes.distinct(np.concatenate([explorer.known, proposed]))
+
+    @own_settings()
+    def candidates(self, number: int, context: ArrayLike = (), pending: Any = (), recent: Any = None) -> Points:
+        """The points that `ask` would choose among."""
+        return self._candidates(number, self._situation(context, pending, recent))
+
+    @own_settings()
+    def ask(self, number: int | None = None, context: ArrayLike = (), pending: Any = (), recent: Any = None) -> Choice:
+        """The next setting to try. Check its status before acting on it.
+
+        Args:
+            number: Picks the random draw. By default, the number of trials told and pending.
+            context: The value of each context.
+            pending: Points whose readings are still to come.
+            recent: Where the machine may stand. By default, at the newest trial, pending or told.
+        """
+        situation = self._situation(context, pending, recent)
+        number = len(self.trials) + len(situation.pending) if number is None else number
+        points = self._candidates(number, situation)
+        safety = self._safety(points)
+        allowed, scores = precedence(self.knowledge, points, safety, situation)
+        if scores is not None or not allowed.any():
+            return _chosen(points, *beliefs.through_gate(np.zeros(len(points)) if scores is None else scores, allowed))
+        return _chosen(points, *self._by_rule(points, safety, allowed, situation.pending, number))
+
+    def _by_rule(self, points: Points, safety: Safety, allowed: Mask, pending: Points, number: int) -> tuple[int, Status]:
+        targetable = allowed | (~safety.barred & (safety.trip_chance <= constants.TRIP_RISK))
+        size = _KNOWN + rays.most_points(self.tuning.search) if self.tuning.table is None else len(points)
+        masks = safety.safe, allowed, targetable
+        return beliefs.choose_by_rule(self.knowledge, points, size, masks, safety.chance, pending, (self._seed, number))
+
+    @own_settings()
+    def rehearse(self) -> None:
+        """Raise now whatever error the rule, the kernels or the certificate would raise later."""
+        points = self._candidates(0, self._situation(self.tuning.axes.low[~self.tuning.axes.is_parameter], (), None))
+        self._by_rule(points, self._safety(points), np.ones(len(points), bool), points[:0], 0)
+
+    @own_settings()
+    def admits(self, point: Point, pending: Any, recent: Any) -> bool:
+        """Whether `ask` could return this point, if it were the only candidate."""
+        points = self._rows(point)
+        return bool(precedence(self.knowledge, points, self._safety(points), self._situation((), pending, recent))[0][0])
+
+    @own_settings()
+    def recommend(self, context: ArrayLike = ()) -> Choice:
+        """The setting with the highest lower bound on the objective, of those whose safety rests on readings."""
+        knowledge, situation, objective = self.knowledge, self._situation(context, (), None), self.tuning.model.objective
+        assert objective is not None
+        if (points := self._listed(situation)) is None:
+            explorer = Explorer(knowledge, situation, _KNOWN_FOR_BEST, is_for_best=True)
+            points = np.concatenate([explorer.known, explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)])
+        safety, lower = self._safety(points), np.zeros(len(points))
+        eligible = safety.safe & (safety.proven | self.trials.at(points, ~self.trials.tripped))
+        trusted = eligible & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
+        eligible = trusted if trusted.any() else eligible & knowledge.seeds.among(points)
+        lower[eligible] = self._estimates(points[eligible], bool(self.surrogate.locate(objective)[0].is_limited))[2][objective]
+        return _chosen(points, *beliefs.through_gate(lower, eligible))
+
+    def _estimates(self, points: Points, limited: bool | None = None) -> list[ByOutput]:
+        """The first five tables of a `View`."""
+        knowledge, parts = self.knowledge, []
+        for part in knowledge.in_parts(points):
+            prediction = self.surrogate.predict(part, limited=limited)
+            bounds = present_bounds(self.tuning, prediction, knowledge.beta)
+            parts.append([prediction.table("mean"), prediction.table("std"), *bounds, prediction.table("noise_std")])
+        tables, rows = np.concatenate(parts, axis=-1), self._rows_in_grid(points)
+        if knowledge.grid_bounds is not None:
+            tables[2:4, :, rows >= 0] = np.array(knowledge.grid_bounds)[:, :, rows[rows >= 0]]
+        return list(tables)
+
+    @own_settings()
+    def view(self, points: Points) -> View:
+        """What is believed at any points."""
+        if self.tuning.grid is not None and np.array_equal(points, self.tuning.grid):
+            points = self.tuning.grid
+        *safety, trip_chance = self._safety(points)
+        return View(*self._estimates(points), *safety, trip_chance > constants.TRIP_RISK)
+
+    @own_settings()
+    def safe(self, points: Points) -> Mask:
+        return self._safety(points).safe
+
+    @own_settings()
+    def belief(self, points: Points, size: int) -> Belief:
+        """The same for code that is written for the papers' protocol, padded to `size` points."""
+        view = self.view(points)
+        return beliefs.belief_on(self.knowledge, points, size, view.safe, bounds=Bounds(view.lower, view.upper))
+
+
+def _chosen(points: Points, index: int, status: Status) -> Choice:
+    return Choice(points[index] if index >= 0 else np.full(points.shape[1], np.nan), index, status)

@@ -1,0 +1,100 @@
+"""What a search of a box works with: the known settings, the lengthscales, and a test for the safe set."""
+
+import numpy as np
+
+from safebo import constants
+from safebo.tuner.axes import Mask, Point, Points, Values
+from safebo.tuner.certification import assess
+from safebo.tuner.knowledge import Knowledge
+from safebo.tuner.precedence import Situation, affordable, merit, passable
+
+_ELITES, _CHILDREN = 4, 96
+_SLOPE_STEP = 0.05
+
+
+class Explorer:
+    """A search's view of what is known. It decides nothing: the gate judges whatever the search finds.
+
+    Args:
+        size: The most known settings to list.
+        is_for_best: Whether a recommendation is sought, and not a trial.
+
+    Attributes:
+        known: The seeds, the newest trials and those that read best, in the present context.
+        lengthscales: The limits' shortest along each parameter, and zero for names and contexts.
+    """
+
+    def __init__(self, knowledge: Knowledge, situation: Situation, size: int, *, is_for_best: bool = False) -> None:
+        self.knowledge, self.axes, self.situation = knowledge, knowledge.axes, situation
+        self._is_for_best, self.known = is_for_best, _known(knowledge, situation, size)
+        self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
+        # The gate admits the whole risk, but the search keeps back where most steps take an untried direction.
+        is_cautious = knowledge.trials.changes or (self.axes.are_many and not is_for_best)
+        self._aim = constants.CAUTIOUS_AIM if is_cautious else 1.0
+
+    def placed(self, points: Points) -> Points:
+        """The nearest points that can be set, in the present context."""
+        return self.axes.in_context(self.axes.settable(points), self.situation.context)
+
+    def is_open(self, points: Points) -> Mask:
+        """Which of some placed points could be suggested, but for step limits; or else be recommended."""
+        knowledge, safety = self.knowledge, assess(self.knowledge, points, aim=self._aim)
+        if self._is_for_best:
+            # A known region admits more than `best` may return, and a climb would end out there.
+            is_known = knowledge.seeds.among(points) | knowledge.trials.at(points, ~knowledge.trials.tripped)
+            return safety.safe & (safety.proven | is_known) & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
+        is_affordable = affordable(knowledge, points, safety, len(self.situation.pending))
+        return passable(knowledge, safety) & is_affordable & (safety.trip_chance <= constants.TRIP_RISK)
+
+    def merits(self, points: Points) -> Values:
+        """-inf where a point is not open. Rounding keeps the order of equals the same in any unit."""
+        return np.where(self.is_open(points), merit(self.knowledge, points).round(9), -np.inf)
+
+    def renamed(self, points: Points, draws: Points) -> Points:
+        """The points with a random name wherever a draw is below 1, since no line leads from name to name."""
+        is_name = self.axes.is_parameter & self.axes.named
+        return np.where(is_name & (draws < 1), np.floor(draws * (self.axes.high + 1)), points)
+
+    def slope(self, origin: Point) -> Point:
+        """By how many prior deviations the objective's mean rises over one lengthscale of each parameter."""
+        objective, steps = self.knowledge.tuning.model.objective, _SLOPE_STEP * np.diag(self.lengthscales)
+        assert objective is not None
+        gp = self.knowledge.surrogate.single_gp(objective, origin + np.concatenate([steps, -steps]))
+        # Where the mean is flat, rounding errors must not choose a direction.
+        return (np.subtract(*np.split(gp.mean, 2)) / (2 * _SLOPE_STEP * gp.prior_variance**0.5)).round(5)
+
+    def climb(self, random: np.random.RandomState, rounds: int) -> Points:
+        """Improve on the known settings by a narrowing random search. The best points found come first."""
+        # Half of the new points lie around the best, and the rest around the runners-up.
+        rows, points, found = np.arange(_CHILDREN), self.known, list[Points]()
+        parents = np.where(rows % 2, rows // 2 % _ELITES, 0)
+        for radius in 0.45 ** np.arange(rounds + 1):
+            elites = points[np.argsort(-self.merits(points), kind="stable")[:_ELITES]]
+            found.insert(0, elites)
+            shape = (_CHILDREN, len(self.lengthscales))
+            steps = radius * 0.5 ** random.uniform(0, 5, (_CHILDREN, 1)) * random.normal(size=shape)
+            children = self.renamed(elites[parents % len(elites)] + steps * self.lengthscales, random.uniform(0, 10, shape))
+            points = np.concatenate([elites, self.placed(children)])
+        return np.concatenate(found)
+
+
+def _known(knowledge: Knowledge, situation: Situation, size: int) -> Points:
+    """Seeds, the newest trials and those that read best, by turns; or the centre, if there are none."""
+    axes, trials, seeds, objective = knowledge.axes, knowledge.trials, knowledge.seeds, knowledge.tuning.model.objective
+    merits = np.zeros(len(trials)) if objective is None else trials.readings[:, objective]
+    merits = np.where(trials.kept_limits & ~trials.in_doubt.any(axis=1), merits, np.nan)
+    turns = np.minimum(np.arange(len(trials))[::-1], np.argsort(np.argsort(-merits, kind="stable")))
+    placed = axes.in_context(seeds.points, situation.context)
+    applies = ~(np.abs(axes.offsets(placed, seeds.points)) > axes.rounding).any(axis=1)
+    # Unread seeds must all come to be suggested, however many there are.
+    is_due = seeds.unread & ~seeds.breached & (seeds.failures == 0) & ~axes.same(placed, situation.pending).any(axis=1)
+    turns = np.concatenate([np.where(is_due, -1, np.arange(len(placed)))[applies], turns[~trials.tripped]])
+    others = trials.points[~trials.tripped] if len(turns) else (axes.low + axes.high)[None] / 2
+    points = np.concatenate([placed[applies], axes.in_context(axes.settable(others), situation.context)])
+    return axes.distinct(points[np.argsort(turns, kind="stable")[:size]] if len(turns) else points)
+
+
+def _lengthscales(knowledge: Knowledge) -> Point:
+    groups, axes = knowledge.surrogate.groups, knowledge.axes
+    limited = [each for each in groups if each.is_limited] or groups
+    return np.min([axes.span, *(each.lengthscales(axes.low, axes.span) for each in limited)], axis=0)

@@ -1,0 +1,45 @@
+"""All that follows from the trials so far. A tuner makes this anew whenever it is told something."""
+
+import numpy as np
+
+from safebo.gp.surrogate import Surrogate
+from safebo.tuner.axes import Points
+from safebo.tuner.bounds import Bounds, beta_after
+from safebo.tuner.reach import Reach
+from safebo.tuner.seeds import Seeds
+from safebo.tuner.trials import Trials
+from safebo.tuner.trips import Boundaries
+from safebo.tuner.tuning import Tuning
+
+_ENTRIES_AT_ONCE = 2**21
+
+
+class Knowledge:
+    """What searches, certificates and rules work from.
+
+    Attributes:
+        grid_bounds: On a fixed grid, the bounds that earlier rounds have tightened.
+        supposed: The surrogate if the readings that await a check were true, or None if there are none.
+    """
+
+    def __init__(
+        self, tuning: Tuning, trials: Trials, seeds: Points, surrogate: Surrogate, grid_bounds: Bounds | None
+    ) -> None:
+        self.tuning, self.trials, self.surrogate, self.grid_bounds = tuning, trials, surrogate, grid_bounds
+        self.axes, self.seeds, self.reach = tuning.axes, Seeds(seeds, tuning.axes, trials), Reach(tuning, trials)
+        self.beta = beta_after(tuning, surrogate, trials.rounds, len(trials))
+        is_wary = tuning.safeguards.avoid_trips and trials.hazard.any()
+        self.boundaries = Boundaries(tuning.axes, trials) if is_wary else None
+        doubted = trials.in_doubt & trials.unchecked[:, None] & tuning.is_limited
+        is_supposed = doubted.any() and tuning.certificate.uses_gp
+        self.supposed = surrogate.supposing(trials.observations(doubted)) if is_supposed else None
+
+    def is_grid(self, points: Points) -> bool:
+        return points is self.tuning.grid
+
+    def in_parts(self, points: Points) -> list[Points]:
+        """The points in parts that are small enough to predict at once. The grid is always one."""
+        if self.is_grid(points):
+            return [points]
+        each = max(len(self.trials), sum(group.components for group in self.surrogate.groups))
+        return np.array_split(points, 1 + len(points) // max(256, _ENTRIES_AT_ONCE // each))

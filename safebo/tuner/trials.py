@@ -1,0 +1,163 @@
+"""The table of trials: all that a tuner was told, and its verdict on each. Everything else follows from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from safebo.gp.groups import Observations
+from safebo.tuner.axes import Mask, Points
+from safebo.tuner.tuning import Tuning
+
+Rows = Bool[np.ndarray, " trials"]
+Cells = Bool[np.ndarray, "trials outputs"]
+Table = Float[np.ndarray, "trials outputs"]
+
+MOST_TRIALS = 4096
+
+
+class Batch(NamedTuple):
+    """Trials that are told together, one per row.
+
+    Attributes:
+        points: Where they were run.
+        readings: NaN for an output that was not read. A row of nothing but NaN is a trip.
+        asked: Where they were asked for, with NaN for those that were not. By default, where they ran.
+        noise_std: Each reading's own noise, or NaN for the usual.
+        restart: Whether bounds that are intersected over time start afresh after this batch.
+    """
+
+    points: Points
+    readings: Table
+    asked: Points | None = None
+    noise_std: Table | float = np.nan
+    restart: bool = False
+
+
+class Trials:
+    """One row for each trial. The trials of a batch may be in another order than they were told in.
+
+    Attributes:
+        told: Which of the trials told so far each is.
+        batch: The first row of its batch.
+        epoch: How many changes of the machine came before it.
+        asked: Where it was asked for; failing that, where it was run.
+        margins: How far each reading lay inside its limits: NaN if it is missing, infinite without limits.
+        deviations: How many standard deviations each reading lay from its prediction.
+        in_doubt: The surprising readings, and those of their trial, that are held back from the model.
+        penalty: The readings that stand for a failure, and measure nothing.
+        barred: Whether it bars its setting, by a trip or by clearly breaking a limit.
+        unchecked: Whether it was a surprise that no check has followed yet.
+        bad_news: Whether it was a surprise for the worse that nothing has confirmed.
+        changed: Whether it was a check that showed the machine to have changed.
+        restart: Whether bounds that are intersected over time start afresh after its batch.
+        crossed: Whether those bounds crossed after it.
+        changes: How often the machine has changed, and so the present epoch.
+    """
+
+    told: Int[np.ndarray, " trials"]
+    batch: Int[np.ndarray, " trials"]
+    epoch: Int[np.ndarray, " trials"]
+    points: Points
+    asked: Points
+    readings: Table
+    noise_std: Table
+    margins: Table
+    deviations: Table
+    in_doubt: Cells
+    penalty: Cells
+    tripped: Rows
+    violated: Rows
+    barred: Rows
+    unchecked: Rows
+    bad_news: Rows
+    changed: Rows
+    restart: Rows
+    crossed: Rows
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning, self.changes = tuning, 0
+        dims, outputs = len(tuning.axes.span), len(tuning.low)
+        shapes = {
+            ("told", "batch", "epoch"): ((), int),
+            ("points", "asked"): ((dims,), float),
+            ("readings", "noise_std", "margins", "deviations"): ((outputs,), float),
+            ("in_doubt", "penalty"): ((outputs,), bool),
+            ("tripped", "violated", "barred", "unchecked", "bad_news", "changed", "restart", "crossed"): ((), bool),
+        }
+        # The system provides memory only for the rows that are written.
+        self._columns = {
+            name: np.zeros((MOST_TRIALS, *shape), kind) for names, (shape, kind) in shapes.items() for name in names
+        }
+        self._resize(0)
+
+    def __len__(self) -> int:
+        return len(self.told)
+
+    def _resize(self, count: int) -> None:
+        vars(self).update({name: column[:count] for name, column in self._columns.items()})
+
+    def append(self, told: int, batch: int, point: np.ndarray, asked: np.ndarray, readings: np.ndarray, noise_std: np.ndarray, restart: bool) -> None:
+        """Add a trial, with no verdict on it yet."""
+        self._resize(len(self) + 1)
+        self.told[-1], self.batch[-1], self.epoch[-1], self.restart[-1] = told, batch, self.changes, restart
+        self.points[-1], self.asked[-1], self.readings[-1], self.noise_std[-1] = point, asked, readings, noise_std
+        self.margins[-1] = margins = self._tuning.margins(readings)
+        self.tripped[-1], self.violated[-1] = np.isnan(readings).all(), (margins < 0).any()
+
+    def mark_change(self) -> None:
+        """Let the readings so far certify nothing. Bars and trips stay."""
+        self.changes += 1
+        self.unchecked[:] = self.bad_news[:] = False
+
+    @property
+    def current(self) -> Rows:
+        """The trials since the machine last changed."""
+        return self.epoch == self.changes
+
+    @property
+    def taken(self) -> Cells:
+        """The readings that the model takes. Those from before a change teach it only its hyperparameters."""
+        return ~(np.isnan(self.readings) | self.in_doubt | self.penalty | self.changed[:, None])
+
+    @property
+    def trusted(self) -> Cells:
+        """The readings that predictions rest on."""
+        return self.taken & self.current[:, None]
+
+    @property
+    def kept_limits(self) -> Rows:
+        """The trials that the model trusts, and that broke no limit."""
+        return self.trusted.any(axis=1) & ~self.violated
+
+    @property
+    def hazard(self) -> Rows:
+        """The trials that are evidence of a boundary that no output shows."""
+        return self.tripped | self.bad_news | (self.penalty.any(axis=1) & self.current)
+
+    @property
+    def rounds(self) -> int:
+        """The batches so far that held a reading."""
+        return len(np.unique(self.batch[~self.tripped]))
+
+    def observations(self, cells: Cells) -> Observations:
+        """Some of the readings, for the model."""
+        rows = np.flatnonzero(cells.any(axis=1))
+        values = np.where(cells[rows], self.readings[rows], np.nan)
+        return Observations(self.points[rows], rows, self.epoch[rows], values, self.noise_std[rows])
+
+    def places(self, rows: Rows) -> Points:
+        """Where some trials were run and, if that differs, where they were asked for.
+
+        Both count, so that a rig which misses a setting slightly cannot hide what happened there.
+        """
+        return np.concatenate([self.points[rows], self.asked[rows & (self.asked != self.points).any(axis=1)]])
+
+    def at(self, points: Points, rows: Rows, *, near: bool = False, in_context: bool = True) -> Mask:
+        """The points that are among the places of some trials."""
+        return self._tuning.axes.same(points, self.places(rows), near=near, in_context=in_context).any(axis=1)
+
+    def whereabouts(self) -> Points:
+        """Where the machine may stand: at the newest trial or, if that never got there, also before it."""
+        rows = np.argsort(self.told)
+        return self.points[rows[np.flatnonzero(~self.tripped[rows]).max(initial=0) :][::-1]]
