@@ -7,7 +7,6 @@ What it wrote is the evidence for the tests beside it, so never run it with a la
 
 import dataclasses
 import importlib
-import json
 import re
 import shutil
 import sys
@@ -20,13 +19,13 @@ import numpy as np
 import studies
 import surface
 import sweeps
+from recording import STORED, rounded, write
 
 import safebo
 from safebo.bandit import Cells, Ranker
 from safebo.experiments import sweep
 from safebo.optimizer import learning
 
-STORED = Path(__file__).with_name("stored")
 RELEASE = Path(safebo.__file__).parents[1]
 
 # docs/api.md lists these beside the modules' __all__.
@@ -45,22 +44,6 @@ ONLY = {
     "safebo.optimizer.core.Optimizer": {"init", "ask", "ask_batch", "tell", "recommend", "move", "choose"},
 }
 WHOLLY_PUBLIC = ("safebo.study.results", "safebo.study.study", "safebo.bandit.ranker")
-
-
-def write(name, content):
-    """One entry to a line, at two levels."""
-
-    def entries(table, indent, depth):
-        if not (depth and isinstance(table, dict) and table):
-            return json.dumps(table, default=lambda array: array.tolist())
-        lines = (f"{indent} {json.dumps(k)}: {entries(v, indent + ' ', depth - 1)}" for k, v in table.items())
-        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-
-    (STORED / name).write_text(entries(content, "", 2) + "\n")
-
-
-def rounded(values):
-    return [float(f"{value:.10g}") for value in values]
 
 
 def watch_for_crossed_bounds():
