@@ -4,7 +4,7 @@ import dataclasses
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,8 +42,6 @@ def checked_tables(what: str, stated: Any, keys: Sequence[str]) -> list[Mapping[
 @dataclasses.dataclass(frozen=True)
 class ParameterColumn:
     """A parameter's distinct values, in order. Numbers map to [0, 1], and categories to 0, 1, ..."""
-
-    released_name: ClassVar[str] = "Axis"  # Stored digests of tasks cover the class's name and fields.
 
     name: str
     levels: tuple[Any, ...]

@@ -11,10 +11,6 @@ from jaxtyping import Array, Bool
 Tree = TypeVar("Tree")
 Arguments = ParamSpec("Arguments")
 
-# The metadata of a field that a released class gains. Result folders know objects by a digest of their
-# fields, which leaves such a field out while it holds its default.
-ADDED_LATER = {"added_later": True}
-
 
 def as_pytree(value: Any) -> Any:
     """Wrap a plain function so that it can be a field of a jitted function's argument."""

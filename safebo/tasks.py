@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from safebo._checks import check_count, check_finite, check_not_negative
-from safebo._pytrees import ADDED_LATER, as_pytree
+from safebo._pytrees import as_pytree
 from safebo.belief import Belief
 from safebo.confidence import Width
 from safebo.domains import Box, Domain
@@ -104,10 +104,10 @@ class Task(eqx.Module):
     noise_bound: ArrayLike | None = eqx.field(default=None, kw_only=True)
     metrics: Metrics | None = eqx.field(default=None, converter=as_pytree, kw_only=True)
     references: Mapping[str, float] = eqx.field(default_factory=dict, kw_only=True)
-    default_method: str | None = eqx.field(default=None, static=True, kw_only=True, metadata=ADDED_LATER)
-    name: str | None = eqx.field(default=None, static=True, kw_only=True, metadata=ADDED_LATER)
-    harm_from: int = eqx.field(default=0, static=True, kw_only=True, metadata=ADDED_LATER)
-    learn: bool | str = eqx.field(default=False, static=True, kw_only=True, metadata=ADDED_LATER)
+    default_method: str | None = eqx.field(default=None, static=True, kw_only=True)
+    name: str | None = eqx.field(default=None, static=True, kw_only=True)
+    harm_from: int = eqx.field(default=0, static=True, kw_only=True)
+    learn: bool | str = eqx.field(default=False, static=True, kw_only=True)
 
     def __check_init__(self) -> None:
         check_count("rounds", self.rounds)

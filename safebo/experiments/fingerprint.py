@@ -1,7 +1,8 @@
 """A digest of a user's task or rule, by which a result folder notices that it has changed.
 
-A digest is OUTLINE, or OUTLINE+DETAILS where there are details: attributes of the user's classes, modules and
-plain objects, and tables. Folders may hold an outline alone, so what goes into that must never change.
+An object of safebo's own counts by its class's name and by the fields that differ from their defaults. So
+such a class may gain, lose or reorder fields that have defaults. A new name for the class or for a field
+needs only a higher `folder.VERSION`, which makes `migration` check older folders by their runs.
 """
 
 import argparse
@@ -10,21 +11,19 @@ import enum
 import functools
 import hashlib
 import inspect
-import json
 import re
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from safebo._pytrees import ADDED_LATER
-
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_OWN_OBJECT = "(an object of safebo's)"
 _PACKAGE = Path(__file__).parent.parent
 # In a checkout, safebo/envs is a link to envs/.
 _LIBRARIES = (_PACKAGE, (_PACKAGE / "envs").resolve(), Path(sysconfig.get_path("stdlib")))
@@ -41,32 +40,24 @@ def is_users_file(filename: str) -> bool:
     return not any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
 
 
-class _Details(NamedTuple):
-    """Children that an outline leaves out."""
-
-    values: list[Any]
-
-
 def fingerprint(value: Any) -> str:
     """Covers data, and the user's own code with the variables that it reads. Libraries count by name."""
-    outline, whole = _digest(value, detailed=False), _digest(value, detailed=True)
-    return outline if outline == whole else f"{outline}+{whole}"
+    return _digest(value, {})
 
 
-def agrees(stored: Any, ours: Any) -> bool:
-    """Whether JSON values are equal, as far as the digests in the stored one can tell."""
-    outlined = re.sub(r"(?<=[0-9a-f]{16})\+[0-9a-f]{16}", "", json.dumps(ours))
-    return stored in (ours, json.loads(outlined))
+def holds_own_objects(value: Any) -> bool:
+    """Whether a digest depends on safebo's classes. One that does not is the same in every release."""
+    return any(part is _OWN_OBJECT for part in _parts(value, {}))
 
 
-def _digest(value: Any, detailed: bool) -> str:
+def _digest(value: Any, open_ones: dict[int, Any]) -> str:
     digest = hashlib.sha256()
-    for part in _parts(value, {}, detailed):
+    for part in _parts(value, open_ones):
         digest.update(part if isinstance(part, bytes) else f"{part!r};".encode())
     return digest.hexdigest()[:16]
 
 
-def _parts(value: Any, open_ones: dict[int, Any], detailed: bool) -> Iterator[object]:
+def _parts(value: Any, open_ones: dict[int, Any]) -> Iterator[object]:
     if isinstance(value, _PLAIN):
         yield value
     elif isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -74,21 +65,18 @@ def _parts(value: Any, open_ones: dict[int, Any], detailed: bool) -> Iterator[ob
             value = jax.random.key_data(value)
         array = np.asarray(value)
         yield from (array.shape, array.dtype.name, array.tobytes() if array.dtype != object else b"")
-        if detailed and array.dtype == object:
-            yield from _parts(array.tolist(), open_ones, detailed)
-    elif isinstance(value, _Details):
-        for child in value.values if detailed else ():
-            yield from _parts(child, open_ones, detailed)
+        if array.dtype == object:
+            yield from _parts(array.tolist(), open_ones)
     elif isinstance(value, set | frozenset):
-        yield from sorted(_digest(member, detailed) for member in value)
+        yield from sorted(map(fingerprint, value))
     elif id(value) not in open_ones:
         open_ones[id(value)] = value
-        for child in _children(value):
-            yield from _parts(child, open_ones, detailed)
+        for child in _children(value, open_ones):
+            yield from _parts(child, open_ones)
         del open_ones[id(value)]
 
 
-def _children(value: Any) -> list[Any]:
+def _children(value: Any, open_ones: dict[int, Any]) -> list[Any]:
     if isinstance(value, list | tuple):
         return [len(value), *value]
     if isinstance(value, Mapping):
@@ -102,25 +90,29 @@ def _children(value: Any) -> list[Any]:
     if isinstance(value, types.ModuleType):
         return [value.__name__]
     if isinstance(value, type):
-        name = vars(value).get("released_name", value.__qualname__)  # A class of ours may have been renamed.
-        return [name, *_users_methods(value), _Details(_class_attributes(value))]
+        return [value.__qualname__, *_users_methods(value), *_class_attributes(value)]
     if dataclasses.is_dataclass(value):
-        return [type(value), *_field_values(value)]
+        return [type(value), *_field_values(value, open_ones)]
     value = inspect.unwrap(value) if callable(value) else value
     if isinstance(value, types.FunctionType):
         return _function_children(value)
     fields = getattr(value, "__dict__", None) if _users_methods(type(value)) else None
-    return [type(value), getattr(value, "__name__", None), fields, _Details([] if fields else _state(value))]
+    return [type(value), getattr(value, "__name__", None), fields, *([] if fields else _state(value))]
 
 
-def _field_values(value: Any) -> Iterator[Any]:
-    """A field added after a release counts only once it is set, so that stored digests still match."""
+def _field_values(value: Any, open_ones: dict[int, Any]) -> list[Any]:
+    """The user's fields, whose defaults may be edited, and by name those of safebo's that were set."""
+    bases = [base for base in type(value).__mro__ if base.__module__.partition(".")[0] == "safebo"]
+    own = [field for base in bases if dataclasses.is_dataclass(base) for field in dataclasses.fields(base)]
+    others, stated = [], {}
     for field in dataclasses.fields(value):
         held = getattr(value, field.name, None)
-        if not ADDED_LATER.items() <= field.metadata.items():
-            yield held
-        elif type(held) is not type(field.default) or held != field.default:
-            yield field.name, held
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        if field not in own:
+            others.append(held)
+        elif type(held) is not type(default) or _digest(held, open_ones) != fingerprint(default):
+            stated[field.name] = held
+    return [*others, _OWN_OBJECT, sorted(stated.items())] if bases else others
 
 
 def _state(value: Any) -> list[Any]:
@@ -146,7 +138,7 @@ def _is_users_class(kind: type) -> bool:
 
 
 def _class_attributes(kind: type) -> list[Any]:
-    """Without methods and fields, which the outline has, and without Python's own bookkeeping."""
+    """Without methods and fields, which count elsewhere, and without Python's own bookkeeping."""
     fields = getattr(kind, "__dataclass_fields__", ())
     return [
         (name, member)
@@ -186,8 +178,8 @@ def _function_children(function: types.FunctionType) -> list[Any]:
     if not (is_users_file(code.co_filename) or function.__module__ == "__main__"):
         return [function.__qualname__, captured]
     read = [function.__globals__[name] for name in _names(code) if name in function.__globals__]
-    reached = _Details(_module_attributes([*captured, *read], _names(code)))
-    return [code, function.__defaults__, function.__kwdefaults__, captured, read, reached]
+    reached = _module_attributes([*captured, *read], _names(code))
+    return [code, function.__defaults__, function.__kwdefaults__, captured, read, *reached]
 
 
 def _names(code: types.CodeType) -> list[str]:

@@ -1,11 +1,12 @@
-"""Result folders, format 1.
+"""Result folders, format 2.
 
-    settings.json          the settings that every run shares; written once
+    settings.json          the settings that every run shares
     runs/RULE/rule.json    the rule's name and digest
     runs/RULE/*.npz        some seeds' runs, as plain arrays; no pickle
     runs/RULE/trials/      a simulator's finished calls, one file each, until their run is stored
 
-Files appear whole or not at all and never change, so any number of processes may fill one folder.
+Files appear whole or not at all, so any number of processes may fill one folder. They never change, except
+that `migration` renews the two kinds of header. Those then list under "former" what older runs bear.
 """
 
 import dataclasses
@@ -28,13 +29,13 @@ import numpy as np
 from safebo._calls import Outcome
 from safebo._files import write_atomically
 from safebo.errors import InputError, StorageError
-from safebo.experiments.fingerprint import agrees
 from safebo.experiments.results import Part, Results, join
 from safebo.experiments.run import Picture, Run
 from safebo.experiments.simulator_run import Trial
 
-FORMAT, VERSION = "safebo-results", 1
-SETTINGS, SUMMARY = "settings.json", "summary.csv"
+FORMAT, VERSION = "safebo-results", 2
+SETTINGS, RULE, SUMMARY = "settings.json", "rule.json", "summary.csv"
+TASK_CHANGED = "the task or its data has changed"
 
 _RUN_FIELDS = [field.name for field in dataclasses.fields(Run) if field.name not in ("metrics", "picture")]
 _PICTURE_FIELDS = [field.name for field in dataclasses.fields(Picture)]
@@ -76,8 +77,21 @@ def _write_json(path: Path, content: Mapping[str, Any]) -> None:
     )
 
 
-def _read_header(folder: Path) -> dict[str, Any]:
+def read_header(folder: Path) -> dict[str, Any]:
     return _read_json(folder / SETTINGS, ("settings", "problem"))
+
+
+def read_rule(place: Path) -> dict[str, Any]:
+    return _read_json(place / RULE, ("name", "digest", "position"))
+
+
+def renew(path: Path, header: Mapping[str, Any], key: str, value: Any) -> None:
+    """Rewrite an older header in today's format, with today's settings or digest."""
+    _write_json(path, {**header, "version": VERSION, key: value, "former": _accepted(header, key)})
+
+
+def _accepted(header: Mapping[str, Any], key: str) -> list[Any]:
+    return [header[key], *header.get("former", ())]
 
 
 def _encode(part: Part, origin: Mapping[str, Any]) -> bytes:
@@ -93,7 +107,7 @@ def _encode(part: Part, origin: Mapping[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def _read_part(path: Path, rule: str, origin: Mapping[str, Any]) -> Part:
+def _read_part(path: Path, rule: str, settings: list[Any], digests: list[str]) -> Part:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)
@@ -110,7 +124,7 @@ def _read_part(path: Path, rule: str, origin: Mapping[str, Any]) -> Part:
         part = Part(rule, arrays["seed"], runs, pictures, header["environment"], header.get("changes"), trips)
     except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         raise StorageError(f"{path} is damaged. Delete it, and run the sweep again to replace it.") from error
-    if any(header.get(key) != value for key, value in origin.items()):
+    if header.get("settings") not in settings or header.get("rule") not in digests:
         raise StorageError(f"{path} comes from a sweep with other settings. Move it out of the folder.")
     return part
 
@@ -119,22 +133,31 @@ def _part_files(folder: Path, rule: str = "*") -> list[Path]:
     return sorted(folder.glob(f"runs/{rule}/[0-9]*.npz"))
 
 
+def read_parts(place: Path, header: Mapping[str, Any], rule: Mapping[str, Any]) -> list[Part]:
+    """The runs in one rule's folder, which must bear what the two headers say."""
+    settings, digests = _accepted(header, "settings"), _accepted(rule, "digest")
+    files = _part_files(place.parent.parent, place.name)
+    return [_read_part(file, rule["name"], settings, digests) for file in files]
+
+
+def read_trials(place: Path, seed: int) -> dict[int, Trial]:
+    """The finished calls of a run that was interrupted, by trial number."""
+    trials = {}
+    for file in place.glob(f"trials/{seed}/[0-9]*.json"):
+        stored = _read_json(file, ("trial", "point", "values", "trip"))
+        trials[stored["trial"]] = Trial(np.array(stored["point"]), Outcome(stored["values"], stored["trip"]))
+    return trials
+
+
 def load_results(folder: str | os.PathLike[str]) -> Results:
     """Every run in a result folder, whether or not its sweep has finished."""
     folder = Path(folder)
     if not (folder / SETTINGS).is_file():
         raise StorageError(f"{folder} has no {SETTINGS}. Name a folder that `safebo run` or `sweep` wrote.")
-    header = _read_header(folder)
-    places = {file.parent.name for file in _part_files(folder)}
-    rules = {
-        place: _read_json(folder / "runs" / place / "rule.json", ("name", "digest", "position"))
-        for place in places
-    }
-    parts = [
-        _read_part(file, rule["name"], {"settings": header["settings"], "rule": rule["digest"]})
-        for place, rule in sorted(rules.items(), key=lambda item: (item[1]["position"], item[0]))
-        for file in _part_files(folder, place)
-    ]
+    header = read_header(folder)
+    rules = {place: read_rule(place) for place in {file.parent for file in _part_files(folder)}}
+    places = sorted(rules, key=lambda place: (rules[place]["position"], place.name))
+    parts = [part for place in places for part in read_parts(place, header, rules[place])]
     return Results(header["settings"], header["problem"], parts)
 
 
@@ -142,6 +165,32 @@ def file_name(rule: str) -> str:
     """A name that is safe everywhere, and distinct even where case is ignored."""
     plain = re.sub(r"[^a-z0-9-]", "_", rule.lower())[:60]
     return plain if plain == rule and rule else f"{plain}-{hashlib.sha256(rule.encode()).hexdigest()[:8]}"
+
+
+def other_settings(folder: Path, change: str) -> InputError:
+    return InputError(f"{folder} holds a sweep with other settings: {change}. Use another folder.")
+
+
+def changed_rule(rule: str, place: Path) -> InputError:
+    return InputError(
+        f"Rule {rule!r} has changed since its runs were stored. Use another folder, or delete {place}."
+    )
+
+
+def check_settings(folder: Path, stored: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    for key, value in ours.items():
+        if stored.get(key) != value:
+            change = f"{key} = {json.dumps(stored.get(key))}, not {json.dumps(value)}"
+            raise other_settings(folder, TASK_CHANGED if key == "task_digest" else change)
+
+
+def check_writable(folder: Path) -> None:
+    try:
+        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    except OSError as error:
+        raise StorageError(f"Cannot use {folder}: {error.strerror}. Name another folder.") from error
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise StorageError(f"Cannot write results: {nearest} is not a writable folder. Name another.")
 
 
 class Folder:
@@ -161,60 +210,37 @@ class Folder:
         self._check()
 
     def _rule_file(self, rule: str) -> Path:
-        return self.path / "runs" / file_name(rule) / "rule.json"
+        return self.path / "runs" / file_name(rule) / RULE
 
     def _origin(self, rule: str) -> dict[str, Any]:
         return {"settings": self._settings, "rule": self._digests[rule]}
 
     def _check(self) -> None:
-        """Refuse a folder with other content. Its own digests are taken over, as its files all bear them."""
-        try:
-            nearest = next(each for each in (self.path, *self.path.absolute().parents) if each.exists())
-        except OSError as error:
-            raise StorageError(f"Cannot use {self.path}: {error.strerror}. Name another folder.") from error
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise StorageError(f"Cannot write results: {nearest} is not a writable folder. Name another.")
+        """Refuse a folder with other content."""
+        check_writable(self.path)
         # Looked for first, since a shard that is running writes its settings before its summary.
         if (self.path / SUMMARY).exists() and not (self.path / SETTINGS).exists():
             raise StorageError(f"{self.path} has a {SUMMARY} that is not a sweep's. Use another folder.")
-        if (self.path / SETTINGS).exists():
-            stored = _read_header(self.path)["settings"]
-            for key, value in self._settings.items():
-                if not agrees(stored.get(key), value):
-                    change = f"{key} = {json.dumps(stored.get(key))}, not {json.dumps(value)}"
-                    raise InputError(
-                        f"{self.path} holds a sweep with other settings: "
-                        f"{'the task or its data has changed' if key == 'task_digest' else change}. "
-                        "Use another folder."
-                    )
-            self._settings = stored
+        check_settings(self.path, self._header()["settings"], self._settings)
         for rule, digest in self._digests.items():
-            file = self._rule_file(rule)
-            kept = _read_json(file, ("digest",))["digest"] if file.exists() else digest
-            if not agrees(kept, digest):
-                raise InputError(
-                    f"Rule {rule!r} has changed since its runs were stored. Use another folder, or delete "
-                    f"{file.parent}."
-                )
-            self._digests[rule] = kept
+            if self._rule_header(rule)["digest"] != digest:
+                raise changed_rule(rule, self._rule_file(rule).parent)
+
+    def _header(self) -> dict[str, Any]:
+        return read_header(self.path) if (self.path / SETTINGS).exists() else {"settings": self._settings}
+
+    def _rule_header(self, rule: str) -> dict[str, Any]:
+        file = self._rule_file(rule)
+        return read_rule(file.parent) if file.exists() else {"name": rule, "digest": self._digests[rule]}
 
     def stored(self, rule: str) -> list[Part]:
-        return [
-            _read_part(file, rule, self._origin(rule)) for file in _part_files(self.path, file_name(rule))
-        ]
+        return read_parts(self._rule_file(rule).parent, self._header(), self._rule_header(rule))
 
     def _trials_folder(self, rule: str, seed: int) -> Path:
         return self._rule_file(rule).parent / "trials" / str(seed)
 
     def stored_trials(self, rule: str, seed: int) -> dict[int, Trial]:
-        """The finished calls of a run that was interrupted, by trial number."""
-        trials = {}
-        for file in self._trials_folder(rule, seed).glob("[0-9]*.json"):
-            stored = _read_json(file, ("trial", "point", "values", "trip"))
-            trials[stored["trial"]] = Trial(
-                np.array(stored["point"]), Outcome(stored["values"], stored["trip"])
-            )
-        return trials
+        return read_trials(self._rule_file(rule).parent, seed)
 
     def add_trial(
         self, rule: str, seed: int, number: int, trial: Trial, environment: Mapping[str, Any]
@@ -261,7 +287,7 @@ class Folder:
             header = {"settings": self._settings, "problem": self._problem, "environment": environment}
             _write_json(self.path / SETTINGS, header)
         ours = [self._rule_file(name) for name in self._digests]
-        others = sum(file not in ours for file in self.path.glob("runs/*/rule.json"))
+        others = sum(file not in ours for file in self.path.glob(f"runs/*/{RULE}"))
         position = others + list(self._digests).index(rule)
         _write_json(
             self._rule_file(rule), {"name": rule, "digest": self._digests[rule], "position": position}

@@ -109,13 +109,16 @@ class Plan:
             {key: value for key, value in ours.items() if _plain(value) not in (None, _plain(usual.get(key)))}
         )
 
-    def digest(self, name: str) -> str:
-        """What a result folder knows a method by. A built-in rule that changes nothing goes by its name."""
+    def identity(self, name: str) -> Any:
+        """All that a method's digest covers: its rule, with any settings."""
         method = self.methods[name]
         settings = method._settings | ({"delta": self.delta} if isinstance(method.beta, str) else {})
-        if settings:
-            return fingerprint([method.rule, sorted(settings.items())])
-        return method.rule if isinstance(method.rule, str) else fingerprint(method.rule)
+        return [method.rule, sorted(settings.items())] if settings else method.rule
+
+    def digest(self, name: str) -> str:
+        """What a result folder knows a method by. A built-in rule that changes nothing goes by its name."""
+        identity = self.identity(name)
+        return identity if isinstance(identity, str) else fingerprint(identity)
 
     def require_room_for(self, seeds: int) -> None:
         """Refuse a sweep whose records alone would not fit. Stacking them needs a second copy."""

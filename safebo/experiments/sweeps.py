@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from safebo.experiments import plan as plans
 from safebo.experiments.cluster import run_on_cluster
 from safebo.experiments.folder import Folder, refresh_summary
 from safebo.experiments.local import run_locally
+from safebo.experiments.migration import migrate
 from safebo.experiments.progress import Progress, for_standard_error
 from safebo.experiments.results import Part, Results, join
 from safebo.experiments.simulator_sweep import run_simulators
@@ -92,13 +94,6 @@ def sweep(
     ours, pictured = plans.share_of(every_seed, shard), frozenset(every_seed[:pictures])
     problem, folder = plans.describe_problem(plan.task), None
     parts: dict[str, list[Part]] = {rule: [] for rule in plan.methods}
-    if out is not None:
-        folder = Folder(out, settings, problem, {name: plan.digest(name) for name in plan.methods})
-        parts = {rule: [join([part], ours) for part in folder.stored(rule)] for rule in plan.methods}
-    missing = {
-        rule: sorted(set(ours).difference(*(part.seeds.tolist() for part in parts[rule]))) for rule in parts
-    }
-    wanted = {rule: seeds for rule, seeds in missing.items() if seeds}
     total = len(ours) * len(parts)
     with contextlib.ExitStack() as stack:
         if isinstance(progress, Progress):
@@ -106,17 +101,31 @@ def sweep(
         else:
             is_quiet = callable(progress) or not progress
             shown = stack.enter_context(for_standard_error(plan.task_name, quiet=is_quiet))
+
+        def compute(
+            plan: plans.Plan, wanted: Mapping[str, Sequence[int]], pictured: Collection[int]
+        ) -> Generator[Part | None, None, None]:
+            layout: dict[str, Any] = {"vectorize": vectorize, "chunk": chunk}
+            if plan.task.has_simulator:
+                return run_simulators(
+                    plan, wanted, folder, shown, scheduler=scheduler, devices=devices, threads=threads
+                )
+            if scheduler is not None:
+                return run_on_cluster(plan, wanted, pictured, scheduler=scheduler, **layout)
+            local = list(devices or jax.local_devices())
+            return run_locally(plan, wanted, pictured, shown, devices=local, threads=threads, **layout)
+
+        if out is not None:
+            migrate(Path(out), plan, settings, problem, compute)
+            folder = Folder(out, settings, problem, {name: plan.digest(name) for name in plan.methods})
+            parts = {rule: [join([part], ours) for part in folder.stored(rule)] for rule in plan.methods}
+        missing = {
+            rule: sorted(set(ours).difference(*(part.seeds.tolist() for part in parts[rule])))
+            for rule in parts
+        }
+        wanted = {rule: seeds for rule, seeds in missing.items() if seeds}
         shown.expect(total - sum(map(len, wanted.values())), total)
-        layout: dict[str, Any] = {"vectorize": vectorize, "chunk": chunk}
-        if plan.task.has_simulator:
-            stream = run_simulators(
-                plan, wanted, folder, shown, scheduler=scheduler, devices=devices, threads=threads
-            )
-        elif scheduler is None:
-            devices = list(devices or jax.local_devices())
-            stream = run_locally(plan, wanted, pictured, shown, devices=devices, threads=threads, **layout)
-        else:
-            stream = run_on_cluster(plan, wanted, pictured, scheduler=scheduler, **layout)
+        stream = compute(plan, wanted, pictured)
         stack.callback(stream.close)
         if folder is not None:
             stack.callback(folder.flush)  # Also when interrupted.

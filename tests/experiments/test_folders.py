@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import shutil
 import sys
@@ -8,13 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from safebo import InputError, StorageError
+from safebo import InputError, StorageError, TheoryWidth
 from safebo.envs import make_task
-from safebo.experiments import load_results, sweep
+from safebo.envs.table import load_table_task
+from safebo.experiments import Method, load_results, sweep
 from safebo.experiments.fingerprint import fingerprint
-from safebo.experiments.folder import file_name
+from safebo.experiments.folder import VERSION, file_name
 from safebo.rules import VTL
 from safebo.targets import Thompson
+from tests.release.sweeps import STORED as RELEASED
+from tests.release.sweeps_1b3715b import named_task
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 
@@ -112,7 +116,7 @@ def test_the_draft_of_a_killed_writer_is_ignored(folder):
 
 def test_a_later_format_is_refused(folder):
     header = json.loads((folder / "settings.json").read_text())
-    (folder / "settings.json").write_text(json.dumps(header | {"version": 2}))
+    (folder / "settings.json").write_text(json.dumps(header | {"version": VERSION + 1}))
     with pytest.raises(StorageError, match="Upgrade"):
         load_results(folder)
 
@@ -156,6 +160,7 @@ def compiled(monkeypatch):
         "import jax\n@jax.jit\ndef rule(belief, key): return {}",
         "import safebo\nclass Mine(safebo.rules.Rule):\n def __call__(self, b, k): return {}\nrule = Mine()",
         "import safebo\nclass Mine(safebo.rules.Rule):\n W = {}\n def __call__(s, b, k): s.W\nrule = Mine()",
+        "import safebo\nclass Mine(safebo.rules.SafeUCB):\n weight: int = {}\nrule = Mine()",
         "import mine\nW = {}\nrule = eval('lambda b, k: mine.W', dict(mine=mine, __name__='__main__'))",
         "import types\nconfig = types.SimpleNamespace(weight={})\ndef rule(b, k): return config.weight",
         "import argparse\nconfig = argparse.Namespace(weight={})\ndef rule(b, k): return config.weight",
@@ -172,28 +177,39 @@ def test_an_edit_changes_a_rules_digest_and_a_comment_does_not(compiled, source)
     assert digest != fingerprint(compiled(source.format(2)))
 
 
-def test_an_edited_setting_is_refused_and_an_outline_alone_still_resumes(compiled, tmp_path, monkeypatch):
+def test_an_edited_setting_is_refused(compiled, tmp_path):
     source = "class Config: weight = {}\ndef rule(belief, key): return Config.weight * belief.objective.upper"
 
-    def run(weight, folder, seeds=1):
-        return sweep(
-            "bumps-1d", compiled(source.format(weight)), seeds=seeds, rounds=2, out=tmp_path / folder
-        )
-
-    run(1, "whole")
+    sweep("bumps-1d", compiled(source.format(1)), seeds=1, rounds=2, out=tmp_path)
     with pytest.raises(InputError, match="'rule' has changed"):
-        run(-1, "whole")
-    with monkeypatch.context() as patch:
-        patch.setattr("safebo.experiments.plan.fingerprint", lambda rule: fingerprint(rule).split("+")[0])
-        run(1, "outline")
-    run(1, "outline", seeds=2)
-    assert load_results(tmp_path / "outline").seeds["rule"].tolist() == [0, 1]
+        sweep("bumps-1d", compiled(source.format(-1)), seeds=1, rounds=2, out=tmp_path)
 
 
-def test_outlines_stay_as_stored_folders_have_them():
-    assert fingerprint([{2, "a"}, range(3), np.array(["b"], object), {"c": 1.5}]).startswith(
-        "a40c41db54ca2d2a+"
+def test_digests_stay_as_folders_of_this_format_have_them():
+    """If this fails, raise `VERSION`, so that those folders are migrated, and record the new digests."""
+    objects = [named_task(), sorted(Method.study()._settings.items()), VTL(Thompson(3)), TheoryWidth(2.0)]
+    table = load_table_task(RELEASED / "cuts.toml")
+    assert (VERSION, fingerprint(objects), fingerprint(table.outputs + table._axes)) == (
+        2,
+        "7d6f25a7ea1d17b8",
+        "b8f657f4cae0b250",
     )
+
+
+def test_a_digest_without_objects_of_safebos_is_the_one_that_format_1_has():
+    assert fingerprint([{2, "a"}, range(3), np.array(["b"], object), {"c": 1.5}]) == "7385b851de9c5be6"
+
+
+def test_a_class_of_safebos_may_gain_and_reorder_fields_that_have_defaults():
+    def digest(defaults, module="safebo.rules", **stated):
+        fields = [(name, object, dataclasses.field(default=value)) for name, value in defaults.items()]
+        kind = dataclasses.make_dataclass("Rule", fields)
+        kind.__module__ = module
+        return fingerprint(kind(**stated))
+
+    assert digest({"a": 1, "b": 1}, a=2, b=3) == digest({"new": (4,), "b": 1, "a": 1}, a=2, b=3)
+    assert digest({"a": 1, "b": 1}, a=2) != digest({"a": 1, "b": 1}, b=2)
+    assert digest({"a": 1}, "mine") != digest({"a": 2}, "mine")
 
 
 def test_digests_follow_data():

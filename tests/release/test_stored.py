@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -88,13 +87,9 @@ def assert_has_recorded_runs(results, name):
 
 
 @pytest.mark.parametrize("name", sweeps.NAMES)
-def test_a_result_folder_opens_whole_and_resumes_without_computing(name, tmp_path):
+def test_a_result_folder_opens_whole_and_resumes_with_the_same_runs(name, tmp_path):
     folder = shutil.copytree(STORED / "folders" / name, tmp_path / name)
     assert_has_recorded_runs(load_results(folder), name)
-    if name == "own-code" and list(sys.version_info[:2]) != FOLDERS["python"]:
-        pytest.skip(
-            "The digest of a user's function is that of its bytecode, which differs by Python version."
-        )
     assert_has_recorded_runs(sweep(**sweeps.arguments(name), out=folder, progress=pytest.fail), name)
 
 
