@@ -22,9 +22,9 @@ from safebo.envs.table_spec import OutputColumn, ParameterColumn, checked_names,
 from safebo.errors import InputError, unknown_name
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
-from safebo.tuner import Axes, Dimension
 from safebo.problem.values import positive, shown
 from safebo.tasks import Task, World
+from safebo.tuner import Axes, Dimension
 
 __all__ = ["TableTask", "load_table_task", "table_task"]
 

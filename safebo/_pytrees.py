@@ -47,15 +47,15 @@ def kind_of(tree: Any) -> Hashable:
 
 
 @functools.lru_cache(maxsize=128)
-def _jitted_for(function: Callable[..., Any], structure: Any, shapes: Hashable) -> Callable[..., Any]:
-    return jax.jit(lambda leaves: function(*jax.tree.unflatten(structure, leaves)))
+def _jitted_for(function: Callable[..., Any], structure: Any, kind: Hashable) -> Callable[..., Any]:
+    return jax.jit(lambda leaves, *others: function(*jax.tree.unflatten(structure, leaves), *others))
 
 
-def jitted(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`jax.jit(function)(*arguments)`, but only the programs that were used last are kept.
+def jitted(function: Callable[..., Any], *arguments: Any) -> functools.partial[Any]:
+    """`functools.partial(jax.jit(function), *arguments)`, but only the programs that were used last are kept.
 
     jax keeps every program for as long as its function lives. Each takes some hundred memory mappings, and
     a process that runs out of those crashes, as one that opens many different studies would.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    return _jitted_for(function, structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves))(leaves)
+    return functools.partial(_jitted_for(function, structure, kind_of(leaves)), leaves)

@@ -42,7 +42,9 @@ _MESSAGES = {
 }
 
 
-def gate(scores: Values, allowed: Mask, fault: ArrayLike = Status.OK.value) -> tuple[Int[Array, ""], Int[Array, ""]]:
+def gate(
+    scores: Values, allowed: Mask, fault: ArrayLike = Status.OK.value
+) -> tuple[Int[Array, ""], Int[Array, ""]]:
     """The index of the allowed point with the best score, whatever the scores are, and a `Status`.
 
     The index is -1 unless the status is OK, which it is not if `fault` is not.

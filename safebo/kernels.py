@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -47,6 +47,14 @@ def _check_kernel(part: object) -> None:
         raise InputError(f"{part!r:.60} cannot be part of a kernel. Give a kernel object such as RBF(0.2).")
 
 
+class Radial(NamedTuple):
+    """A kernel of the form variance · profile(Σ ((x - y) · inverse_lengthscales)²), in NumPy."""
+
+    profile: Callable[[np.ndarray], np.ndarray]
+    inverse_lengthscales: Float[np.ndarray, " dims"]
+    variance: float = 1.0
+
+
 class Kernel(eqx.Module):
     """A covariance function k(x, y)."""
 
@@ -87,6 +95,10 @@ class Kernel(eqx.Module):
     def stretched(self, factors: Point) -> "Kernel":
         """The kernel with each dimension's lengthscale multiplied by a factor, for learning the prior."""
         return _Stretched(self, factors)
+
+    def _radial(self, dims: int) -> Radial | None:
+        """The kernel as a function of one distance, if it is one. Then all lengthscales share that."""
+        return None
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other)
@@ -170,23 +182,43 @@ class _Stationary(Kernel):
         return 2**0.5 * _cosine_of_turns(turns)
 
 
-class RBF(_Stationary):
-    """exp(-r²/2), with r the Euclidean distance in lengthscales."""
+class _Euclidean(_Stationary):
+    @staticmethod
+    @abc.abstractmethod
+    def _profile(squared: Any) -> Any:
+        """k of the squared distance in lengthscales, for an array of jax or of NumPy."""
 
     def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
-        return jnp.exp(-0.5 * self._squared_distance(x, y))
+        return self._profile(self._squared_distance(x, y))
+
+    def _radial(self, dims: int) -> Radial | None:
+        is_plain = type(self).evaluate is _Euclidean.evaluate and np.size(self.lengthscale) in (1, dims)
+        return Radial(self._profile, np.ones(dims) / np.asarray(self.lengthscale)) if is_plain else None
+
+
+def _exp(values: Any) -> Any:
+    return values.__array_namespace__().exp(values)
+
+
+def _root(squared: Any, factor: int) -> Any:
+    """sqrt(factor · squared). The floor keeps the gradient finite where points coincide."""
+    numpy = squared.__array_namespace__()
+    return numpy.sqrt(factor * numpy.maximum(squared, numpy.finfo(squared.dtype).eps ** 2))
+
+
+class RBF(_Euclidean):
+    """exp(-r²/2), with r the Euclidean distance in lengthscales."""
+
+    @staticmethod
+    def _profile(squared: Any) -> Any:
+        return _exp(-0.5 * squared)
 
     def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
         return jax.random.normal(key, shape, dtype)
 
 
-class _Matern(_Stationary):
+class _Matern(_Euclidean):
     _twice_nu: ClassVar[int]
-
-    def _scaled_distance(self, x: Point, y: Point) -> Float[Array, ""]:
-        """sqrt(2ν)·r. The floor keeps the gradient finite where points coincide."""
-        squared = self._squared_distance(x, y)
-        return jnp.sqrt(self._twice_nu * jnp.maximum(squared, jnp.finfo(squared.dtype).eps ** 2))
 
     def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
         # Student's t with 2ν degrees of freedom.
@@ -200,8 +232,9 @@ class Matern12(_Matern):
 
     _twice_nu: ClassVar[int] = 1
 
-    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
-        return jnp.exp(-self._scaled_distance(x, y))
+    @staticmethod
+    def _profile(squared: Any) -> Any:
+        return _exp(-_root(squared, 1))
 
 
 class Matern32(_Matern):
@@ -209,9 +242,10 @@ class Matern32(_Matern):
 
     _twice_nu: ClassVar[int] = 3
 
-    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
-        scaled = self._scaled_distance(x, y)
-        return (1 + scaled) * jnp.exp(-scaled)
+    @staticmethod
+    def _profile(squared: Any) -> Any:
+        scaled = _root(squared, 3)
+        return (1 + scaled) * _exp(-scaled)
 
 
 class Matern52(_Matern):
@@ -219,9 +253,10 @@ class Matern52(_Matern):
 
     _twice_nu: ClassVar[int] = 5
 
-    def evaluate(self, x: Point, y: Point) -> Float[Array, ""]:
-        scaled = self._scaled_distance(x, y)
-        return (1 + scaled + scaled**2 * (1 / 3)) * jnp.exp(-scaled)
+    @staticmethod
+    def _profile(squared: Any) -> Any:
+        scaled = _root(squared, 5)
+        return (1 + scaled + scaled**2 * (1 / 3)) * _exp(-scaled)
 
 
 class Laplace(_Stationary):
@@ -299,6 +334,10 @@ class Scaled(Kernel):
     def stretched(self, factors: Point) -> Kernel:
         return replace(self, kernel=self.kernel.stretched(factors))
 
+    def _radial(self, dims: int) -> Radial | None:
+        radial = self.kernel._radial(dims)
+        return radial and radial._replace(variance=radial.variance * float(np.asarray(self.variance)))
+
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         features = self.kernel.random_features(key, points, count)
         return None if features is None else jnp.sqrt(jnp.asarray(self.variance, features.dtype)) * features
@@ -372,6 +411,9 @@ class Restrict(Kernel):
 
     def stretched(self, factors: Point) -> Kernel:
         return replace(self, kernel=self.kernel.stretched(self._select(factors)))
+
+    def _radial(self, dims: int) -> Radial | None:
+        return self.kernel._radial(dims) if self.dims == tuple(range(dims)) else None
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Features | None:
         return self.kernel.random_features(key, self._select(_as_points(points)), count)

@@ -15,11 +15,11 @@ from safebo.domains import Box, Domain
 from safebo.errors import InputError
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model
-from safebo.tuner import Axes
-from safebo.searches import Search
 from safebo.safety import Certificate
+from safebo.searches import Search
 from safebo.simulator import Simulator, SimulatorFamily
 from safebo.targets import Targets
+from safebo.tuner import Axes
 
 __all__ = ["Task", "World"]
 

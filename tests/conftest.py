@@ -29,11 +29,7 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     from safebo._cache import cache_compilations
-    from safebo.optimizer import lookahead  # Only now, since safebo reads jax's settings as it is imported.
 
     # Many tests trace the same program anew. Workers inherit this name, and so share what is compiled.
     cache_compilations(os.environ.setdefault("SAFEBO_TESTS_PROGRAMS", os.path.join(_cache.name, "programs")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-
-    # Compiling ahead of need would mostly be for rounds that a test never plays.
-    lookahead.is_enabled = False

@@ -19,10 +19,11 @@ import jax
 
 from safebo import __version__
 from safebo.errors import InputError, SafeBOError
-from safebo.experiments.local import HEARTBEAT_SECONDS
+from safebo.experiments.local import HEARTBEAT_SECONDS, build_program
 from safebo.experiments.plan import Plan, blamed_on
-from safebo.experiments.program import MOST_SEEDS_PER_DEVICE, Program, make_room_for_code
+from safebo.experiments.program import MOST_SEEDS_PER_DEVICE, Program
 from safebo.experiments.results import Part, join
+from safebo.experiments.world_runs import WorldRuns
 
 _CONNECT_SECONDS = 10
 _JOBS_PER_THREAD = 8
@@ -30,7 +31,9 @@ _compiling = threading.Lock()
 
 
 @functools.lru_cache(maxsize=4)
-def _program(packed: bytes, rule: str, seeds: int, vectorize: bool | None, chunk: int | None) -> Program:
+def _program(
+    packed: bytes, rule: str, seeds: int, vectorize: bool | None, chunk: int | None
+) -> Program | WorldRuns:
     try:
         with jax.enable_x64(True):
             plan: Plan = pickle.loads(packed)
@@ -38,9 +41,10 @@ def _program(packed: bytes, rule: str, seeds: int, vectorize: bool | None, chunk
         raise InputError(
             f"A worker cannot load the task or a rule: {error}. Put your module on every worker's PYTHONPATH."
         ) from error
-    make_room_for_code()
     optimizer = plan.optimizer(rule)
-    return Program(plan, rule, optimizer, jax.local_devices(), seeds=seeds, vectorize=vectorize, chunk=chunk)
+    return build_program(
+        plan, rule, optimizer, jax.local_devices(), seeds=seeds, vectorize=vectorize, chunk=chunk
+    )
 
 
 def _work(

@@ -147,7 +147,9 @@ def picture(task: Task, table: Array | None, belief: Belief, key: PRNGKeyArray) 
     )
 
 
-def simulate(task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1) -> Run:
+def simulate(
+    task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
+) -> Run:
     """Run an optimizer on a task. Every rule meets the same world and the same noise for a given seed."""
     if not isinstance(optimizer, Optimizer):
         raise InputError("jax cannot trace a method with safeguards. Run it with sweep, not with simulate.")

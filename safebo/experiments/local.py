@@ -11,10 +11,10 @@ from safebo.experiments.plan import Plan
 from safebo.experiments.program import USABLE_SHARE, Program
 from safebo.experiments.progress import Progress
 from safebo.experiments.results import Part
+from safebo.experiments.world_runs import WorldRuns
 from safebo.gp.factor import sharing_factors
 from safebo.optimizer import Optimizer
 from safebo.tuner import Tuning
-from safebo.experiments.world_runs import WorldRuns
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -27,7 +27,9 @@ def build_optimizers(plan: Plan, rules: Collection[str], progress: Progress) -> 
         return {rule: plan.optimizer(rule) for rule in rules}
 
 
-def build_program(plan: Plan, rule: str, optimizer: Optimizer | Tuning, devices: Sequence[Any], **layout: Any) -> Program | WorldRuns:
+def build_program(
+    plan: Plan, rule: str, optimizer: Optimizer | Tuning, devices: Sequence[Any], **layout: Any
+) -> Program | WorldRuns:
     if isinstance(optimizer, Tuning):
         return WorldRuns(plan, rule, optimizer)
     return Program(plan, rule, optimizer, devices, **layout)

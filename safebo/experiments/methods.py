@@ -10,15 +10,15 @@ from jaxtyping import ArrayLike
 from safebo._checks import check_count, check_probability
 from safebo.confidence import Width
 from safebo.errors import InputError
-from safebo.gp.surrogate import SurrogateBuilder
+from safebo.gp.hyperprior import Learned
 from safebo.lipschitz import Lipschitz
 from safebo.model import Prior
-from safebo.optimizer import RaySearch, Safeguards
-from safebo.optimizer.exclusions import Exclusion
-from safebo.optimizer.search import Search
 from safebo.rules.base import RuleFunction
 from safebo.rules.registry import RULES, build_rule, import_object
+from safebo.safeguards import Safeguards
 from safebo.safety import Certificate, ConfidenceBounds
+from safebo.searches import RaySearch, Search
+from safebo.tuner.exclusions import Exclusion
 
 FROM_SCRATCH = "from-scratch"
 _STUDY_SETTINGS = {"beta": 3.0, "search": RaySearch(), "learn": FROM_SCRATCH, "safeguards": True}
@@ -45,7 +45,7 @@ class Method:
             `Simulator` has them, since it may trip, and a `World` does not.
         risk: The accepted chance that one trial breaks a limit of a learned output.
         max_violations: A budget of violations and trips for each run.
-        surrogates: In place of `learn`, a surrogate or None for each output.
+        surrogates: In place of `learn`, `Learned()` or None for each output.
         exclusions: More reasons to pass over settings, such as a `StepLimit`.
     """
 
@@ -60,7 +60,7 @@ class Method:
     safeguards: Safeguards | bool | None = None
     risk: float | None = None
     max_violations: int | None = None
-    surrogates: Sequence[SurrogateBuilder | None] | None = None
+    surrogates: Sequence[Learned | None] | None = None
     exclusions: Sequence[Exclusion] | None = None
 
     @classmethod

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from safebo._calls import Outcome, call
-from safebo.domains import Finite, find_rows
+from safebo.domains import Finite, checked_seeds, find_rows
 from safebo.errors import InputError
 from safebo.experiments import folder as folders
 from safebo.experiments.fingerprint import holds_own_objects
@@ -26,9 +26,9 @@ from safebo.experiments.plan import Plan
 from safebo.experiments.randomness import world_of
 from safebo.experiments.results import Part, join
 from safebo.experiments.simulator_run import Trial
-from safebo.optimizer.setup import checked_seeds
 from safebo.rules.registry import RULES
 from safebo.simulator import Simulator
+from safebo.tuner import Tuning
 
 Compute = Callable[[Plan, Mapping[str, Sequence[int]], Collection[int]], Generator[Part | None, None, None]]
 
@@ -88,7 +88,7 @@ def migrate(
             raise folders.changed_rule(name, named[name])
     with_runs = {name: stored for name, stored in old.items() if stored.has_runs}
     unproven = [name for name, stored in with_runs.items() if not _digest_proves(plan, name, stored)]
-    guarded = [name for name in with_runs if plan.optimizer(name).safeguards is not None]
+    guarded = [name for name in with_runs if isinstance(plan.optimizer(name), Tuning)]
     # A simulator is too costly to run again, and safeguards choose other queries in each release.
     repeatable = {} if plan.task.has_simulator else {n: s for n, s in with_runs.items() if n not in guarded}
 
@@ -156,7 +156,7 @@ def _check_task(
         for stored in (each for each in every if each.parts and each.header["digest"] in RULES):
             name = stored.header["name"]
             witness = dataclasses.replace(plan, methods={name: Method(stored.header["digest"])})
-            if witness.optimizer(name).safeguards is None:
+            if not isinstance(witness.optimizer(name), Tuning):
                 plan, repeatable = witness, {name: stored}
                 break
     _repeat(plan, repeatable, compute)

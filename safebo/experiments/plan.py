@@ -29,6 +29,7 @@ from safebo.optimizer import Optimizer, RaySearch
 from safebo.rules.base import as_rule
 from safebo.rules.registry import RULES, find_rule
 from safebo.tasks import Task
+from safebo.tuner import Tuning
 
 DTYPES = ("float64", "float32")
 Rules = MethodChoice | Iterable[MethodChoice] | Mapping[str, MethodChoice]
@@ -78,7 +79,7 @@ class Plan:
         with jax.enable_x64(self.dtype == "float64"), default_random_bits(), blamed_on(blame):
             yield
 
-    def optimizer(self, name: str) -> Optimizer:
+    def optimizer(self, name: str) -> Optimizer | Tuning:
         with self.working_on(name):
             return build_optimizer(
                 self.task,

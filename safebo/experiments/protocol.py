@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +13,20 @@ from safebo._checks import check_count
 from safebo._devices import on_cpu
 from safebo._pytrees import replace
 from safebo.confidence import TheoryWidth, Width
-from safebo.domains import Box, Domain
+from safebo.domains import Box, Domain, checked_seeds
 from safebo.errors import InputError, unknown_name
 from safebo.experiments.methods import FROM_SCRATCH, Method, MethodChoice, as_method
-from safebo.gp.surrogate import SurrogateBuilder
+from safebo.gp.hyperprior import Learned
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model, Prior
-from safebo.optimizer import Learned, LineSearch, Optimizer, Safeguards
-from safebo.optimizer.search import Search
-from safebo.optimizer.setup import checked_seeds
+from safebo.optimizer import Optimizer
 from safebo.problem.priors import unstated_prior
 from safebo.rules.registry import build_rule, default_rule, find_rule, import_object
+from safebo.safeguards import Safeguards
 from safebo.safety import BoundedNoise, Certificate
+from safebo.searches import LineSearch, Search
 from safebo.tasks import Task, World
+from safebo.tuner import MOST_TRIALS, Tuning
 
 CERTIFICATES = ("default", "lipschitz")
 _SLOPE_POINTS, _SLOPE_SAMPLES = 100, 10
@@ -116,7 +118,7 @@ def _with_priors(task: Task, method: Method) -> Task:
     return replace(task, model=Model(priors, old.limits, old.objective))
 
 
-def _surrogates(task: Task, method: Method) -> Sequence[SurrogateBuilder | None]:
+def _surrogates(task: Task, method: Method) -> Sequence[Learned | None]:
     if not method.learn:
         return method.surrogates or ()
     is_stated = method.learn != FROM_SCRATCH
@@ -174,8 +176,8 @@ def build_optimizer(
     beta: ArrayLike | Width | str | None = None,
     delta: float = 0.05,
     certificate: Certificate | str = "default",
-) -> Optimizer:
-    """The optimizer that runs a rule on a task, with room for all its readings.
+) -> Optimizer | Tuning:
+    """The optimizer that runs a rule on a task, with room for all its readings; with safeguards, a `Tuning`.
 
     Args:
         task: The task, whose settings hold where none is given here.
@@ -200,16 +202,26 @@ def build_optimizer(
         chosen, published = build_rule(chosen, task.targets, _lipschitz_for(task, chosen))
     search = method.search or task.search
     safeguards = _safeguards(task, method, search)
-    return Optimizer(
+    shared: dict[str, Any] = {
+        "beta": _width(task, beta if method.beta is None else method.beta, delta),
+        "certificate": _certificate(task, method.certificate or certificate) or published or task.certificate,
+        "search": search,
+    }
+    capacity = _seed_count(task) * task.seed_readings + rounds * batch
+    if safeguards is None:
+        return Optimizer(task.domain, task.model, chosen, capacity=capacity, **shared)
+    if capacity > MOST_TRIALS:
+        raise InputError(
+            f"With safeguards a run has at most {MOST_TRIALS:,} trials, not {capacity:,}. Use fewer rounds."
+        )
+    surrogates, exclusions = _surrogates(task, method), method.exclusions or ()
+    return Tuning(
         task.domain,
         task.model,
         chosen,
-        beta=_width(task, beta if method.beta is None else method.beta, delta),
-        certificate=_certificate(task, method.certificate or certificate) or published or task.certificate,
-        capacity=_seed_count(task) * task.seed_readings + rounds * batch,
-        search=search,
         safeguards=safeguards,
-        surrogates=_surrogates(task, method),
-        exclusions=method.exclusions or (),
-        axes=None if safeguards is None else task.axes,
+        surrogates=surrogates,
+        exclusions=exclusions,
+        axes=task.axes,
+        **shared,
     )

@@ -3,13 +3,11 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from safebo.belief import Belief
-from safebo.domains import Finite, same_point
+from safebo.domains import same_point
 from safebo.model import Model
 from safebo.optimizer import State
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from safebo._calls import Outcome, call
 from safebo.belief import Belief
+from safebo.domains import checked_seeds
 from safebo.errors import InputError
 from safebo.experiments import randomness, steppers
 from safebo.experiments.run import Judge, Run, metrics_are_due
 from safebo.experiments.steppers import Point, Points
 from safebo.optimizer import Optimizer, Status
-from safebo.domains import checked_seeds
-from safebo.tuner import Tuning
 from safebo.simulator import Simulator
 from safebo.tasks import Task
+from safebo.tuner import Tuning
 
 
 class Trial(NamedTuple):

@@ -32,7 +32,12 @@ def _drawn(task: Task, seed: ArrayLike) -> tuple[Array, Array, Array | None, Arr
     """A world's seeds and optimum, its table if it has one, and the key for its picture."""
     draws = draw(task, task.domain, seed, 1, 1)
     truth = Truth.of(task, draws)
-    return checked_seeds(task.domain, truth.world.seeds, float), jnp.asarray(truth.judge.optimum), truth.table, draws.picture_key
+    return (
+        checked_seeds(task.domain, truth.world.seeds, float),
+        jnp.asarray(truth.judge.optimum),
+        truth.table,
+        draws.picture_key,
+    )
 
 
 class WorldRuns:
@@ -49,14 +54,16 @@ class WorldRuns:
 
     def _run(self, seed: int, is_pictured: bool) -> Part:
         plan, task, number = self._plan, self._plan.task, np.uint32(seed)
-        seeds, optimum, table, key = jitted(_drawn, task, number)
+        seeds, optimum, table, key = jitted(_drawn, task, number)()
         rows = {}
         if isinstance(task.domain, Finite):
-            rows = dict(zip(map(tuple, np.asarray(task.domain.points).tolist()), np.asarray(table), strict=True))
+            rows = dict(
+                zip(map(tuple, np.asarray(task.domain.points).tolist()), np.asarray(table), strict=True)
+            )
 
         @functools.cache
         def outputs_at(point: tuple[float, ...]) -> Any:
-            return rows[point] if rows else np.asarray(jitted(_outputs_at, task, number, np.array(point)))
+            return rows[point] if rows else np.asarray(jitted(_outputs_at, task, number, np.array(point))())
 
         def truth(point: np.ndarray) -> Any:
             return outputs_at(tuple(point.tolist()))
@@ -65,9 +72,19 @@ class WorldRuns:
             values = truth(point)  # A fault in a task's own code is an error, and not a trip.
             return Trial(point, call(lambda: values, (), len(values)))
 
-        simulator = Simulator(truth, np.asarray(seeds), float(optimum) if np.isfinite(optimum) else None, truth=truth)
-        run, _, steps = run_on_simulator(task, simulator, self._tuning, seed, perform, rounds=plan.rounds, batch=plan.batch)
+        simulator = Simulator(
+            truth, np.asarray(seeds), float(optimum) if np.isfinite(optimum) else None, truth=truth
+        )
+        run, _, steps = run_on_simulator(
+            task, simulator, self._tuning, seed, perform, rounds=plan.rounds, batch=plan.batch
+        )
         drawn = picture(task, table, steps.belief(), key) if is_pictured and table is not None else None
         pictures = {} if drawn is None else {seed: jax.tree.map(np.asarray, drawn)}
         runs = jax.tree.map(lambda array: array[None], run)
-        return Part(self.rule, np.array([seed]), runs, pictures, describe_environment(jax.local_devices(backend="cpu")[:1]))
+        return Part(
+            self.rule,
+            np.array([seed]),
+            runs,
+            pictures,
+            describe_environment(jax.local_devices(backend="cpu")[:1]),
+        )

@@ -14,7 +14,7 @@ from safebo._memory import require_memory
 from safebo.gp import panels
 from safebo.gp.mixture import Mixture
 from safebo.gp.panels import Columns, Panel
-from safebo.gp.tiles import Points, Stretches, TiledPrior, padded
+from safebo.gp.numpy_prior import Points, Stretches, NumpyPrior, padded
 
 Weights = Float[np.ndarray, "gps outputs"]
 
@@ -52,7 +52,7 @@ class Hypotheses(NamedTuple):
         variance: The kernel is divided by this.
         freedom: How many readings the guess at the scale counts as. If infinite, the scale is known.
         least_ratio: A floor under any reading's noise, as a share of the prior deviation.
-        kernels: Each GP's row of `stretches`.
+        kernels: Which of the stretches each GP has.
         ratios: The noise, as a share of the scale.
         drifts: How fast the output changes, in scales per trial.
     """
@@ -92,7 +92,7 @@ class Bank:
         scales: Each output's scale under each GP. Its predictions are a t with `freedom` degrees.
     """
 
-    def __init__(self, prior: TiledPrior, hypotheses: Hypotheses, dims: int) -> None:
+    def __init__(self, prior: NumpyPrior, hypotheses: Hypotheses, dims: int) -> None:
         self.prior, self.hypotheses, (gps, outputs) = prior, hypotheses, hypotheses.scales.shape
         none = np.zeros(0, int)
         self.readings = Readings(np.zeros((0, dims)), none, none, np.zeros((0, outputs)), np.zeros(0))
@@ -122,7 +122,9 @@ class Bank:
         bank.innovations[:, done:] = padded(readings.residuals[done:], end - done, 0)
         while done < count:
             size = panels.size_at(done)
-            left, block, _ = bank._factor_rows(readings.at(slice(done)), readings.at(slice(done, done + size)), size)
+            left, block, *_ = bank._factor_rows(
+                readings.at(slice(done)), readings.at(slice(done, done + size)), size
+            )
             bank.panels.append(Panel(left, block, panels.invert(block)))
             panels.substitute(bank.panels[-1], bank.innovations)
             done += size
@@ -138,23 +140,29 @@ class Bank:
             bank.panels = [Panel(*(each[gps] for each in panel)) for panel in self.panels]
         bank.readings = self.readings._replace(residuals=self.readings.residuals[:, outputs])
         bank.innovations, bank.log_weights, bank.weights, bank.scales = (
-            each[gps][..., outputs] for each in (self.innovations, self.log_weights, self.weights, self.scales)
+            each[gps][..., outputs]
+            for each in (self.innovations, self.log_weights, self.weights, self.scales)
         )
         return bank
 
     def covariance(self, rows: Points, columns: Points) -> tuple[Columns, Float[np.ndarray, "gps columns"]]:
         """Each GP's prior covariance at one time, and its variance at the columns."""
         hypotheses = self.hypotheses
-        used, kernels = np.unique(hypotheses.kernels, return_inverse=True)
-        stretches = None if hypotheses.stretches is None else hypotheses.stretches[used]
+        stretches, kernels = hypotheses.stretches, hypotheses.kernels
+        if stretches is not None:
+            first = kernels.min()
+            stretches, kernels = stretches._replace(lengths=stretches.lengths[first : kernels.max() + 1]), kernels - first
         matrix, diagonal = self.prior.covariance(rows, columns, stretches)
         return (matrix / hypotheses.variance)[kernels], (diagonal / hypotheses.variance)[kernels]
 
     def fading(self, readings: Readings, times: np.ndarray, epochs: np.ndarray) -> Columns:
         """The factor on the covariance between some readings and the output at other times."""
-        drifts, which = np.unique(self.hypotheses.drifts, return_inverse=True)
-        factors = persistence(drifts, readings.times[:, None] - times) * (readings.epochs[:, None] == epochs)
-        return factors[which] if len(drifts) > 1 else factors
+        drifts, lags = self.hypotheses.drifts, readings.times[:, None] - times
+        is_related = readings.epochs[:, None] == epochs
+        if not drifts.any():
+            return is_related[None].astype(float)
+        drifts, which = np.unique(drifts, return_inverse=True)
+        return (persistence(drifts, lags) * is_related)[which]
 
     def noise_variances(self, own: np.ndarray, prior_variances: np.ndarray) -> Float[np.ndarray, "gps count"]:
         """Readings with a noise of their own need a bank whose outputs have one known scale."""
@@ -162,8 +170,8 @@ class Bank:
         ratios = np.where(np.isnan(own), hypotheses.ratios[:, None], own / hypotheses.scales[:, :1])
         return np.maximum(ratios**2, hypotheses.least_ratio**2 * prior_variances)
 
-    def _factor_rows(self, old: Readings, new: Readings, size: int) -> tuple[Columns, Columns, np.ndarray]:
-        """The rows of L for readings that follow the panels' own, padded to `size`; and their variances."""
+    def _factor_rows(self, old: Readings, new: Readings, size: int) -> tuple[np.ndarray, ...]:
+        """L's rows for readings that follow the panels' own, padded to `size`; their σ²; and their k(x, x)."""
         both, count, earlier = old.joined(new), len(new.times), len(old.times)
         matrix, diagonal = self.covariance(both.points, new.points)
         matrix *= self.fading(both, new.times, new.epochs)
@@ -171,7 +179,7 @@ class Bank:
         cross, among = np.zeros((len(matrix), rows, size)), np.zeros((len(matrix), size, size))
         cross[:, :earlier, :count], among[:, :count, :count] = matrix[:, :earlier], matrix[:, earlier:]
         left = np.ascontiguousarray(panels.whiten(self.panels, cross).swapaxes(1, 2))
-        return left, *panels.factorize(among - left @ cross, self.noise_variances(new.noise_std, diagonal))
+        return left, *panels.factorize(among - left @ cross, self.noise_variances(new.noise_std, diagonal)), diagonal
 
     def _sums(self) -> tuple[Float[np.ndarray, " gps"], Weights]:
         """ln det L, and the sum of the squared innovations."""
@@ -184,7 +192,9 @@ class Bank:
         self.log_weights, self.scales = _evidence(self.hypotheses, len(self), log_det[:, None], squares)
         self.weights, self.freedom = normalized(self.log_weights), self.hypotheses.freedom + len(self)
 
-    def cross_covariance(self, points: Points, now: tuple[int, int], start: int = 0) -> tuple[Columns, np.ndarray]:
+    def cross_covariance(
+        self, points: Points, now: tuple[int, int], start: int = 0
+    ) -> tuple[Columns, np.ndarray]:
         """Between the panels' rows from `start` on and some points, at a time and epoch; and k(x, x)."""
         readings = self.readings.at(slice(start, None))
         matrix, diagonal = self.covariance(readings.points, points)
@@ -208,12 +218,14 @@ class Bank:
             means[:, part] = (self.innovations.swapaxes(1, 2) @ projection)[gps, outputs]
             variances[:, part] = diagonals[:, part] - np.einsum("grp,grp->gp", projection, projection)
         weights, scales = (self.weights * kept)[..., None], self.scales[..., None]
-        return self._mixture(kept, weights / weights.sum(axis=0), means, variances, diagonals, scales, self.freedom)
+        return self._mixture(
+            kept, weights / weights.sum(axis=0), means, variances, diagonals, scales, self.freedom
+        )
 
     def forecast(self, new: Readings) -> Mixture:
         """Each of some further readings, as it would be predicted once those before it had been taken."""
         count = len(new.times)
-        left, block, variances = self._factor_rows(self.readings, new, count)
+        left, block, variances, diagonals = self._factor_rows(self.readings, new, count)
         # What the innovations so far predict, and then what each new one adds to the rows below it.
         means, innovations = left @ self.innovations, np.zeros((len(block), *new.residuals.shape))
         for row in range(count - 1):
@@ -227,9 +239,11 @@ class Bank:
             squares + _sums_before(innovations.swapaxes(0, 1) ** 2),
         )
         weights, scales = normalized(log_weights).transpose(1, 2, 0), scales.transpose(1, 2, 0)
-        kept, diagonals = np.ones(squares.shape, bool), self.covariance(new.points[:0], new.points)[1]
+        kept = np.ones(squares.shape, bool)
         means = means.transpose(2, 0, 1).reshape(-1, count)
-        return self._mixture(kept, weights, means, variances, diagonals, scales, self.freedom + np.arange(count))
+        return self._mixture(
+            kept, weights, means, variances, diagonals, scales, self.freedom + np.arange(count)
+        )
 
     def _mixture(
         self,
@@ -265,7 +279,9 @@ def normalized(log_weights: Weights) -> Weights:
     return weights / weights.sum(axis=-2, keepdims=True)
 
 
-def _evidence(hypotheses: Hypotheses, count: Any, log_det: np.ndarray, squares: np.ndarray) -> tuple[Weights, Weights]:
+def _evidence(
+    hypotheses: Hypotheses, count: Any, log_det: np.ndarray, squares: np.ndarray
+) -> tuple[Weights, Weights]:
     """Each GP's log weight, up to a constant for each output, and the output's scale under it.
 
     An unknown scale has a scaled inverse χ² prior, under which it can be integrated out exactly.

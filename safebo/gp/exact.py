@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over
 from safebo._pytrees import replace
-from safebo.domains import Point, Points
-from safebo.gp.posterior import Posterior, Readings, Update, least_noise_variance, prior_fields
+from safebo.domains import Points
+from safebo.gp.posterior import Posterior, Readings, Update, prior_fields
 from safebo.gp.sampling import EXACT_SAMPLE_LIMIT, sample_gaussian, sample_prior
 from safebo.kernels import Kernel
 from safebo.model import Prior
@@ -71,7 +71,12 @@ class ExactPosterior(Posterior):
 
     def _project(self, points: Points) -> Float[Array, "points capacity"]:
         """V for these points."""
-        if len(points) == 1 and len(self.points) > 1 and self.capacity > _MANY_READINGS and self.fading is None:
+        if (
+            len(points) == 1
+            and len(self.points) > 1
+            and self.capacity > _MANY_READINGS
+            and self.fading is None
+        ):
             # With many readings the solve is most of a round, and V is known at the posterior's own points.
             is_own = (self.points == points).all(axis=1)
             return jax.lax.cond(
@@ -97,9 +102,7 @@ class ExactPosterior(Posterior):
     def moved(self, points: Points) -> Self:
         """The same posterior, on other points."""
         prior, projection = prior_fields(self.priors, points), self._project(points)
-        prior["mean"] += jnp.stack(
-            [projection @ innovations for innovations in self.innovations]
-        )
+        prior["mean"] += jnp.stack([projection @ innovations for innovations in self.innovations])
         prior["variance"] = jnp.maximum(prior["variance"] - jnp.einsum("pc,pc->p", projection, projection), 0)
         prior.update(count=self.count, log_det=self.log_det)
         return replace(self, **prior, points=points, projection=projection)

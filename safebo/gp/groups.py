@@ -15,7 +15,7 @@ from safebo.gp import learning, panels
 from safebo.gp.bank import Bank, Hypotheses, Readings
 from safebo.gp.hyperprior import DRIFTS, Guess, Hyperprior, noise_kinds
 from safebo.gp.mixture import Mixture
-from safebo.gp.tiles import Points, TiledPrior
+from safebo.gp.numpy_prior import Points, NumpyPrior
 
 Now = tuple[int, int]
 
@@ -52,7 +52,7 @@ class Group(abc.ABC):
 
     bank: Bank
 
-    def __init__(self, outputs: Sequence[int], priors: Sequence[TiledPrior], is_limited: bool) -> None:
+    def __init__(self, outputs: Sequence[int], priors: Sequence[NumpyPrior], is_limited: bool) -> None:
         self.outputs, self.priors, self.is_limited = np.array(outputs), list(priors), is_limited
         self.offsets, self.now = np.zeros(len(outputs)), (0, 0)
 
@@ -82,7 +82,7 @@ class Group(abc.ABC):
         guessed = self.bank.prior.lengthscales(origin, spans, hypotheses.stretches is not None)
         if hypotheses.stretches is None:
             return guessed
-        logs = self.bank.weights.T @ np.log(hypotheses.stretches[hypotheses.kernels])
+        logs = self.bank.weights.T @ np.log(hypotheses.stretches.factors[hypotheses.kernels])
         return guessed * np.exp(logs.min(axis=0).round(3))
 
     def split(self, members: Sequence[int], *, keeps_bank: bool) -> Self:
@@ -115,9 +115,13 @@ class Group(abc.ABC):
         """The trials that read any of the outputs, as residuals from the present means."""
         rows = np.flatnonzero(~np.isnan(observations.values[:, self.outputs]).all(axis=1))
         points, times, epochs, values, own = (each[rows] for each in observations)
-        residuals = (values[:, self.outputs] - self.means(points).T).clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        residuals = (values[:, self.outputs] - self.means(points).T).clip(
+            -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL
+        )
         own = own[:, self.outputs[0]]
-        return Readings(points, times, epochs, residuals, np.where(np.isnan(own), self.usual_noise(points), own))
+        return Readings(
+            points, times, epochs, residuals, np.where(np.isnan(own), self.usual_noise(points), own)
+        )
 
     def follow(self, observations: Observations, now: Now) -> None:
         """Make these all of the readings. Each trial must read every one of the outputs, or none."""
@@ -142,7 +146,10 @@ class Group(abc.ABC):
         weights = self.bank.weights
         negligible = constants.NEGLIGIBLE_WEIGHT if self.is_limited else _NEGLIGIBLE_WITHOUT_LIMITS
         ordered = np.sort(weights, axis=0)
-        kept = weights >= ordered[(ordered.cumsum(axis=0) > negligible).argmax(axis=0), np.arange(weights.shape[1])]
+        kept = (
+            weights
+            >= ordered[(ordered.cumsum(axis=0) > negligible).argmax(axis=0), np.arange(weights.shape[1])]
+        )
         return self.bank.select(kept.any(axis=1)), kept[kept.any(axis=1)]
 
     @property
@@ -173,10 +180,19 @@ class FixedGroup(Group):
         grid: Points that are looked at in every round, so that their projection is worth keeping.
     """
 
-    def __init__(self, outputs: Sequence[int], priors: Sequence[TiledPrior], is_limited: bool, dims: int, grid: Points | None) -> None:
+    def __init__(
+        self,
+        outputs: Sequence[int],
+        priors: Sequence[NumpyPrior],
+        is_limited: bool,
+        dims: int,
+        grid: Points | None,
+    ) -> None:
         super().__init__(outputs, priors, is_limited)
         one, ones = np.zeros(1), np.ones((1, len(outputs)))
-        hypotheses = Hypotheses(None, 1.0, np.inf, _LEAST_FIXED_NOISE, one.astype(int), one, one, ones, 0 * ones)
+        hypotheses = Hypotheses(
+            None, 1.0, np.inf, _LEAST_FIXED_NOISE, one.astype(int), one, one, ones, 0 * ones
+        )
         self.bank, self._grid = Bank(priors[0], hypotheses, dims), grid
         self._projected: tuple[list[panels.Panel], np.ndarray] = ([], np.zeros((1, 0, 0)))
 
@@ -228,7 +244,9 @@ class FixedGroup(Group):
         (projection, diagonal), ones = self.project(self.bank, points), np.ones((len(self.outputs), 1))
         stds = np.sqrt(np.maximum(diagonal - np.einsum("rp,rp->p", projection, projection), 1e-300))
         means = self.bank.innovations[0].T @ projection
-        residuals = Mixture(ones[:, 0].astype(int), ones, means, ones * stds, ones, ones * diagonal**0.5, np.inf * ones)
+        residuals = Mixture(
+            ones[:, 0].astype(int), ones, means, ones * stds, ones, ones * diagonal**0.5, np.inf * ones
+        )
         return self._completed(residuals, points)
 
     def project(self, gp: Bank, points: Points) -> tuple[Float[np.ndarray, "rows points"], np.ndarray]:
@@ -239,7 +257,10 @@ class FixedGroup(Group):
         new = [each for at, each in enumerate(gp.panels) if at >= len(known) or each is not known[at]]
         start = new[0].rows.start if new else rows
         if not 0 < rows <= buffer.shape[1]:
-            buffer = np.concatenate([buffer.reshape(1, -1, len(points))[:, :start], np.empty((1, 2 * rows - start, len(points)))], axis=1)
+            buffer = np.concatenate(
+                [buffer.reshape(1, -1, len(points))[:, :start], np.empty((1, 2 * rows - start, len(points)))],
+                axis=1,
+            )
         self._projected = ([], buffer)  # An interruption must not leave rows that belong to other panels.
         buffer[:, start:rows], diagonal = gp.cross_covariance(points, self.now, start)
         panels.whiten(new, buffer)
@@ -254,7 +275,14 @@ class LearnedGroup(Group):
         variance: The guessed kernel's.
     """
 
-    def __init__(self, outputs: Sequence[int], priors: Sequence[TiledPrior], guesses: Sequence[Guess], variance: float, dims: int) -> None:
+    def __init__(
+        self,
+        outputs: Sequence[int],
+        priors: Sequence[NumpyPrior],
+        guesses: Sequence[Guess],
+        variance: float,
+        dims: int,
+    ) -> None:
         super().__init__(outputs, priors, bool(np.isfinite(guesses[0].limits).any()))
         self._guesses, self._variance = list(guesses), variance
         # Each choice of GPs, with the times of the readings that it was made from.
@@ -277,12 +305,20 @@ class LearnedGroup(Group):
         for count in due[len(choices) :]:
             last = choices[-1][0] if choices else None
             hyperprior = self._hyperprior(readings, count)
-            choices.append((learning.choose(self.priors[0], hyperprior, readings.at(slice(count)), last), readings.times[:count]))
+            choices.append(
+                (
+                    learning.choose(self.priors[0], hyperprior, readings.at(slice(count)), last),
+                    readings.times[:count],
+                )
+            )
         choice = choices[-1][0]
         if choice is not self._chosen:
             hyperprior = self._hyperprior(readings, choice.count)
             hypotheses = hyperprior.hypotheses(choice.cells, choice.relevance)
-            self.bank, self._centres = Bank(self.priors[0], hypotheses, readings.points.shape[1]), hyperprior.centres
+            self.bank, self._centres = (
+                Bank(self.priors[0], hypotheses, readings.points.shape[1]),
+                hyperprior.centres,
+            )
         self.bank = self.bank.given(readings)
         self._choices, self._chosen, self._kinds = choices, choice, kinds
 

@@ -9,14 +9,17 @@ from jaxtyping import Bool, Float
 
 from safebo import constants
 from safebo.gp.bank import Hypotheses, Readings
+from safebo.gp.numpy_prior import Stretches
 
 Cells = Bool[np.ndarray, "stretches ratios drifts factors"]
 ByOutput = Float[np.ndarray, " outputs"]
 
 # The lattice. Its ends keep constant or exact readings from driving a hyperparameter to zero or infinity.
-STRETCHES, RATIOS = 1.6 ** np.arange(-8, 10), 2.0 ** np.arange(-15, 3)
+STRETCHES, RATIOS = 1.6 ** np.arange(-8, 11), 2.25 ** np.arange(-12, 3)
 DRIFTS, _DRIFT_CHANCES = np.array(list(constants.DRIFTS.items())).T
-FACTORS = 2.0 ** np.arange(-3, 14)
+FACTORS = 1.6 ** np.arange(-4, 19)
+# With fewer readings than this the posterior is so wide that every other value of each axis will do.
+_READINGS_FOR_FINE_LATTICE = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,30 +74,44 @@ class Hyperprior:
         has_own: Whether any reading has a noise of its own; `has_usual` is whether the usual noise matters.
     """
 
-    def __init__(self, guesses: Sequence[Guess], residuals: Float[np.ndarray, "readings outputs"], variance: float, has_own: bool, has_usual: bool) -> None:
+    def __init__(
+        self,
+        guesses: Sequence[Guess],
+        residuals: Float[np.ndarray, "readings outputs"],
+        variance: float,
+        has_own: bool,
+        has_usual: bool,
+    ) -> None:
         self.centres = np.array([each.centre(own) for each, own in zip(guesses, residuals.T, strict=True)])
         self._scales, self._variance = np.nan_to_num(self.centres, nan=variance**0.5), variance
         ratios = np.array([each.noise_std for each in guesses]) / self._scales
         usual = np.nan_to_num(ratios, nan=constants.NOISE_RATIO).clip(RATIOS[0], RATIOS[-1])
         self._has_own = has_own
-        self._ratios, self._factors = RATIOS if has_usual else usual[:1], FACTORS if self._has_own else np.ones(1)
+        self._ratios, self._factors = (
+            RATIOS if has_usual else usual[:1],
+            FACTORS if self._has_own else np.ones(1),
+        )
+        self.stride = 1 if len(residuals) >= _READINGS_FOR_FINE_LATTICE else 2
+        drift_chances = np.add.reduceat(_DRIFT_CHANCES, np.arange(0, len(DRIFTS), self.stride))
         self._logs = (
             -0.5 * (np.log(STRETCHES) / constants.LENGTHSCALE_SPREAD) ** 2,
             -0.5 * (np.log(self._ratios[:, None] / usual) / constants.NOISE_SPREAD) ** 2,
-            np.log(_DRIFT_CHANCES),
+            np.log(drift_chances).repeat(self.stride)[: len(DRIFTS)],
             -constants.SCALE_FREEDOM * (np.log(self._factors) + 0.5 / self._factors**2),
         )
 
     @property
     def everywhere(self) -> Cells:
-        return np.ones([len(each) for each in self._logs], bool)
+        cells = np.zeros([len(each) for each in self._logs], bool)
+        cells[(slice(None, None, self.stride),) * cells.ndim] = True
+        return cells
 
     def hypotheses(self, cells: Cells, relevance: Float[np.ndarray, " dims"]) -> Hypotheses:
         """The GPs of some cells. `relevance` is each parameter's own factor on its lengthscale."""
         stretch, ratio, drift, factor = np.nonzero(cells)
         logs = self._logs
         return Hypotheses(
-            STRETCHES[:, None] * relevance,
+            Stretches(STRETCHES, relevance),
             self._variance,
             np.inf if self._has_own else constants.SCALE_FREEDOM,
             RATIOS[0],

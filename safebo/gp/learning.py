@@ -11,10 +11,36 @@ from jaxtyping import Float
 from safebo import constants
 from safebo.gp.bank import Bank, Hypotheses, Readings
 from safebo.gp.hyperprior import Cells, Hyperprior
-from safebo.gp.tiles import TiledPrior
+from safebo.gp.numpy_prior import Stretches, NumpyPrior
 
 # The numbers of readings at which the GPs are chosen. Choosing is cubic, so it grows rare.
-CHOSEN_AT = (0, 1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64, 80, 100, 128, 176, 256, 384, 640, 1024, 2048)
+CHOSEN_AT = (
+    0,
+    1,
+    2,
+    3,
+    4,
+    6,
+    8,
+    10,
+    13,
+    16,
+    20,
+    25,
+    32,
+    40,
+    50,
+    64,
+    80,
+    100,
+    128,
+    176,
+    256,
+    384,
+    640,
+    1024,
+    2048,
+)
 # A GP stays if its log weight is within this of the best one's, for some output.
 _LOG_WEIGHT_KEPT = 12.0
 _FACTOR_ENTRIES_AT_ONCE = 2**23
@@ -35,17 +61,20 @@ class Choice(NamedTuple):
     relevance: Float[np.ndarray, " dims"]
 
 
-def choose(
-    prior: TiledPrior, hyperprior: Hyperprior, readings: Readings, last: Choice | None
-) -> Choice:
+def choose(prior: NumpyPrior, hyperprior: Hyperprior, readings: Readings, last: Choice | None) -> Choice:
     """Climb from the GPs that were chosen last, until no neighbour is worth keeping."""
     (count, dims), outputs = readings.points.shape, readings.residuals.shape[1]
     wanted, relevance = hyperprior.everywhere, np.ones(dims)
     if last is not None:
-        wanted = _with_neighbours(last.cells)
-        relevance = _fit_relevance(prior, hyperprior.hypotheses(last.cells, last.relevance), readings, last.relevance)
+        wanted = _with_neighbours(last.cells, hyperprior.stride)
+        relevance = _fit_relevance(
+            prior, hyperprior.hypotheses(last.cells, last.relevance), readings, last.relevance
+        )
     log_weights = np.full((*wanted.shape, outputs), -np.inf)
-    weighed, at_once = np.zeros_like(wanted), max(1, _FACTOR_ENTRIES_AT_ONCE // ((count + 16) * (count + outputs)))
+    weighed, at_once = (
+        np.zeros_like(wanted),
+        max(1, _FACTOR_ENTRIES_AT_ONCE // ((count + 16) * (count + outputs))),
+    )
     while (new := np.flatnonzero(wanted & ~weighed)).size:
         for start in range(0, len(new), at_once):
             cells = np.zeros_like(wanted)
@@ -54,20 +83,22 @@ def choose(
             log_weights[cells] = bank.log_weights
         weighed |= wanted
         kept = (log_weights >= log_weights.max(axis=(0, 1, 2, 3)) - _LOG_WEIGHT_KEPT).any(axis=-1)
-        wanted = _with_neighbours(kept)
+        wanted = _with_neighbours(kept, hyperprior.stride)
     return Choice(count, kept, relevance)
 
 
-def _with_neighbours(cells: Cells) -> Cells:
+def _with_neighbours(cells: Cells, stride: int) -> Cells:
     grown = cells.copy()
     for axis in range(cells.ndim):
         before, after = np.moveaxis(cells, axis, 0), np.moveaxis(grown, axis, 0)
-        after[1:] |= before[:-1]
-        after[:-1] |= before[1:]
+        after[stride:] |= before[:-stride]
+        after[:-stride] |= before[stride:]
     return grown
 
 
-def _fit_relevance(prior: TiledPrior, hypotheses: Hypotheses, readings: Readings, relevance: np.ndarray) -> Float[np.ndarray, " dims"]:
+def _fit_relevance(
+    prior: NumpyPrior, hypotheses: Hypotheses, readings: Readings, relevance: np.ndarray
+) -> Float[np.ndarray, " dims"]:
     """Fisher scoring on the evidence of some outputs together, each under its likeliest GP."""
     count, dims = readings.points.shape
     if dims == 1 or count < 2 * constants.READINGS_FOR_SCALE or hypotheses.stretches is None:
@@ -83,7 +114,7 @@ def _fit_relevance(prior: TiledPrior, hypotheses: Hypotheses, readings: Readings
     for _ in range(_FITTING_STEPS):
         gradient, information = -precision @ logs, precision
         for gp in gps:
-            stretch = hypotheses.stretches[gp.hypotheses.kernels[0]] * np.exp(logs) / relevance
+            stretch = hypotheses.stretches.factors[gp.hypotheses.kernels[0]] * np.exp(logs) / relevance
             slope, curvature = _score(gp, stretch)
             gradient, information = gradient + slope, information + curvature
         logs = logs + np.linalg.solve(information, gradient).clip(-0.5, 0.5)
@@ -98,8 +129,9 @@ def _evenly(count: int, most: int) -> np.ndarray:
 def _score(gp: Bank, stretch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The gradient of one GP's log evidence in the log lengthscales, and the Fisher information."""
     hypotheses, readings, count = gp.hypotheses, gp.readings, len(gp)
-    stretches = stretch * np.exp(_DIFFERENCE * np.eye(len(stretch) + 1, len(stretch), -1))
-    matrices, diagonals = gp.prior.covariance(readings.points, readings.points, stretches)
+    nudged = stretch * np.exp(_DIFFERENCE * np.eye(len(stretch) + 1, len(stretch), -1))
+    found = [gp.prior.covariance(readings.points, readings.points, Stretches(np.ones(1), each)) for each in nudged]
+    matrices, diagonals = map(np.concatenate, zip(*found, strict=True))
     matrices *= gp.fading(readings, readings.times, readings.epochs) / hypotheses.variance
     noise = gp.noise_variances(readings.noise_std, diagonals[:1] / hypotheses.variance)[0]
     inverse, slopes = np.linalg.inv(matrices[0] + np.diag(noise)), (matrices[1:] - matrices[0]) / _DIFFERENCE
@@ -109,5 +141,7 @@ def _score(gp: Bank, stretch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     share = 1 / (hypotheses.freedom + count)
     factor = 1 + share * (residuals @ loads - count)
     traces = np.einsum("dii->d", products)
-    information = np.einsum("dij,eji->de", products, products, optimize=True) - share * np.outer(traces, traces)
+    information = np.einsum("dij,eji->de", products, products, optimize=True) - share * np.outer(
+        traces, traces
+    )
     return (slopes @ loads @ loads / factor - traces) / 2, information / 2

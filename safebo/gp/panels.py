@@ -47,7 +47,9 @@ def whiten(panels: Sequence[Panel], values: Columns) -> Columns:
 def substitute(panel: Panel, values: Columns) -> None:
     """Whiten one panel's rows, given that those above it are whitened."""
     rows = panel.rows
-    values[:, rows] = panel.inverse @ (values[:, rows] - panel.left @ values[:, : rows.start])
+    if rows.start:
+        values[:, rows] -= panel.left @ values[:, : rows.start]
+    values[:, rows] = panel.inverse @ values[:, rows]
 
 
 def factorize(

@@ -14,7 +14,7 @@ from safebo.gp.exact import ExactPosterior
 from safebo.gp.posterior import Posterior, Readings, Update
 from safebo.gp.sampling import sample_gaussian
 from safebo.gp.surrogate import SingleGP
-from safebo.gp.tiles import Points, padded
+from safebo.gp.numpy_prior import Points, padded
 from safebo.kernels import Kernel
 
 # Up to this many points, the whole covariance is cheaper than its factors, and has no size that grows.
@@ -46,7 +46,9 @@ class DensePosterior(Posterior):
         is_read, total = jnp.isfinite(readings).all(), self.reading_variance[index]
         column = jnp.where(is_read, self.matrix[index] * jax.lax.rsqrt(total), 0)
         innovation = jnp.where(is_read, (readings - self.mean[:, index]) * jax.lax.rsqrt(total), 0)
-        update = Update(index.astype(jnp.int32), column, jnp.where(is_read, self.noise_variance[index] / total, 1))
+        update = Update(
+            index.astype(jnp.int32), column, jnp.where(is_read, self.noise_variance[index] / total, 1)
+        )
         return self._conditioned(update, innovation, is_read, matrix=self.matrix - jnp.outer(column, column))
 
 
@@ -85,8 +87,11 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
     if size <= MOST_DENSE_POINTS:
         return DensePosterior(**fields, matrix=np.pad(gp.covariance(points), (0, size - len(points))))
     hypotheses, prior = bank.hypotheses, bank.prior.prior
-    capacity, places = next(each for each in _CAPACITIES if each >= len(gp.projection)), padded(points, size, points[0])
-    stretch = None if hypotheses.stretches is None else hypotheses.stretches[hypotheses.kernels[0]]
+    capacity, places = (
+        next(each for each in _CAPACITIES if each >= len(gp.projection)),
+        padded(points, size, points[0]),
+    )
+    stretch = None if hypotheses.stretches is None else hypotheses.stretches.factors[hypotheses.kernels[0]]
     kernel = _Rescaled(prior.kernel, stretch, np.float64(gp.scale**2 / hypotheses.variance))
     projection = np.zeros((size, capacity))
     projection[: len(points), : len(gp.projection)] = gp.scale * gp.projection.T
@@ -99,7 +104,9 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
         "read_points": padded(readings.points, capacity, points[0]),
         "cholesky": gp.scale * panels.as_matrix(bank.panels, capacity),
         "innovations": padded(bank.innovations[0], capacity, 0).T / gp.scale,
-        "read_noise": padded(gp.scale * bank.noise_variances(readings.noise_std, diagonal)[0] ** 0.5, capacity, 0),
+        "read_noise": padded(
+            gp.scale * bank.noise_variances(readings.noise_std, diagonal)[0] ** 0.5, capacity, 0
+        ),
         "fading": padded(bank.fading(readings, *np.array(now)[:, None])[0, :, 0], capacity, 0),
     }
     return ExactPosterior(**fields | parts | {"count": np.int32(len(bank))})

@@ -41,7 +41,7 @@ def summarize(bank: Bank, member: int) -> Hyperparameters:
     freedom = min(bank.freedom, 1e12)
     scales = bank.scales[:, member, None] * np.sqrt(freedom / chdtri(freedom, _WITHIN))
     return Hyperparameters(
-        np.outer(quantiles(stretches), hypotheses.stretches[0] / STRETCHES[0]),
+        np.outer(quantiles(stretches), hypotheses.stretches.relevance),
         quantiles(scales),
         quantiles(scales * hypotheses.ratios[:, None]),
         quantiles(hypotheses.drifts[:, None]),

@@ -10,9 +10,9 @@ from jaxtyping import Bool, Float
 from safebo.gp.bank import Bank, Readings
 from safebo.gp.groups import FixedGroup, Group, LearnedGroup, Now, Observations
 from safebo.gp.hyperprior import Guess, Learned, noise_kinds
-from safebo.gp.summaries import Hyperparameters, summarize
 from safebo.gp.mixture import Prediction
-from safebo.gp.tiles import Points, TiledPrior, content_of
+from safebo.gp.summaries import Hyperparameters, summarize
+from safebo.gp.numpy_prior import Points, Stretches, NumpyPrior, content_of
 from safebo.model import Model
 
 Cells = Float[np.ndarray, "trials outputs"]
@@ -52,7 +52,10 @@ class SingleGP(NamedTuple):
 
     def covariance(self, points: Points) -> Float[np.ndarray, "points points"]:
         """`points` are those that it was made for."""
-        return self.scale**2 * (self.bank.covariance(points, points)[0][0] - self.projection.T @ self.projection)
+        # In strips, since one large product wakes the threads of BLAS, which then spin and slow all else down.
+        strips = np.array_split(self.projection.T, 1 + len(points) // 16)
+        explained = np.concatenate([strip @ self.projection for strip in strips])
+        return self.scale**2 * (self.bank.covariance(points, points)[0][0] - explained)
 
 
 class Surrogate:
@@ -64,8 +67,10 @@ class Surrogate:
         grid: Points that are looked at in every round, if there are any.
     """
 
-    def __init__(self, model: Model, learned: Sequence[Learned | None], point: np.ndarray, grid: Points | None) -> None:
-        (low, high), priors = model.ranges, [TiledPrior(each) for each in model.priors]
+    def __init__(
+        self, model: Model, learned: Sequence[Learned | None], point: np.ndarray, grid: Points | None
+    ) -> None:
+        (low, high), priors = model.ranges, [NumpyPrior(each, len(point)) for each in model.priors]
         is_limited, alike = np.isfinite([low, high]).any(axis=0), dict[Hashable, list[int]]()
         for output, (prior, how) in enumerate(zip(model.priors, learned, strict=True)):
             shared = content_of((prior.kernel, None if how else prior.noise_std))
@@ -75,9 +80,11 @@ class Surrogate:
         for outputs in alike.values():
             own, at = [priors[each] for each in outputs], point[None]
             if learned[outputs[0]] is None:
-                self.groups.append(FixedGroup(outputs, own, bool(is_limited[outputs].any()), len(point), grid))
+                self.groups.append(
+                    FixedGroup(outputs, own, bool(is_limited[outputs].any()), len(point), grid)
+                )
                 continue
-            variance = float(own[0].covariance(at, at, np.ones_like(at))[1][0, 0])
+            variance = float(own[0].covariance(at, at, Stretches(np.ones(1), np.ones(len(point))))[1][0, 0])
             guesses = [
                 Guess(
                     variance**0.5 if how.scale_stated else np.nan,
@@ -138,7 +145,9 @@ class Surrogate:
         group, member = self.locate(output)
         bank = group.typical_gp(member)
         scale, (projection, diagonal) = float(bank.scales[0, 0]), group.project(bank, points)
-        mean = bank.innovations[0, :, 0] @ projection + group.priors[member].mean(points) + group.offsets[member]
+        mean = (
+            bank.innovations[0, :, 0] @ projection + group.priors[member].mean(points) + group.offsets[member]
+        )
         if pending is not None and len(pending):
             time, epoch = (np.full(len(pending), each) for each in group.now)
             imagined = Readings(pending, time, epoch, np.zeros((len(pending), 1)), group.usual_noise(pending))
@@ -147,7 +156,9 @@ class Surrogate:
         variance = np.maximum(diagonal - np.einsum("rp,rp->p", projection, projection), 0)
         noise = bank.noise_variances(group.usual_noise(points), diagonal)[0]
         unit = scale**2
-        return SingleGP(bank, scale, mean, unit * variance, unit * noise, unit * (diagonal.max() or 1.0), projection)
+        return SingleGP(
+            bank, scale, mean, unit * variance, unit * noise, unit * (diagonal.max() or 1.0), projection
+        )
 
     def hyperparameters(self, output: int) -> Hyperparameters:
         """What has been learned of an output's prior."""

@@ -10,4 +10,14 @@ from safebo.optimizer.state import Proposal, Report, State
 from safebo.safeguards import Safeguards
 from safebo.searches import LineSearch, RaySearch
 
-__all__ = ["Learned", "LineSearch", "Optimizer", "Proposal", "RaySearch", "Report", "Safeguards", "State", "Status"]
+__all__ = [
+    "Learned",
+    "LineSearch",
+    "Optimizer",
+    "Proposal",
+    "RaySearch",
+    "Report",
+    "Safeguards",
+    "State",
+    "Status",
+]

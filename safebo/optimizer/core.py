@@ -77,7 +77,10 @@ class Optimizer(eqx.Module):
 
     @full_precision
     def init(
-        self, seeds: ArrayLike | None = None, points: ArrayLike | None = None, readings: ArrayLike | None = None
+        self,
+        seeds: ArrayLike | None = None,
+        points: ArrayLike | None = None,
+        readings: ArrayLike | None = None,
     ) -> State:
         """The first state.
 
@@ -89,7 +92,9 @@ class Optimizer(eqx.Module):
         """
         state = setup.first_state(self.domain, self.model, self._factors, self.capacity, seeds)
         if points is not None or readings is not None:
-            state, status = observe_all(state, *setup.checked_readings(state, points, readings, self.reads_anywhere))
+            state, status = observe_all(
+                state, *setup.checked_readings(state, points, readings, self.reads_anywhere)
+            )
             setup.raise_if_failed(status)
             state = replace(state, fault=status)
         if isinstance(self.domain, Box):
@@ -169,7 +174,9 @@ class Optimizer(eqx.Module):
             where: A proposal, or a point, or one point per row.
             readings: One number per output, or one row of them per point. NaN means "not read".
         """
-        state, status = observe_all(state, *setup.checked_readings(state, where, readings, self.reads_anywhere))
+        state, status = observe_all(
+            state, *setup.checked_readings(state, where, readings, self.reads_anywhere)
+        )
         state = replace(state, belief=replace(state.belief, round=state.belief.round + 1))
         state, crossed = certification.tighten(self, state)
         return self._finished(state), Report(status, crossed)

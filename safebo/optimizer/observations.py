@@ -24,7 +24,9 @@ def observe_all(
     """Observe one reading, or a batch of them along a first axis. The status is the worst of theirs."""
     if points.ndim == 1:
         return _observe(state, points, readings, indices)
-    state, statuses = jax.lax.scan(lambda state, row: _observe(state, *row), state, (points, readings, indices))
+    state, statuses = jax.lax.scan(
+        lambda state, row: _observe(state, *row), state, (points, readings, indices)
+    )
     return state, statuses.max(initial=Status.OK.value)
 
 
@@ -47,7 +49,9 @@ def _observe(
         Status.OK.value,
     ).astype(jnp.int32)
     # Even a reading that the model cannot take is evidence that a setting is unsafe.
-    is_breach = (model.margin_by_output(readings) < -CLEAR_BREACH * model.noise_std_at(point[None])[:, 0]).any()
+    is_breach = (
+        model.margin_by_output(readings) < -CLEAR_BREACH * model.noise_std_at(point[None])[:, 0]
+    ).any()
     if index is None:
         here = bars.roughly_at(belief.points, point[None], state.extent)[:, 0]
     else:

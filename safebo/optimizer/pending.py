@@ -7,9 +7,9 @@ from jaxtyping import Array
 from safebo._pytrees import replace
 from safebo.belief import Belief
 from safebo.domains import Point, Points, find_rows
+from safebo.gate import Status
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.posterior import Posterior
-from safebo.gate import Status
 
 
 def fault_after(belief: Belief, imagined: Array | int, fault: Array) -> Array:

@@ -11,7 +11,17 @@ from safebo._checks import is_traced
 from safebo._memory import require_memory
 from safebo.belief import Belief
 from safebo.confidence import Interval
-from safebo.domains import Box, Domain, Finite, Points, as_array, checked_seeds, extent_of, find_rows, same_point
+from safebo.domains import (
+    Box,
+    Domain,
+    Finite,
+    Points,
+    as_array,
+    checked_seeds,
+    extent_of,
+    find_rows,
+    same_point,
+)
 from safebo.errors import InputError, unknown_name
 from safebo.gate import Status
 from safebo.gp.exact import ExactPosterior
@@ -53,7 +63,9 @@ def factor_priors(
     return tuple(factors)
 
 
-def first_state(domain: Domain, model: Model, factors: tuple[Factor | None, ...], capacity: int, seeds: Any) -> State:
+def first_state(
+    domain: Domain, model: Model, factors: tuple[Factor | None, ...], capacity: int, seeds: Any
+) -> State:
     """The state before any reading, with nothing certified yet."""
     points = jnp.asarray(domain.low[None] if isinstance(domain, Box) else domain.points)
     seeds = checked_seeds(domain, seeds, points.dtype)
@@ -88,7 +100,9 @@ def _prior_posteriors(
     )
 
 
-def checked_readings(state: State, where: Any, readings: Any, reads_anywhere: bool) -> tuple[Array, Array, Array | None]:
+def checked_readings(
+    state: State, where: Any, readings: Any, reads_anywhere: bool
+) -> tuple[Array, Array, Array | None]:
     """The points and readings that were told, and their rows in the belief if the posteriors need those."""
     points, model = where.point if isinstance(where, Proposal) else where, state.belief.model
     dims, dtype = state.seeds.shape[1], state.seeds.dtype
@@ -97,8 +111,7 @@ def checked_readings(state: State, where: Any, readings: Any, reads_anywhere: bo
     points, readings = as_array("points", points, dtype), as_array("readings", readings, dtype)
     if points.ndim not in (1, 2) or points.shape[-1] != dims:
         raise InputError(
-            f"A point has {dims} coordinates, but got shape {points.shape}. "
-            "Give one point, or one per row."
+            f"A point has {dims} coordinates, but got shape {points.shape}. Give one point, or one per row."
         )
     expected = (*points.shape[:-1], len(model.priors))
     if readings.shape != expected:

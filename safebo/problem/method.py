@@ -18,10 +18,10 @@ from safebo.problem.specification import Specification
 from safebo.rules import Random
 from safebo.rules.base import Rule, as_rule
 from safebo.rules.registry import build_rule, find_rule
+from safebo.safeguards import Safeguards
 from safebo.safety import BoundedNoise, Certificate, ConfidenceBounds, LipschitzBounds
 from safebo.targets import PotentialLevelSet
 from safebo.tuner import Axes, Dimension, LinearLimits, StepLimit, Tuner, Tuning
-from safebo.safeguards import Safeguards
 
 # In scales per unit: so steep that no certificate reaches from one name to another.
 _UNRELATED = 1e9

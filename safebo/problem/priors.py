@@ -17,11 +17,11 @@ from safebo import constants, kernels
 from safebo._pytrees import replace
 from safebo.errors import InputError
 from safebo.model import Limit, Model, Prior
-from safebo.tuner import Axes
 from safebo.problem.objects import Absent
 from safebo.problem.outputs import KERNELS, Output
 from safebo.problem.space import Space
 from safebo.problem.specification import Specification
+from safebo.tuner import Axes
 
 Points = Float[Array, "points dims"]
 # A stated noise of zero is modelled as this share of a fixed scale. A learned scale sets a floor of its own.
@@ -101,6 +101,9 @@ class NamedKernel(kernels.Kernel):
 
     def stretched(self, factors: Array) -> kernels.Kernel:
         return replace(self, numeric=self.numeric and self.numeric.stretched(factors))
+
+    def _radial(self, dims: int) -> kernels.Radial | None:
+        return None if self.names or self.periods is not None or not self.numeric else self.numeric._radial(dims)
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Array | None:
         if self.periods is not None:

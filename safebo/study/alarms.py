@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from safebo.errors import SafeBOError
 from safebo.constants import SURPRISE
+from safebo.errors import SafeBOError
 from safebo.problem.specification import Specification
 from safebo.problem.values import shown
 from safebo.study import cautions

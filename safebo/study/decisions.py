@@ -4,7 +4,6 @@ import numpy as np
 
 from safebo.errors import InputError
 from safebo.gate import Status
-from safebo.tuner import Choice, View
 from safebo.problem.outputs import margins
 from safebo.problem.space import Row, Rows
 from safebo.problem.values import describe, shown
@@ -13,6 +12,7 @@ from safebo.study.errors import NoSafeSettingError
 from safebo.study.records import Record
 from safebo.study.replay import Replay
 from safebo.study.results import Best
+from safebo.tuner import Choice, View
 
 _REMEDY = "Add a seed that you know to be safe, or readings that certify a setting."
 

@@ -38,7 +38,11 @@ class Engine:
     _told: list[Record]
 
     def __init__(self, specification: Specification) -> None:
-        self.specification, self.space, self.outputs = specification, specification.space, specification.outputs
+        self.specification, self.space, self.outputs = (
+            specification,
+            specification.space,
+            specification.outputs,
+        )
         self._basis: object = None
         self._keys: list[Any] = []
         self._followed: tuple[Replay, int] | None = None

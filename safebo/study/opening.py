@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from safebo.errors import InputError, StorageError
 from safebo._devices import own_settings
+from safebo.errors import InputError, StorageError
 from safebo.problem.amendments import without_unusable_seeds
 from safebo.problem.documents import Difference, OwnCode, code_parts, differences, from_stored, own_parts
 from safebo.problem.objects import encode_part

@@ -100,7 +100,10 @@ class Outlook:
                 doubt = np.asarray(certificate.noise_bound)[:, None] * scales - noise
             return (means[:, sources] + std - doubt) / scales - drops
         read = np.unique(sources)
-        joint, count = np.array([each for _, each in self._joint(points[np.concatenate([read, frontier])])]), len(read)
+        joint, count = (
+            np.array([each for _, each in self._joint(points[np.concatenate([read, frontier])])]),
+            len(read),
+        )
         cross, floor = joint[:, :count, count:], 1e-12 * joint.max(axis=(1, 2))[:, None]
         among = (
             joint[:, :count, :count] + np.eye(count) * ((noise / scales) ** 2 / _REPEATS + floor)[:, :, None]
@@ -129,7 +132,7 @@ class Outlook:
         )
         chosen = np.union1d(np.union1d(self.safe, frontier), nearby)
         hopes = (view.upper if engine.outputs[0].direction > 0 else -view.lower)[0, chosen]
-        chosen = chosen[np.argsort(-hopes, kind="stable")[: _COMPARED]]
+        chosen = chosen[np.argsort(-hopes, kind="stable")[:_COMPARED]]
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
         random, is_feasible = np.random.RandomState(0), np.ones((len(chosen) + 1, _SAMPLES), bool)
         # A limit that all of these settings are almost sure to keep is not worth sampling.
@@ -144,7 +147,9 @@ class Outlook:
                 gains = abs(engine.units.unit[0]) * (draws - draws[:1])
         return float(np.where(is_feasible, gains, 0).max(axis=0).clip(0).mean())
 
-    def _joint(self, points: Rows, outputs: Sequence[int] | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _joint(
+        self, points: Rows, outputs: Sequence[int] | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each output's mean and covariance in the tuner's units, under the GP that rules see."""
         for at in range(len(self.engine.outputs)) if outputs is None else outputs:
             gp = self.engine.tuner.surrogate.single_gp(at, points)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from safebo.gp.numpy_prior import Stretches
 from safebo.problem.priors import NO_NOISE, lengthscales
 from safebo.study.engine import Engine
 
@@ -41,7 +42,7 @@ def _remark(engine: Engine, at: int) -> str | None:
     weights = 1 / np.maximum(np.where(np.isnan(own), noise, own) / abs(engine.units.unit[at]), NO_NOISE)
     points = space.coordinates(np.array([each.row for each in records]))
     prior = engine.tuner.surrogate.locate(at)[0].bank.prior
-    covariances, _ = prior.covariance(points, points, np.outer(_STRETCHES, np.ones(points.shape[1])))
+    covariances, _ = prior.covariance(points, points, Stretches(_STRETCHES, np.ones(points.shape[1])))
     variances, directions = np.linalg.eigh(covariances * weights * weights[:, None])
     squares = ((residuals * weights) @ directions)[:, None, None] ** 2
     totals = np.maximum(variances, 0)[:, None, None] * _FACTORS[:, None, None] ** 2 + _FACTORS[:, None] ** 2

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from safebo.errors import InputError
 from safebo.constants import SURPRISE
+from safebo.errors import InputError
 from safebo.problem.priors import lengthscales
 from safebo.problem.space import Rows
 from safebo.study import decisions, entries, plausibility
@@ -83,7 +83,10 @@ def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
         if output.learned:
             engine.follow(replay)
             found, unit = engine.tuner.surrogate.hyperparameters(at), abs(engine.units.unit[at])
-            lengths, numbers = lengths * found.stretch, [unit * found.scale, unit * found.noise_std, found.drift]
+            lengths, numbers = (
+                lengths * found.stretch,
+                [unit * found.scale, unit * found.noise_std, found.drift],
+            )
         models[output.name] = OutputModel(
             output.learned,
             {

@@ -13,9 +13,9 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
+from safebo._devices import own_settings
 from safebo._tables import format_table, write_table
 from safebo.errors import InputError, SafeBOError
-from safebo._devices import own_settings
 from safebo.problem import documents, values
 from safebo.problem.amendments import with_fields
 from safebo.problem.specification import Specification

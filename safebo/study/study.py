@@ -1,6 +1,5 @@
 """Ask and tell on a real machine, in its own units."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -57,11 +57,17 @@ class Axes:
             for names, kind in ((("low", "high", "period"), float), (("named", "integer", "log"), bool))
             for name in names
         )
-        self.span = np.array([each.span or each.high - each.low or abs(each.low) or 1.0 for each in dimensions])
+        self.span = np.array(
+            [each.span or each.high - each.low or abs(each.low) or 1.0 for each in dimensions]
+        )
         self.levels = [None if each.levels is None else np.asarray(each.levels, float) for each in dimensions]
-        gaps = np.array([np.inf if each is None else np.diff(each).min(initial=np.inf) for each in self.levels])
+        gaps = np.array(
+            [np.inf if each is None else np.diff(each).min(initial=np.inf) for each in self.levels]
+        )
         self.contexts, self.rounding = contexts, _ROUNDING * self.span
-        self.neighbourhood = np.maximum(self.rounding, np.minimum(gaps / 4, constants.NEIGHBOURHOOD * self.span))
+        self.neighbourhood = np.maximum(
+            self.rounding, np.minimum(gaps / 4, constants.NEIGHBOURHOOD * self.span)
+        )
         self.is_parameter = np.arange(len(dimensions)) < len(dimensions) - contexts
         self.is_movable = self.is_parameter & ~self.named
 
@@ -97,7 +103,9 @@ class Axes:
     def in_context(self, points: Points, context: Float[np.ndarray, " contexts"]) -> Points:
         if not len(context):
             return points
-        return np.hstack([points[:, : -self.contexts], np.broadcast_to(context, (len(points), self.contexts))])
+        return np.hstack(
+            [points[:, : -self.contexts], np.broadcast_to(context, (len(points), self.contexts))]
+        )
 
     def settable(self, points: Points) -> Points:
         """The nearest points that the parameters can be set to. Contexts stay as they are."""
@@ -149,7 +157,11 @@ class Axes:
         """Euclidean distances, in each axis's span or in units that differ from point to point."""
         weights = np.broadcast_to((self.span if units is None else units) ** -2.0, points.shape)
         is_plain = ~self.named & (self.period == 0)
-        left, right, plain = (points - self.low)[:, is_plain], (others - self.low)[:, is_plain], weights[:, is_plain]
+        left, right, plain = (
+            (points - self.low)[:, is_plain],
+            (others - self.low)[:, is_plain],
+            weights[:, is_plain],
+        )
         squares = (plain * left**2).sum(axis=1)[:, None] - 2 * (plain * left) @ right.T + plain @ (right**2).T
         for dim in np.flatnonzero(~is_plain):
             squares += weights[:, dim, None] * self.offsets(points[:, dim, None], others[:, dim], dim) ** 2

@@ -34,7 +34,11 @@ def _precision(
     surrogate: Surrogate, output: int, points: Points, readings: np.ndarray, own: np.ndarray
 ) -> tuple[Float[np.ndarray, "trials trials"], Float[np.ndarray, " trials"]]:
     """The inverse covariance of one output's readings under its typical GP, and their residuals."""
-    gp, is_read, (group, member) = surrogate.single_gp(output, points), ~np.isnan(readings), surrogate.locate(output)
+    gp, is_read, (group, member) = (
+        surrogate.single_gp(output, points),
+        ~np.isnan(readings),
+        surrogate.locate(output),
+    )
     residuals = np.nan_to_num(readings - gp.mean).clip(-1e100, 1e100)
     if not group.has_mean[member] and is_read.any():
         residuals -= np.quantile(residuals[is_read], 0.5, method="higher")

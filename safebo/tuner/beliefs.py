@@ -14,7 +14,7 @@ from safebo.confidence import Interval
 from safebo.gate import Status, gate
 from safebo.gp.snapshots import MOST_DENSE_POINTS, snapshot
 from safebo.gp.surrogate import Surrogate
-from safebo.gp.tiles import padded
+from safebo.gp.numpy_prior import padded
 from safebo.history import History
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model
@@ -67,7 +67,11 @@ def belief_on(
         tuple(snapshot(gp, points, size, now) for gp in gps),
         Interval(*(padded(end.T, size, end[:, 0]).T for end in ends)),  # type: ignore[arg-type]
         *(beta, safe, safe, valid, np.int32(trials.rounds)),
-        History(padded(trials.points, MOST_TRIALS, points[0]), padded(values, MOST_TRIALS, np.nan), np.int32(len(trials))),  # type: ignore[arg-type]
+        History(
+            padded(trials.points, MOST_TRIALS, points[0]),
+            padded(values, MOST_TRIALS, np.nan),
+            np.int32(len(trials)),
+        ),  # type: ignore[arg-type]
     ]
     return Belief(knowledge.tuning.model, *arrays)
 
@@ -75,7 +79,7 @@ def belief_on(
 def through_gate(scores: Values, allowed: Mask) -> tuple[int, Status]:
     """The index of the best allowed point, or -1 and the reason why there is none."""
     size = -(-max(len(allowed), 1) // _GATE_BLOCK) * _GATE_BLOCK
-    index, status = jitted(gate, padded(scores, size, 0), padded(allowed, size, False))
+    index, status = jitted(gate, padded(scores, size, 0), padded(allowed, size, False))()
     return int(index), Status(int(status))
 
 
@@ -89,14 +93,24 @@ def _rule_choice(rule: Rule, belief: Belief, draw: Int[Array, " 2"]) -> tuple[Ar
 
 
 def choose_by_rule(
-    knowledge: Knowledge, points: Points, size: int, masks: tuple[Mask, Mask, Mask], chance: np.ndarray, pending: Points, draw: tuple[int, int]
+    knowledge: Knowledge,
+    points: Points,
+    size: int,
+    masks: tuple[Mask, Mask, Mask],
+    chance: np.ndarray,
+    pending: Points,
+    draw: tuple[int, int],
 ) -> tuple[int, Status]:
     """The index of the allowed point that the rule prefers, or -1 and the reason why there is none.
 
     `masks` are the safe points, the allowed ones, and those that may be targets.
     """
     tuning, (safe, allowed, valid) = knowledge.tuning, masks
-    rule, outputs, objective = tuning.rule, None, [] if tuning.model.objective is None else [tuning.model.objective]
+    rule, outputs, objective = (
+        tuning.rule,
+        None,
+        [] if tuning.model.objective is None else [tuning.model.objective],
+    )
     if len(chance) > _MOST_OUTPUTS_SHOWN and tuning.is_limited.sum() > _BINDING_LIMITS:
         danger = np.where(tuning.is_limited, chance[:, valid].mean(axis=1), -1)
         nearest = np.argsort(-danger.round(12), kind="stable")
@@ -106,25 +120,38 @@ def choose_by_rule(
     belief = replace(belief, allowed=padded(allowed, size, False), valid=padded(valid, size, False))
     if outputs is not None:
         rule, belief = _narrowed(knowledge, rule, belief, outputs, len(objective))
-    index, status = jitted(_rule_choice, rule, belief, np.array(draw, np.int64))
+    index, status = jitted(_rule_choice, rule, belief, np.array(draw, np.int64))()
     return int(index), Status(int(status))
 
 
-def _narrowed(knowledge: Knowledge, rule: Rule, belief: Belief, outputs: list[int], first: int) -> tuple[Rule, Belief]:
+def _narrowed(
+    knowledge: Knowledge, rule: Rule, belief: Belief, outputs: list[int], first: int
+) -> tuple[Rule, Belief]:
     """The rule and the belief for some outputs, of which those from `first` on are limits.
 
     Each is turned so that its nearer limit is a lower one. The program then serves any choice of them.
     """
     tuning, posteriors, history = knowledge.tuning, belief.posteriors, belief.history
-    low, high, means = tuning.low[outputs], tuning.high[outputs], np.array([each.mean.mean() for each in posteriors])
+    low, high, means = (
+        tuning.low[outputs],
+        tuning.high[outputs],
+        np.array([each.mean.mean() for each in posteriors]),
+    )
     signs = np.where((high - means < means - low) & (np.arange(len(outputs)) >= first), -1.0, 1.0)
-    limits = [Limit(at, at_least=float(low[at] if signs[at] > 0 else -high[at])) for at in range(first, len(outputs))]
+    limits = [
+        Limit(at, at_least=float(low[at] if signs[at] > 0 else -high[at]))
+        for at in range(first, len(outputs))
+    ]
     ends = signs[:, None] * belief.bounds.lower, signs[:, None] * belief.bounds.upper
     assert history is not None
     belief = replace(
         belief,
-        model=Model([tuning.model.priors[at] for at in outputs], limits, 0 if first else None, partial_readings=True),
-        posteriors=tuple(replace(each, mean=sign * each.mean) for each, sign in zip(posteriors, signs, strict=True)),
+        model=Model(
+            [tuning.model.priors[at] for at in outputs], limits, 0 if first else None, partial_readings=True
+        ),
+        posteriors=tuple(
+            replace(each, mean=sign * each.mean) for each, sign in zip(posteriors, signs, strict=True)
+        ),
         bounds=Interval(np.minimum(*ends), np.maximum(*ends)),
         history=replace(history, readings=signs * history.readings),
     )
@@ -143,7 +170,9 @@ def _certified(certificate: Certificate, belief: Belief) -> tuple[Array, Array]:
     return certified, certificate.proven(belief, certified)
 
 
-def certify(knowledge: Knowledge, surrogate: Surrogate, points: Points, by_model: Mask, vouched: Mask) -> tuple[Mask, Mask]:
+def certify(
+    knowledge: Knowledge, surrogate: Surrogate, points: Points, by_model: Mask, vouched: Mask
+) -> tuple[Mask, Mask]:
     """What the certificate admits, and what of that rests on readings, given what the model certifies."""
     tuning, trials, is_grid = knowledge.tuning, knowledge.trials, knowledge.is_grid(points)
     # A set that spreads from point to point may do so only on the grid itself.
@@ -158,7 +187,11 @@ def certify(knowledge: Knowledge, surrogate: Surrogate, points: Points, by_model
         part, bounds = points if is_grid else points[rows], None
         if not is_grid or surrogate is not knowledge.surrogate:
             bounds = present_bounds(tuning, surrogate.predict(part), knowledge.beta)
-        belief = belief_on(knowledge, part, size, vouched[rows], surrogate=surrogate, bounds=bounds, readings=readings)
-        belief = replace(belief, certified=padded(by_model[rows], size, False), bounds_at_readings=at_readings)
-        found[:, rows] = np.asarray(jitted(_certified, certificate, belief))[:, : len(part)]
+        belief = belief_on(
+            knowledge, part, size, vouched[rows], surrogate=surrogate, bounds=bounds, readings=readings
+        )
+        belief = replace(
+            belief, certified=padded(by_model[rows], size, False), bounds_at_readings=at_readings
+        )
+        found[:, rows] = np.asarray(jitted(_certified, certificate, belief)())[:, : len(part)]
     return found[0], found[1]

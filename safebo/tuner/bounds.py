@@ -35,10 +35,12 @@ def beta_after(tuning: Tuning, surrogate: Surrogate, rounds: int, time: int) -> 
         counts[group.outputs] = counted.sum()
         if isinstance(group, FixedGroup):
             log_dets[group.outputs] = group.information()[counted].sum()
-    return np.asarray(jitted(usable_beta, tuning.width, Evidence(np.int32(rounds), counts, log_dets)))  # type: ignore[arg-type]
+    return np.asarray(jitted(usable_beta, tuning.width, Evidence(np.int32(rounds), counts, log_dets))())  # type: ignore[arg-type]
 
 
-def present_bounds(tuning: Tuning, prediction: Prediction, beta: np.ndarray, *, learned: bool = True) -> Bounds:
+def present_bounds(
+    tuning: Tuning, prediction: Prediction, beta: np.ndarray, *, learned: bool = True
+) -> Bounds:
     """The bounds that owe nothing to earlier rounds. Those of learned outputs are slow, and may be left NaN."""
     lower, upper = np.full((2, *prediction.shape), np.nan)
     tail = min(float(np.asarray(tuning.safeguards.risk)), 0.49)
@@ -71,14 +73,22 @@ class GridBounds:
             self.bounds = self._advance(trials, surrogate, projections, 0, self._followed)
         for end in ends[ends > self._followed]:
             present = self._advance(trials, surrogate, projections, self._followed, end)
-            lower, upper = np.maximum(self.bounds.lower, present.lower), np.minimum(self.bounds.upper, present.upper)
+            lower, upper = (
+                np.maximum(self.bounds.lower, present.lower),
+                np.minimum(self.bounds.upper, present.upper),
+            )
             # Crossed bounds prove an assumption wrong, so the past is dropped.
             trials.crossed[end - 1] = (lower > upper).any()
             self.bounds, self._followed = present if trials.crossed[end - 1] else Bounds(lower, upper), end
         return self.bounds
 
     def _advance(
-        self, trials: Trials, surrogate: Surrogate, projections: list[tuple[np.ndarray, np.ndarray]], start: int, end: int
+        self,
+        trials: Trials,
+        surrogate: Surrogate,
+        projections: list[tuple[np.ndarray, np.ndarray]],
+        start: int,
+        end: int,
     ) -> Bounds:
         """Add the trials from `start` to `end` to the running sums, and return the bounds after them."""
         means, variances = np.empty_like(self._sums), np.empty_like(self._sums)

@@ -54,10 +54,16 @@ def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
         chance = prediction.chance_outside(tuning.low, tuning.high)
         vouched = vouched & ~_refuted(knowledge, surrogate, prediction) if vouched.any() else vouched
         is_tightened = surrogate is knowledge.surrogate and knowledge.is_grid(points)
-        bounds = knowledge.grid_bounds if is_tightened else present_bounds(tuning, prediction, knowledge.beta, learned=False)
+        bounds = (
+            knowledge.grid_bounds
+            if is_tightened
+            else present_bounds(tuning, prediction, knowledge.beta, learned=False)
+        )
         assert bounds is not None
         fixed = tuning.is_limited & ~tuning.is_learned
-        keeps_fixed = (bounds.lower[fixed].T >= tuning.low[fixed]) & (bounds.upper[fixed].T <= tuning.high[fixed])
+        keeps_fixed = (bounds.lower[fixed].T >= tuning.low[fixed]) & (
+            bounds.upper[fixed].T <= tuning.high[fixed]
+        )
         is_unlikely = chance[tuning.is_learned].sum(axis=0) <= aim * np.asarray(tuning.safeguards.risk)
         certified = proven = keeps_fixed.all(axis=1) & is_unlikely & in_reach
         if type(tuning.certificate) not in (ConfidenceBounds, NoGate):  # Those two ask only the model.
@@ -74,7 +80,9 @@ def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
         # A seed is suspect only if it has failed itself.
         has_failed = at_seeds[:, seeds.failures > 0].any(axis=1)
         trip_chance = np.where(is_seed, has_failed, knowledge.boundaries.chance_beyond(points))
-    return Safety(chance, (certified | vouched) & ~barred, certified & proven & ~barred, barred, in_reach, trip_chance)
+    return Safety(
+        chance, (certified | vouched) & ~barred, certified & proven & ~barred, barred, in_reach, trip_chance
+    )
 
 
 def _refuted(knowledge: Knowledge, surrogate: Surrogate, prediction: Prediction) -> Mask:
@@ -89,7 +97,9 @@ def _barred(knowledge: Knowledge, points: Points) -> Mask:
     barred = np.zeros(len(points), bool)
     if trials.barred.any():
         places = trials.places(trials.barred)
-        is_forgiven = axes.same(seeds.points[seeds.recovered], places, near=True, in_context=False).any(axis=0)
+        is_forgiven = axes.same(seeds.points[seeds.recovered], places, near=True, in_context=False).any(
+            axis=0
+        )
         barred = axes.same(points, places[~is_forgiven], near=True, in_context=False).any(axis=1)
         barred |= axes.same(points, places[is_forgiven], in_context=False).any(axis=1)
         barred &= ~seeds.among(points, seeds.spared)

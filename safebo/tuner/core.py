@@ -13,7 +13,7 @@ from safebo._devices import own_settings
 from safebo.belief import Belief
 from safebo.errors import InputError
 from safebo.gate import Status
-from safebo.gp.groups import Observations
+from safebo.gp.groups import Now, Observations
 from safebo.gp.surrogate import Forecast, Surrogate
 from safebo.safety import LipschitzFromReadings
 from safebo.tuner import batches, beliefs, rays
@@ -89,7 +89,10 @@ class Tuner:
         self._seeds = self._rows(seeds)
         self.surrogate = Surrogate(tuning.model, tuning.surrogates, tuning.axes.low, tuning.grid)
         self._grid_bounds = None if tuning.grid is None else GridBounds(tuning)
-        self._grid_rows = {} if tuning.grid is None else {row.tobytes(): at for at, row in enumerate(tuning.grid)}
+        self._grid_rows = (
+            {} if tuning.grid is None else {row.tobytes(): at for at, row in enumerate(tuning.grid)}
+        )
+        self._modelled: Now | None = None
         self.tell([])
 
     def _rows(self, points: Any) -> Points:
@@ -113,23 +116,34 @@ class Tuner:
         self._grid_safety: Safety | None = None
 
     def _update_model(self) -> None:
-        trials = self.trials
-        self.surrogate.follow(trials.observations(trials.taken), (len(trials), trials.changes))
+        trials, now = self.trials, (len(self.trials), self.trials.changes)
+        if now != self._modelled:
+            self.surrogate.follow(trials.observations(trials.taken), now)
+            self._modelled = now
 
     def _ordered(self, batch: Batch, first: int) -> list[_Row]:
         points, readings = self._rows(batch.points), np.asarray(batch.readings, float)
         if first + len(points) > MOST_TRIALS:
-            raise InputError(f"There is room for at most {MOST_TRIALS:,} trials, and this would make {first + len(points):,}.")
+            raise InputError(
+                f"There is room for at most {MOST_TRIALS:,} trials, and this would make {first + len(points):,}."
+            )
         asked = points if batch.asked is None else self._rows(batch.asked)
         is_unasked, noise_std = np.isnan(asked[:, :1]), np.broadcast_to(batch.noise_std, readings.shape)
         # A Lipschitz set grows only from its members, so an experiment from elsewhere must start it anew.
         spreads = isinstance(self.tuning.certificate.safeguarded(True), LipschitzFromReadings)
-        restart, asked, order = batch.restart or (spreads and is_unasked.any()), np.where(is_unasked, points, asked), [0]
+        restart, asked, order = (
+            batch.restart or (spreads and is_unasked.any()),
+            np.where(is_unasked, points, asked),
+            [0],
+        )
         if len(points) > 1:
             self._update_model()
             seeds = Seeds(self._seeds, self.tuning.axes, self.trials)
             order = batches.order(Batch(points, readings, asked, noise_std), self.surrogate, seeds).tolist()
-        return [_Row(first + at, first, points[at], asked[at], readings[at], noise_std[at], bool(restart)) for at in order]
+        return [
+            _Row(first + at, first, points[at], asked[at], readings[at], noise_std[at], bool(restart))
+            for at in order
+        ]
 
     def _judge(self, waiting: collections.deque[_Row]) -> None:
         """Move trials into the table, each with its verdict.
@@ -139,9 +153,14 @@ class Tuner:
         trials = self.trials
         while waiting:
             self._update_model()
-            _, _, points, _, readings, noise_std, _ = map(np.array, zip(*itertools.islice(waiting, _FORECAST_AHEAD), strict=True))
+            _, _, points, _, readings, noise_std, _ = map(
+                np.array, zip(*itertools.islice(waiting, _FORECAST_AHEAD), strict=True)
+            )
             times, epochs = len(trials) + np.arange(len(points)), np.full(len(points), trials.changes)
-            for expected in zip(*self.surrogate.forecast(Observations(points, times, epochs, readings, noise_std)), strict=True):
+            for expected in zip(
+                *self.surrogate.forecast(Observations(points, times, epochs, readings, noise_std)),
+                strict=True,
+            ):
                 trials.append(*waiting.popleft())
                 if not judge(self.tuning, trials, self._seeds, Forecast(*expected)):
                     break
@@ -185,12 +204,16 @@ class Tuner:
         return self.tuning.axes.distinct(np.concatenate([explorer.known, proposed]))
 
     @own_settings()
-    def candidates(self, number: int, context: ArrayLike = (), pending: Any = (), recent: Any = None) -> Points:
+    def candidates(
+        self, number: int, context: ArrayLike = (), pending: Any = (), recent: Any = None
+    ) -> Points:
         """The points that `ask` would choose among."""
         return self._candidates(number, self._situation(context, pending, recent))
 
     @own_settings()
-    def ask(self, number: int | None = None, context: ArrayLike = (), pending: Any = (), recent: Any = None) -> Choice:
+    def ask(
+        self, number: int | None = None, context: ArrayLike = (), pending: Any = (), recent: Any = None
+    ) -> Choice:
         """The next setting to try. Check its status before acting on it.
 
         Args:
@@ -205,40 +228,60 @@ class Tuner:
         safety = self._safety(points)
         allowed, scores = precedence(self.knowledge, points, safety, situation)
         if scores is not None or not allowed.any():
-            return _chosen(points, *beliefs.through_gate(np.zeros(len(points)) if scores is None else scores, allowed))
+            return _chosen(
+                points, *beliefs.through_gate(np.zeros(len(points)) if scores is None else scores, allowed)
+            )
         return _chosen(points, *self._by_rule(points, safety, allowed, situation.pending, number))
 
-    def _by_rule(self, points: Points, safety: Safety, allowed: Mask, pending: Points, number: int) -> tuple[int, Status]:
+    def _by_rule(
+        self, points: Points, safety: Safety, allowed: Mask, pending: Points, number: int
+    ) -> tuple[int, Status]:
         targetable = allowed | (~safety.barred & (safety.trip_chance <= constants.TRIP_RISK))
         size = _KNOWN + rays.most_points(self.tuning.search) if self.tuning.table is None else len(points)
         masks = safety.safe, allowed, targetable
-        return beliefs.choose_by_rule(self.knowledge, points, size, masks, safety.chance, pending, (self._seed, number))
+        return beliefs.choose_by_rule(
+            self.knowledge, points, size, masks, safety.chance, pending, (self._seed, number)
+        )
 
     @own_settings()
     def rehearse(self) -> None:
         """Raise now whatever error the rule, the kernels or the certificate would raise later."""
-        points = self._candidates(0, self._situation(self.tuning.axes.low[~self.tuning.axes.is_parameter], (), None))
+        points = self._candidates(
+            0, self._situation(self.tuning.axes.low[~self.tuning.axes.is_parameter], (), None)
+        )
         self._by_rule(points, self._safety(points), np.ones(len(points), bool), points[:0], 0)
 
     @own_settings()
     def admits(self, point: Point, pending: Any, recent: Any) -> bool:
         """Whether `ask` could return this point, if it were the only candidate."""
         points = self._rows(point)
-        return bool(precedence(self.knowledge, points, self._safety(points), self._situation((), pending, recent))[0][0])
+        return bool(
+            precedence(self.knowledge, points, self._safety(points), self._situation((), pending, recent))[0][
+                0
+            ]
+        )
 
     @own_settings()
     def recommend(self, context: ArrayLike = ()) -> Choice:
         """The setting with the highest lower bound on the objective, of those whose safety rests on readings."""
-        knowledge, situation, objective = self.knowledge, self._situation(context, (), None), self.tuning.model.objective
+        knowledge, situation, objective = (
+            self.knowledge,
+            self._situation(context, (), None),
+            self.tuning.model.objective,
+        )
         assert objective is not None
         if (points := self._listed(situation)) is None:
             explorer = Explorer(knowledge, situation, _KNOWN_FOR_BEST, is_for_best=True)
-            points = np.concatenate([explorer.known, explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)])
+            points = np.concatenate(
+                [explorer.known, explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)]
+            )
         safety, lower = self._safety(points), np.zeros(len(points))
         eligible = safety.safe & (safety.proven | self.trials.at(points, ~self.trials.tripped))
         trusted = eligible & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
         eligible = trusted if trusted.any() else eligible & knowledge.seeds.among(points)
-        lower[eligible] = self._estimates(points[eligible], bool(self.surrogate.locate(objective)[0].is_limited))[2][objective]
+        lower[eligible] = self._estimates(
+            points[eligible], bool(self.surrogate.locate(objective)[0].is_limited)
+        )[2][objective]
         return _chosen(points, *beliefs.through_gate(lower, eligible))
 
     def _estimates(self, points: Points, limited: bool | None = None) -> list[ByOutput]:
@@ -247,7 +290,9 @@ class Tuner:
         for part in knowledge.in_parts(points):
             prediction = self.surrogate.predict(part, limited=limited)
             bounds = present_bounds(self.tuning, prediction, knowledge.beta)
-            parts.append([prediction.table("mean"), prediction.table("std"), *bounds, prediction.table("noise_std")])
+            parts.append(
+                [prediction.table("mean"), prediction.table("std"), *bounds, prediction.table("noise_std")]
+            )
         tables, rows = np.concatenate(parts, axis=-1), self._rows_in_grid(points)
         if knowledge.grid_bounds is not None:
             tables[2:4, :, rows >= 0] = np.array(knowledge.grid_bounds)[:, :, rows[rows >= 0]]
@@ -269,7 +314,9 @@ class Tuner:
     def belief(self, points: Points, size: int) -> Belief:
         """The same for code that is written for the papers' protocol, padded to `size` points."""
         view = self.view(points)
-        return beliefs.belief_on(self.knowledge, points, size, view.safe, bounds=Bounds(view.lower, view.upper))
+        return beliefs.belief_on(
+            self.knowledge, points, size, view.safe, bounds=Bounds(view.lower, view.upper)
+        )
 
 
 def _chosen(points: Points, index: int, status: Status) -> Choice:

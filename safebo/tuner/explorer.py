@@ -24,7 +24,9 @@ class Explorer:
         lengthscales: The limits' shortest along each parameter, and zero for names and contexts.
     """
 
-    def __init__(self, knowledge: Knowledge, situation: Situation, size: int, *, is_for_best: bool = False) -> None:
+    def __init__(
+        self, knowledge: Knowledge, situation: Situation, size: int, *, is_for_best: bool = False
+    ) -> None:
         self.knowledge, self.axes, self.situation = knowledge, knowledge.axes, situation
         self._is_for_best, self.known = is_for_best, _known(knowledge, situation, size)
         self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
@@ -42,7 +44,9 @@ class Explorer:
         if self._is_for_best:
             # A known region admits more than `best` may return, and a climb would end out there.
             is_known = knowledge.seeds.among(points) | knowledge.trials.at(points, ~knowledge.trials.tripped)
-            return safety.safe & (safety.proven | is_known) & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
+            return (
+                safety.safe & (safety.proven | is_known) & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
+            )
         is_affordable = affordable(knowledge, points, safety, len(self.situation.pending))
         return passable(knowledge, safety) & is_affordable & (safety.trip_chance <= constants.TRIP_RISK)
 
@@ -73,21 +77,33 @@ class Explorer:
             found.insert(0, elites)
             shape = (_CHILDREN, len(self.lengthscales))
             steps = radius * 0.5 ** random.uniform(0, 5, (_CHILDREN, 1)) * random.normal(size=shape)
-            children = self.renamed(elites[parents % len(elites)] + steps * self.lengthscales, random.uniform(0, 10, shape))
+            children = self.renamed(
+                elites[parents % len(elites)] + steps * self.lengthscales, random.uniform(0, 10, shape)
+            )
             points = np.concatenate([elites, self.placed(children)])
         return np.concatenate(found)
 
 
 def _known(knowledge: Knowledge, situation: Situation, size: int) -> Points:
     """Seeds, the newest trials and those that read best, by turns; or the centre, if there are none."""
-    axes, trials, seeds, objective = knowledge.axes, knowledge.trials, knowledge.seeds, knowledge.tuning.model.objective
+    axes, trials, seeds, objective = (
+        knowledge.axes,
+        knowledge.trials,
+        knowledge.seeds,
+        knowledge.tuning.model.objective,
+    )
     merits = np.zeros(len(trials)) if objective is None else trials.readings[:, objective]
     merits = np.where(trials.kept_limits & ~trials.in_doubt.any(axis=1), merits, np.nan)
     turns = np.minimum(np.arange(len(trials))[::-1], np.argsort(np.argsort(-merits, kind="stable")))
     placed = axes.in_context(seeds.points, situation.context)
     applies = ~(np.abs(axes.offsets(placed, seeds.points)) > axes.rounding).any(axis=1)
     # Unread seeds must all come to be suggested, however many there are.
-    is_due = seeds.unread & ~seeds.breached & (seeds.failures == 0) & ~axes.same(placed, situation.pending).any(axis=1)
+    is_due = (
+        seeds.unread
+        & ~seeds.breached
+        & (seeds.failures == 0)
+        & ~axes.same(placed, situation.pending).any(axis=1)
+    )
     turns = np.concatenate([np.where(is_due, -1, np.arange(len(placed)))[applies], turns[~trials.tripped]])
     others = trials.points[~trials.tripped] if len(turns) else (axes.low + axes.high)[None] / 2
     points = np.concatenate([placed[applies], axes.in_context(axes.settable(others), situation.context)])

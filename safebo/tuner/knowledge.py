@@ -26,7 +26,11 @@ class Knowledge:
         self, tuning: Tuning, trials: Trials, seeds: Points, surrogate: Surrogate, grid_bounds: Bounds | None
     ) -> None:
         self.tuning, self.trials, self.surrogate, self.grid_bounds = tuning, trials, surrogate, grid_bounds
-        self.axes, self.seeds, self.reach = tuning.axes, Seeds(seeds, tuning.axes, trials), Reach(tuning, trials)
+        self.axes, self.seeds, self.reach = (
+            tuning.axes,
+            Seeds(seeds, tuning.axes, trials),
+            Reach(tuning, trials),
+        )
         self.beta = beta_after(tuning, surrogate, trials.rounds, len(trials))
         is_wary = tuning.safeguards.avoid_trips and trials.hazard.any()
         self.boundaries = Boundaries(tuning.axes, trials) if is_wary else None

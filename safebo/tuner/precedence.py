@@ -55,7 +55,9 @@ def affordable(knowledge: Knowledge, points: Points, safety: Safety, pending: in
     return knowledge.seeds.among(points) | was_inside | (~is_bold & (spent + pending < budget))
 
 
-def precedence(knowledge: Knowledge, points: Points, safety: Safety, situation: Situation) -> tuple[Mask, Values | None]:
+def precedence(
+    knowledge: Knowledge, points: Points, safety: Safety, situation: Situation
+) -> tuple[Mask, Values | None]:
     """The first of these groups that has a member, and its scores, unless the choice is the rule's.
 
     1. Seeds that have not been read, in their order.
@@ -119,4 +121,6 @@ def _worth_as_check(knowledge: Knowledge, points: Points, is_seed: Mask) -> Valu
     if not tuning.is_limited.any():
         worth = 1 / (1 + (std / prior_std).sum(axis=1))
     too_fresh = trials.unchecked | (np.arange(len(trials)) >= len(trials) - _FRESH)
-    return worth * (1 + is_seed) * np.where(trials.at(points, too_fresh, near=True, in_context=False), 1e-6, 1)
+    return (
+        worth * (1 + is_seed) * np.where(trials.at(points, too_fresh, near=True, in_context=False), 1e-6, 1)
+    )

@@ -39,7 +39,11 @@ class _Rays(NamedTuple):
 
 
 def most_points(search: Search) -> int:
-    return search.total_size + 1 if isinstance(search, LineSearch) else _RAYS * (search.inside + 1 + search.outside)
+    return (
+        search.total_size + 1
+        if isinstance(search, LineSearch)
+        else _RAYS * (search.inside + 1 + search.outside)
+    )
 
 
 def propose(search: Search, explorer: Explorer, random: np.random.RandomState) -> Points:
@@ -49,7 +53,9 @@ def propose(search: Search, explorer: Explorer, random: np.random.RandomState) -
     return explorer.placed(_around_edges(search, explorer, _cast(explorer, random), random))
 
 
-def _around_edges(search: RaySearch, explorer: Explorer, rays: _Rays, random: np.random.RandomState) -> Points:
+def _around_edges(
+    search: RaySearch, explorer: Explorer, rays: _Rays, random: np.random.RandomState
+) -> Points:
     inner, outer, each = _NEAREST_EDGE * np.minimum(rays.ends, 1), rays.ends, np.arange(len(rays.ends))
     for _ in range(_PASSES):
         marks = inner[:, None] * (outer / inner)[:, None] ** np.linspace(0, 1, _PROBES + 2)
@@ -73,12 +79,18 @@ def _cast(explorer: Explorer, random: np.random.RandomState) -> _Rays:
     climbs = axes.are_many and tuning.model.objective is not None
     from_best, best = rays < (_FROM_BEST_AMONG_MANY if climbs else _RAYS // 2), known[merits.argmax()]
     starts = known[merits > -np.inf] if (merits > -np.inf).any() else known[:1]
-    origins = np.where(from_best[:, None], best, starts[(random.uniform(size=_RAYS) * len(starts)).astype(int)])
+    origins = np.where(
+        from_best[:, None], best, starts[(random.uniform(size=_RAYS) * len(starts)).astype(int)]
+    )
     origins[-2:] = explorer.renamed(origins[-2:], random.uniform(0, 2, (2, dims)))
 
     # Directions come in opposite pairs, and a quarter of them follow a single axis.
-    along_one = axes.is_movable.cumsum() - 1 == np.floor(random.uniform(size=(_RAYS, 1)) * axes.is_movable.sum())
-    directions = np.where((rays % 8 == 0)[:, None], along_one, random.normal(size=(_RAYS, dims))) * axes.is_movable
+    along_one = axes.is_movable.cumsum() - 1 == np.floor(
+        random.uniform(size=(_RAYS, 1)) * axes.is_movable.sum()
+    )
+    directions = (
+        np.where((rays % 8 == 0)[:, None], along_one, random.normal(size=(_RAYS, dims))) * axes.is_movable
+    )
     directions = directions[rays - 2 * (rays % 4 >= 2)] * np.where(rays % 4 >= 2, -1, 1)[:, None]
     if climbs:
         leaning = from_best & (rays % 8 >= 4)
@@ -102,7 +114,9 @@ def _within_box(explorer: Explorer, origins: Points, directions: Points, low: Po
     low = np.maximum(low, np.where(axes.period > 0, origins - axes.period / 2, axes.low))
     high = np.minimum(high, np.where(axes.period > 0, origins + axes.period / 2, axes.high))
     widths = np.maximum(high - low, 1e-12 * axes.span)
-    return _Rays(origins, directions, low, high, 1.2 / np.maximum((np.abs(directions) / widths).max(axis=1), 1e-6))
+    return _Rays(
+        origins, directions, low, high, 1.2 / np.maximum((np.abs(directions) / widths).max(axis=1), 1e-6)
+    )
 
 
 def _line(search: LineSearch, explorer: Explorer, random: np.random.RandomState) -> Points:
@@ -125,7 +139,10 @@ def _line(search: LineSearch, explorer: Explorer, random: np.random.RandomState)
     ends = (faces.min(axis=0).max(), faces.max(axis=0).min()) if moves.any() else (0, 0)
     points = [anchor[None], anchor + np.linspace(*ends, search.size)[:, None] * direction]
     if search.refine:
-        both, unbounded = np.nan_to_num(np.outer([1, -1], direction) / explorer.lengthscales), np.full((2, 1), np.inf)
+        both, unbounded = (
+            np.nan_to_num(np.outer([1, -1], direction) / explorer.lengthscales),
+            np.full((2, 1), np.inf),
+        )
         rays = _within_box(explorer, np.array([anchor, anchor]), both, -unbounded, unbounded)
         points.append(_around_edges(_AROUND_EDGE_OF_LINE, explorer, rays, random))
     return np.concatenate(points)

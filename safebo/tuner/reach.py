@@ -15,7 +15,10 @@ class Reach:
         self._axes, outputs, kept = tuning.axes, tuning.is_limited & tuning.is_learned, trials.kept_limits
         margins, trusted = trials.margins[:, outputs], trials.trusted[:, outputs]
         # Most outputs are read in the same trials, and then need only one look.
-        self._centres, self._read = trials.points[kept], np.array(list({each.tobytes(): each for each in trusted[kept].T}.values()))
+        self._centres, self._read = (
+            trials.points[kept],
+            np.array(list({each.tobytes(): each for each in trusted[kept].T}.values())),
+        )
         if not (outputs.any() and kept.any()):
             self._is_needed = bool(outputs.any())
             return
@@ -25,7 +28,9 @@ class Reach:
         growth = min(np.nan_to_num(variation).min() / constants.FULL_VARIATION, 1)
         share = constants.LEAST_REACH + (1 - constants.LEAST_REACH) * growth
         share *= constants.REACH_AFTER_CHANGE if trials.changes else 1
-        self._lengths = np.asarray(tuning.safeguards.reach) * share * len(self._axes.span) ** 0.5 * self._axes.span
+        self._lengths = (
+            np.asarray(tuning.safeguards.reach) * share * len(self._axes.span) ** 0.5 * self._axes.span
+        )
         self._is_needed, self._radii = True, np.ones(len(self._centres))
         if tuning.table is not None and not self._axes.contexts:
             # In a sparse table, each reading reaches as far as the nearest untried setting.
@@ -36,7 +41,9 @@ class Reach:
 
     def _distances(self, points: Points) -> np.ndarray:
         # On a coarse axis, the next level is within reach.
-        return self._axes.distances(points, self._centres, np.maximum(self._lengths, self._axes.steps_at(points)))
+        return self._axes.distances(
+            points, self._centres, np.maximum(self._lengths, self._axes.steps_at(points))
+        )
 
     def contains(self, points: Points) -> Mask:
         if not (self._is_needed and len(self._centres)):

@@ -34,7 +34,9 @@ def judge(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> 
             is_plain = False
         # Bounds can be tightened only by readings that join the end of those taken.
         trials.restart[-1] |= not is_plain
-    trials.barred[-1] = trials.tripped[-1] or (trials.violated[-1] and _is_clear_breach(tuning, trials, expected))
+    trials.barred[-1] = trials.tripped[-1] or (
+        trials.violated[-1] and _is_clear_breach(tuning, trials, expected)
+    )
     if trials.changed[-1]:
         trials.mark_change()
     return is_plain
@@ -87,7 +89,9 @@ def _doubt(tuning: Tuning, trials: Trials, expected: Forecast, is_surprise: ByOu
     trials.in_doubt[confirmed] = trials.bad_news[confirmed] = trials.unchecked[checked | confirmed] = False
     trials.in_doubt[-1] = is_doubted & is_read & (is_surprise | (is_surprise & is_limited).any())
     trials.unchecked[-1] = is_doubted
-    trials.bad_news[-1] = is_doubted and (is_surprise & (trials.margins[-1] < tuning.margins(expected.mean))).any()
+    trials.bad_news[-1] = (
+        is_doubted and (is_surprise & (trials.margins[-1] < tuning.margins(expected.mean))).any()
+    )
 
 
 def _differs_from_last(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
@@ -95,13 +99,20 @@ def _differs_from_last(tuning: Tuning, trials: Trials, expected: Forecast) -> bo
     last, outputs = len(repeats) - 1 - repeats[::-1].argmax(axis=0), np.arange(repeats.shape[1])
     noise_std = np.fmax(np.fmax(trials.noise_std[-1], trials.noise_std[last, outputs]), expected.noise_std)
     differences = np.abs(trials.readings[-1] - trials.readings[last, outputs])
-    return bool((repeats.any(axis=0) & (noise_std > 0) & (differences > constants.CLEARLY_DIFFERENT * noise_std)).any())
+    return bool(
+        (
+            repeats.any(axis=0) & (noise_std > 0) & (differences > constants.CLEARLY_DIFFERENT * noise_std)
+        ).any()
+    )
 
 
 def _confirmed(tuning: Tuning, trials: Trials, expected: Forecast) -> Rows:
     """The trials in doubt that were surprising in the same way: at this setting or, if plausible, nearby."""
     axes, deviations, point = tuning.axes, trials.deviations, trials.points[-1:]
-    ratios, matters = deviations / deviations[-1], np.maximum(np.abs(deviations), np.abs(deviations[-1])) > SURPRISE
+    ratios, matters = (
+        deviations / deviations[-1],
+        np.maximum(np.abs(deviations), np.abs(deviations[-1])) > SURPRISE,
+    )
     agrees = (~matters | ((ratios > 0.5) & (ratios < 2))).all(axis=1)
     is_huge = np.abs(trials.readings[-1] - expected.mean) > constants.PLAUSIBLE_SCALES * expected.prior_std
     is_plausible = ~(is_huge.any() | trials.violated[-1] | trials.violated)

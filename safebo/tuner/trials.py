@@ -83,11 +83,16 @@ class Trials:
             ("points", "asked"): ((dims,), float),
             ("readings", "noise_std", "margins", "deviations"): ((outputs,), float),
             ("in_doubt", "penalty"): ((outputs,), bool),
-            ("tripped", "violated", "barred", "unchecked", "bad_news", "changed", "restart", "crossed"): ((), bool),
+            ("tripped", "violated", "barred", "unchecked", "bad_news", "changed", "restart", "crossed"): (
+                (),
+                bool,
+            ),
         }
         # The system provides memory only for the rows that are written.
         self._columns = {
-            name: np.zeros((MOST_TRIALS, *shape), kind) for names, (shape, kind) in shapes.items() for name in names
+            name: np.zeros((MOST_TRIALS, *shape), kind)
+            for names, (shape, kind) in shapes.items()
+            for name in names
         }
         self._resize(0)
 
@@ -97,11 +102,25 @@ class Trials:
     def _resize(self, count: int) -> None:
         vars(self).update({name: column[:count] for name, column in self._columns.items()})
 
-    def append(self, told: int, batch: int, point: np.ndarray, asked: np.ndarray, readings: np.ndarray, noise_std: np.ndarray, restart: bool) -> None:
+    def append(
+        self,
+        told: int,
+        batch: int,
+        point: np.ndarray,
+        asked: np.ndarray,
+        readings: np.ndarray,
+        noise_std: np.ndarray,
+        restart: bool,
+    ) -> None:
         """Add a trial, with no verdict on it yet."""
         self._resize(len(self) + 1)
         self.told[-1], self.batch[-1], self.epoch[-1], self.restart[-1] = told, batch, self.changes, restart
-        self.points[-1], self.asked[-1], self.readings[-1], self.noise_std[-1] = point, asked, readings, noise_std
+        self.points[-1], self.asked[-1], self.readings[-1], self.noise_std[-1] = (
+            point,
+            asked,
+            readings,
+            noise_std,
+        )
         self.margins[-1] = margins = self._tuning.margins(readings)
         self.tripped[-1], self.violated[-1] = np.isnan(readings).all(), (margins < 0).any()
 

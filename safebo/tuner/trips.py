@@ -59,6 +59,9 @@ class Boundaries:
         if not len(self._hazards):
             return np.zeros(len(points))
         beyond = np.maximum(self._heights(points) - self._hull, 0)
-        chances = [np.minimum(beyond / gap, 1) @ weights for gap, weights in zip(self._gaps, self._weights, strict=True)]
+        chances = [
+            np.minimum(beyond / gap, 1) @ weights
+            for gap, weights in zip(self._gaps, self._weights, strict=True)
+        ]
         is_close = (self._axes.distances(points, self._hazards) < self._radii).any(axis=1)
         return np.where(is_close, 1, np.max(chances, axis=0))

@@ -51,13 +51,17 @@ class Tuning:
         check_assumptions(domain, model, self.width, self.certificate)
         outputs = len(model.priors)
         self.surrogates = tuple(surrogates) or (None,) * outputs
-        if len(self.surrogates) != outputs or not all(isinstance(each, Learned | None) for each in surrogates):
+        if len(self.surrogates) != outputs or not all(
+            isinstance(each, Learned | None) for each in surrogates
+        ):
             raise InputError(f"surrogates must list None or Learned() for each of the {outputs} outputs.")
         if not all(isinstance(each, Exclusion) for each in exclusions):
             raise InputError("exclusions must list objects such as safebo.tuner.StepLimit.")
         self.is_learned = np.array([each is not None for each in self.surrogates])
         if self.is_learned.any() and isinstance(self.width, TheoryWidth):
-            raise InputError("A TheoryWidth needs a fixed prior. Use a number for beta, or do not learn the prior.")
+            raise InputError(
+                "A TheoryWidth needs a fixed prior. Use a number for beta, or do not learn the prior."
+            )
         self.domain, self.rule, self.axes = domain, as_rule(rule), axes or Axes.of(domain)
         self.model = Model(model.priors, model.limits, model.objective, partial_readings=True)
         self.search, self.safeguards = search or RaySearch(), safeguards or Safeguards()
