@@ -142,9 +142,6 @@ def optuna(_: Path | None) -> Rows:
     from benchmarks.optuna_peer import FIRST_SEED, Peer
     from safebo import Constraint, Objective, Range, Study
     from safebo.envs.rigs import RIGS
-    from safebo.optimizer import lookahead
-
-    lookahead.is_enabled = False  # Or else safebo would compile in the background during Optuna's turns.
 
     def timed(ask: Callable[[], Any], tell: Callable[..., Any], rig: Any, number: int) -> float:
         began = time.perf_counter()

@@ -24,7 +24,7 @@ RISK_AT_END_OF_BUDGET = 0.01
 # ---- The prior of a learned output
 
 # A first guess at a lengthscale, the spread around it, and how far one parameter's differs from another's.
-LENGTHSCALE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 0.2, 0.85, 0.35
+LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 0.85, 0.35
 # The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
 SCALE_FREEDOM = 2.0
 # Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.
@@ -65,5 +65,5 @@ BOUNDARY_ODDS = 1.8
 EXPLAINED_TRIP, EXPLAINED_NEWS = 2000.0, 20.0
 # The factor for one that it does not explain, which suggests failures by chance; and the least for all such.
 UNEXPLAINED, ALL_UNEXPLAINED = 0.1, 0.003
-# The accepted chance of lying beyond a boundary. The best setting is run again and again, so it must be surer.
+# The accepted chance of lying beyond a boundary. The best setting is run many times, so it must be surer.
 TRIP_RISK, TRIP_RISK_OF_BEST = 0.015, 5e-4

@@ -17,6 +17,7 @@ from safebo.experiments.run import Judge, Picture, Run, could_leave, metrics_are
 from safebo.optimizer import Optimizer, Proposal, State, Status
 from safebo.targets import PotentialMaximizers
 from safebo.tasks import Task, World
+from safebo.tuner import Tuning
 
 _PICTURE_POINTS = 40_000
 
@@ -148,7 +149,7 @@ def picture(task: Task, table: Array | None, belief: Belief, key: PRNGKeyArray) 
 
 
 def simulate(
-    task: Task, optimizer: Optimizer, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
+    task: Task, optimizer: Optimizer | Tuning, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
 ) -> Run:
     """Run an optimizer on a task. Every rule meets the same world and the same noise for a given seed."""
     if not isinstance(optimizer, Optimizer):

@@ -13,8 +13,8 @@ from jaxtyping import Float, Int
 from safebo._memory import require_memory
 from safebo.gp import panels
 from safebo.gp.mixture import Mixture
+from safebo.gp.numpy_prior import NumpyPrior, Points, Stretches, padded
 from safebo.gp.panels import Columns, Panel
-from safebo.gp.numpy_prior import Points, Stretches, NumpyPrior, padded
 
 Weights = Float[np.ndarray, "gps outputs"]
 
@@ -151,7 +151,10 @@ class Bank:
         stretches, kernels = hypotheses.stretches, hypotheses.kernels
         if stretches is not None:
             first = kernels.min()
-            stretches, kernels = stretches._replace(lengths=stretches.lengths[first : kernels.max() + 1]), kernels - first
+            stretches, kernels = (
+                stretches._replace(lengths=stretches.lengths[first : kernels.max() + 1]),
+                kernels - first,
+            )
         matrix, diagonal = self.prior.covariance(rows, columns, stretches)
         return (matrix / hypotheses.variance)[kernels], (diagonal / hypotheses.variance)[kernels]
 
@@ -171,7 +174,7 @@ class Bank:
         return np.maximum(ratios**2, hypotheses.least_ratio**2 * prior_variances)
 
     def _factor_rows(self, old: Readings, new: Readings, size: int) -> tuple[np.ndarray, ...]:
-        """L's rows for readings that follow the panels' own, padded to `size`; their σ²; and their k(x, x)."""
+        """L's rows for the next readings, padded to `size`; their σ²; and their k(x, x)."""
         both, count, earlier = old.joined(new), len(new.times), len(old.times)
         matrix, diagonal = self.covariance(both.points, new.points)
         matrix *= self.fading(both, new.times, new.epochs)
@@ -179,7 +182,11 @@ class Bank:
         cross, among = np.zeros((len(matrix), rows, size)), np.zeros((len(matrix), size, size))
         cross[:, :earlier, :count], among[:, :count, :count] = matrix[:, :earlier], matrix[:, earlier:]
         left = np.ascontiguousarray(panels.whiten(self.panels, cross).swapaxes(1, 2))
-        return left, *panels.factorize(among - left @ cross, self.noise_variances(new.noise_std, diagonal)), diagonal
+        return (
+            left,
+            *panels.factorize(among - left @ cross, self.noise_variances(new.noise_std, diagonal)),
+            diagonal,
+        )
 
     def _sums(self) -> tuple[Float[np.ndarray, " gps"], Weights]:
         """ln det L, and the sum of the squared innovations."""

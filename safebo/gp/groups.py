@@ -15,7 +15,7 @@ from safebo.gp import learning, panels
 from safebo.gp.bank import Bank, Hypotheses, Readings
 from safebo.gp.hyperprior import DRIFTS, Guess, Hyperprior, noise_kinds
 from safebo.gp.mixture import Mixture
-from safebo.gp.numpy_prior import Points, NumpyPrior
+from safebo.gp.numpy_prior import NumpyPrior, Points
 
 Now = tuple[int, int]
 
@@ -299,7 +299,9 @@ class LearnedGroup(Group):
 
     def _take(self, readings: Readings) -> None:
         kinds = noise_kinds(readings)
-        choices = [each for each in self._choices if np.array_equal(each[1], readings.times[: each[0].count])]
+        choices = [
+            each for each in self._choices if np.array_equal(each[1], readings.times[: each[0].readings])
+        ]
         choices = choices if kinds == self._kinds else []
         due = learning.CHOSEN_AT[: bisect.bisect(learning.CHOSEN_AT, len(readings.times))]
         for count in due[len(choices) :]:
@@ -313,7 +315,7 @@ class LearnedGroup(Group):
             )
         choice = choices[-1][0]
         if choice is not self._chosen:
-            hyperprior = self._hyperprior(readings, choice.count)
+            hyperprior = self._hyperprior(readings, choice.readings)
             hypotheses = hyperprior.hypotheses(choice.cells, choice.relevance)
             self.bank, self._centres = (
                 Bank(self.priors[0], hypotheses, readings.points.shape[1]),

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from safebo import constants
 from safebo.gp.bank import Bank, Hypotheses, Readings
 from safebo.gp.hyperprior import Cells, Hyperprior
-from safebo.gp.numpy_prior import Stretches, NumpyPrior
+from safebo.gp.numpy_prior import NumpyPrior, Stretches
 
 # The numbers of readings at which the GPs are chosen. Choosing is cubic, so it grows rare.
 CHOSEN_AT = (
@@ -50,13 +50,13 @@ _DIFFERENCE = 1e-4
 
 
 class Choice(NamedTuple):
-    """The GPs that were chosen after `count` readings.
+    """The GPs that were chosen after so many `readings`.
 
     Attributes:
         relevance: Each parameter's own factor on its guessed lengthscale, which a bank's outputs share.
     """
 
-    count: int
+    readings: int
     cells: Cells
     relevance: Float[np.ndarray, " dims"]
 
@@ -130,7 +130,9 @@ def _score(gp: Bank, stretch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The gradient of one GP's log evidence in the log lengthscales, and the Fisher information."""
     hypotheses, readings, count = gp.hypotheses, gp.readings, len(gp)
     nudged = stretch * np.exp(_DIFFERENCE * np.eye(len(stretch) + 1, len(stretch), -1))
-    found = [gp.prior.covariance(readings.points, readings.points, Stretches(np.ones(1), each)) for each in nudged]
+    found = [
+        gp.prior.covariance(readings.points, readings.points, Stretches(np.ones(1), each)) for each in nudged
+    ]
     matrices, diagonals = map(np.concatenate, zip(*found, strict=True))
     matrices *= gp.fading(readings, readings.times, readings.epochs) / hypotheses.variance
     noise = gp.noise_variances(readings.noise_std, diagonals[:1] / hypotheses.variance)[0]

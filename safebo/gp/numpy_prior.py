@@ -38,7 +38,8 @@ _ROWS, _COLUMNS, _TILES_AT_ONCE = 32, 64, 12
 _CORRELATION = 0.524
 
 
-def padded(rows: np.ndarray, size: int, filler: Any) -> np.ndarray:
+def padded(rows: np.ndarray, size: int, filler: Any) -> Any:
+    """The rows and then fillers: an array of NumPy, which may stand in a jitted function's argument."""
     whole = np.full((size, *rows.shape[1:]), filler, rows.dtype)
     whole[: len(rows)] = rows
     return whole
@@ -92,11 +93,16 @@ class NumpyPrior:
         matrix = radial.variance * radial.profile(np.multiply.outer(lengths**-2, squares))
         return matrix, np.full((len(lengths), len(columns)), radial.variance)
 
-    def _tiled(self, rows: Points, columns: Points, stretches: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def _tiled(
+        self, rows: Points, columns: Points, stretches: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         kernels = 1 if stretches is None else len(stretches)
         if not len(columns):
             return np.empty((kernels, len(rows), 0)), np.empty((kernels, 0))
-        down, across = _in_tiles(rows, _ROWS, columns[0]), _in_tiles(columns, _COLUMNS, columns[0]).swapaxes(1, 2)
+        down, across = (
+            _in_tiles(rows, _ROWS, columns[0]),
+            _in_tiles(columns, _COLUMNS, columns[0]).swapaxes(1, 2),
+        )
         shape = (kernels, len(down), len(across))
         calls = -(-math.prod(shape) // _TILES_AT_ONCE)
         numbers = np.arange(calls * _TILES_AT_ONCE).reshape(calls, -1) % math.prod(shape)
@@ -106,7 +112,9 @@ class NumpyPrior:
         ]
         tiles = np.concatenate(results)[: math.prod(shape)].reshape(*shape, _ROWS + 1, _COLUMNS)
         matrix = tiles[:, :, :, :-1].swapaxes(2, 3).reshape(kernels, len(down) * _ROWS, -1)
-        return matrix[:, : len(rows), : len(columns)], tiles[:, 0, :, -1].reshape(kernels, -1)[:, : len(columns)]
+        return matrix[:, : len(rows), : len(columns)], tiles[:, 0, :, -1].reshape(kernels, -1)[
+            :, : len(columns)
+        ]
 
     def lengthscales(
         self, origin: np.ndarray, spans: np.ndarray, is_learned: bool
@@ -118,7 +126,9 @@ class NumpyPrior:
         if self._lengthscales is None:
             shares = np.geomspace(1e-4, 100, 127)
             points = np.vstack([origin, *(origin + np.outer(shares, axis) for axis in np.diag(spans))])
-            stretches = Stretches(np.ones(1), np.ones(len(origin))) if is_learned else None  # That program is compiled anyway.
+            stretches = (
+                Stretches(np.ones(1), np.ones(len(origin))) if is_learned else None
+            )  # That program is compiled anyway.
             (matrix,), (diagonal,) = self.covariance(origin[None], points, stretches)
             lost = np.nan_to_num(1 - matrix[0] / np.sqrt(diagonal[0] * diagonal))[1:].reshape(len(spans), -1)
             logs = [np.interp(1 - _CORRELATION, np.maximum.accumulate(each), np.log(shares)) for each in lost]
@@ -135,5 +145,5 @@ class NumpyPrior:
     def _at(self, method: Any, value: Any, points: Points) -> Float[np.ndarray, " points"]:
         if not callable(value):
             return np.full(len(points), 0.0 if value is None else value, float)
-        tiles = _in_tiles(points, _COLUMNS, points[0]) if len(points) else []
+        tiles = _in_tiles(points, _COLUMNS, points[0]) if len(points) else points
         return np.concatenate([[], *(jitted(method, self.prior, tile)() for tile in tiles)])[: len(points)]

@@ -1,4 +1,4 @@
-"""A real machine's GP as the `Posterior` that rules see, in shapes that seldom change, and so seldom compile."""
+"""A real machine's GP as the `Posterior` that rules see, in shapes that seldom need compiling anew."""
 
 from typing import Any, Self
 
@@ -11,10 +11,10 @@ from safebo._blocks import Indices, Mask, Values
 from safebo._pytrees import replace
 from safebo.gp import panels
 from safebo.gp.exact import ExactPosterior
+from safebo.gp.numpy_prior import Points, padded
 from safebo.gp.posterior import Posterior, Readings, Update
 from safebo.gp.sampling import sample_gaussian
 from safebo.gp.surrogate import SingleGP
-from safebo.gp.numpy_prior import Points, padded
 from safebo.kernels import Kernel
 
 # Up to this many points, the whole covariance is cheaper than its factors, and has no size that grows.
@@ -85,21 +85,20 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
         "updates": np.int32(0),
     }
     if size <= MOST_DENSE_POINTS:
-        return DensePosterior(**fields, matrix=np.pad(gp.covariance(points), (0, size - len(points))))
+        fields["matrix"] = np.pad(gp.covariance(points), (0, size - len(points)))
+        return DensePosterior(**fields)
     hypotheses, prior = bank.hypotheses, bank.prior.prior
-    capacity, places = (
-        next(each for each in _CAPACITIES if each >= len(gp.projection)),
-        padded(points, size, points[0]),
-    )
+    capacity = next(each for each in _CAPACITIES if each >= len(gp.projection))
     stretch = None if hypotheses.stretches is None else hypotheses.stretches.factors[hypotheses.kernels[0]]
     kernel = _Rescaled(prior.kernel, stretch, np.float64(gp.scale**2 / hypotheses.variance))
     projection = np.zeros((size, capacity))
     projection[: len(points), : len(gp.projection)] = gp.scale * gp.projection.T
     projection[len(points) :] = projection[0]
     diagonal = bank.covariance(points[:0], readings.points)[1]
-    parts: dict[str, Any] = {
+    fields |= {
+        "count": np.int32(len(bank)),
         "priors": (replace(prior, kernel=kernel),),
-        "points": places,
+        "points": padded(points, size, points[0]),
         "projection": projection,
         "read_points": padded(readings.points, capacity, points[0]),
         "cholesky": gp.scale * panels.as_matrix(bank.panels, capacity),
@@ -109,4 +108,4 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
         ),
         "fading": padded(bank.fading(readings, *np.array(now)[:, None])[0, :, 0], capacity, 0),
     }
-    return ExactPosterior(**fields | parts | {"count": np.int32(len(bank))})
+    return ExactPosterior(**fields)

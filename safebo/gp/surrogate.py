@@ -1,4 +1,4 @@
-"""The model of a real machine: the posterior of all of its outputs, whether their priors are fixed or learned."""
+"""The model of a real machine: the posterior of all of its outputs, under fixed or learned priors."""
 
 import copy
 from collections.abc import Hashable, Sequence
@@ -11,8 +11,8 @@ from safebo.gp.bank import Bank, Readings
 from safebo.gp.groups import FixedGroup, Group, LearnedGroup, Now, Observations
 from safebo.gp.hyperprior import Guess, Learned, noise_kinds
 from safebo.gp.mixture import Prediction
+from safebo.gp.numpy_prior import NumpyPrior, Points, Stretches, content_of
 from safebo.gp.summaries import Hyperparameters, summarize
-from safebo.gp.numpy_prior import Points, Stretches, NumpyPrior, content_of
 from safebo.model import Model
 
 Cells = Float[np.ndarray, "trials outputs"]
@@ -52,7 +52,7 @@ class SingleGP(NamedTuple):
 
     def covariance(self, points: Points) -> Float[np.ndarray, "points points"]:
         """`points` are those that it was made for."""
-        # In strips, since one large product wakes the threads of BLAS, which then spin and slow all else down.
+        # In strips, since one large product wakes the threads of BLAS, whose spinning slows all else.
         strips = np.array_split(self.projection.T, 1 + len(points) // 16)
         explained = np.concatenate([strip @ self.projection for strip in strips])
         return self.scale**2 * (self.bank.covariance(points, points)[0][0] - explained)
@@ -71,7 +71,7 @@ class Surrogate:
         self, model: Model, learned: Sequence[Learned | None], point: np.ndarray, grid: Points | None
     ) -> None:
         (low, high), priors = model.ranges, [NumpyPrior(each, len(point)) for each in model.priors]
-        is_limited, alike = np.isfinite([low, high]).any(axis=0), dict[Hashable, list[int]]()
+        is_limited, alike = np.isfinite(low) | np.isfinite(high), dict[Hashable, list[int]]()
         for output, (prior, how) in enumerate(zip(model.priors, learned, strict=True)):
             shared = content_of((prior.kernel, None if how else prior.noise_std))
             # The objective and the limits seldom depend on the same parameters, so they learn apart.
@@ -175,7 +175,7 @@ class Surrogate:
 
 
 def _patterns(group: Group, observations: Observations) -> Float[np.ndarray, "trials outputs"]:
-    """What the outputs of a group must agree in: -2 for no reading, -1 for the usual noise, or else its own."""
+    """What a group must agree in: -2 for no reading, -1 for the usual noise, or else its own."""
     own, values = observations.noise_std[:, group.outputs], observations.values[:, group.outputs]
     return np.where(np.isnan(values), -2, np.where(np.isnan(own), -1, own))
 

@@ -68,7 +68,9 @@ def lengthscales(space: Space, output: Output, fit: Mapping[str, Any] | None = N
     usual = None if isinstance(stated, Mapping) else stated
     return np.array(
         [
-            given.get(axis.name, 0 if axis.is_named else usual or axis.span * constants.LENGTHSCALE)
+            given.get(
+                axis.name, 0 if axis.is_named else usual or axis.span / constants.LENGTHSCALES_PER_RANGE
+            )
             for axis in space.axes
         ]
     )
@@ -103,7 +105,9 @@ class NamedKernel(kernels.Kernel):
         return replace(self, numeric=self.numeric and self.numeric.stretched(factors))
 
     def _radial(self, dims: int) -> kernels.Radial | None:
-        return None if self.names or self.periods is not None or not self.numeric else self.numeric._radial(dims)
+        return (
+            None if self.names or self.periods is not None or not self.numeric else self.numeric._radial(dims)
+        )
 
     def random_features(self, key: PRNGKeyArray, points: Points, count: int) -> Array | None:
         if self.periods is not None:
@@ -146,7 +150,7 @@ def named_kernel(
 def unstated_prior(axes: Axes, limits: Sequence[float]) -> Prior:
     """What learning starts from for an output that states nothing. Its scale and noise are placeholders."""
     is_named = np.array(axes.named)
-    lengths = np.where(is_named, 0, axes.span * constants.LENGTHSCALE)
+    lengths = np.where(is_named, 0, axes.span / constants.LENGTHSCALES_PER_RANGE)
     kernel = kernels.Scaled(named_kernel("matern52", lengths, is_named, np.asarray(axes.low)), 1.0)
     return Prior(kernel, _NO_LEARNED_NOISE, float(np.mean(limits)) if limits else None)
 

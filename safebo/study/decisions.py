@@ -18,11 +18,7 @@ _REMEDY = "Add a seed that you know to be safe, or readings that certify a setti
 
 
 def _row(engine: Engine, proposal: Choice, context: Row) -> Row:
-    rows = (
-        engine.rows(np.array(proposal.point)[None])
-        if engine.grid is None
-        else engine.grid[[int(proposal.index)]]
-    )
+    rows = engine.rows(np.array(proposal.point)[None]) if engine.grid is None else engine.grid[[proposal.row]]
     return np.concatenate([rows[0, : engine.space.size], context])
 
 

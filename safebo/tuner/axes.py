@@ -133,7 +133,7 @@ class Axes:
         return steps
 
     def contains(self, points: Points) -> Mask:
-        return (((self.low <= points) & (points <= self.high)) | ~self.is_parameter).all(axis=1)
+        return np.all(((self.low <= points) & (points <= self.high)) | ~self.is_parameter, axis=1)
 
     def same(
         self, points: Points, others: Points, *, near: bool = False, in_context: bool = True
@@ -151,6 +151,10 @@ class Axes:
         same[rows, columns] = ((apart <= tolerances) | is_open).all(axis=1)
         return same
 
+    def among(self, points: Points, others: Points, *, near: bool = False, in_context: bool = True) -> Mask:
+        """The points that are the `same` as any of the others."""
+        return np.any(self.same(points, others, near=near, in_context=in_context), axis=1)
+
     def distances(
         self, points: Points, others: Points, units: Points | None = None
     ) -> Float[np.ndarray, "points others"]:
@@ -163,7 +167,7 @@ class Axes:
             weights[:, is_plain],
         )
         squares = (plain * left**2).sum(axis=1)[:, None] - 2 * (plain * left) @ right.T + plain @ (right**2).T
-        for dim in np.flatnonzero(~is_plain):
+        for dim in np.flatnonzero(~is_plain).tolist():
             squares += weights[:, dim, None] * self.offsets(points[:, dim, None], others[:, dim], dim) ** 2
         return np.sqrt(np.maximum(squares, 0))
 

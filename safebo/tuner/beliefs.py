@@ -12,9 +12,9 @@ from safebo._pytrees import full_precision, jitted, replace
 from safebo.belief import Belief
 from safebo.confidence import Interval
 from safebo.gate import Status, gate
+from safebo.gp.numpy_prior import padded
 from safebo.gp.snapshots import MOST_DENSE_POINTS, snapshot
 from safebo.gp.surrogate import Surrogate
-from safebo.gp.numpy_prior import padded
 from safebo.history import History
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model
@@ -65,13 +65,13 @@ def belief_on(
     arrays: list[Any] = [
         padded(points, size, points[0]),
         tuple(snapshot(gp, points, size, now) for gp in gps),
-        Interval(*(padded(end.T, size, end[:, 0]).T for end in ends)),  # type: ignore[arg-type]
+        Interval(*(padded(end.T, size, end[:, 0]).T for end in ends)),
         *(beta, safe, safe, valid, np.int32(trials.rounds)),
         History(
             padded(trials.points, MOST_TRIALS, points[0]),
             padded(values, MOST_TRIALS, np.nan),
-            np.int32(len(trials)),
-        ),  # type: ignore[arg-type]
+            np.int32(len(trials)),  # type: ignore[arg-type]
+        ),
     ]
     return Belief(knowledge.tuning.model, *arrays)
 
@@ -180,7 +180,7 @@ def certify(
     readings, at_readings = trials.trusted if certificate.uses_gp else trials.current[:, None], None
     if certificate.starts_from_readings:
         ends = present_bounds(tuning, surrogate.predict(trials.points, limited=True), knowledge.beta)
-        at_readings = Interval(*(padded(end.T, MOST_TRIALS, np.nan).T for end in ends))  # type: ignore[arg-type]
+        at_readings = Interval(*(padded(end.T, MOST_TRIALS, np.nan).T for end in ends))
     found = np.zeros((2, len(points)), bool)
     for start in range(0, len(points), size):
         rows = slice(start, start + size)

@@ -41,7 +41,7 @@ def beta_after(tuning: Tuning, surrogate: Surrogate, rounds: int, time: int) -> 
 def present_bounds(
     tuning: Tuning, prediction: Prediction, beta: np.ndarray, *, learned: bool = True
 ) -> Bounds:
-    """The bounds that owe nothing to earlier rounds. Those of learned outputs are slow, and may be left NaN."""
+    """The bounds that owe nothing to earlier rounds. Those of learned outputs are slow, and optional."""
     lower, upper = np.full((2, *prediction.shape), np.nan)
     tail = min(float(np.asarray(tuning.safeguards.risk)), 0.49)
     for outputs, mixture in prediction.groups:
@@ -94,8 +94,12 @@ class GridBounds:
         means, variances = np.empty_like(self._sums), np.empty_like(self._sums)
         for group, (projection, diagonal) in zip(surrogate.groups, projections, strict=True):
             outputs, (first, last) = group.outputs, np.searchsorted(group.bank.readings.times, [start, end])
-            self._sums[outputs] += group.bank.innovations[0, first:last].T @ projection[first:last]
-            self._squares[outputs] += (projection[first:last] ** 2).sum(axis=0)
+            # One at a time, so that the last digits do not depend on how many were told together.
+            for innovations, column in zip(
+                group.bank.innovations[0, first:last], projection[first:last], strict=True
+            ):
+                self._sums[outputs] += np.outer(innovations, column)
+                self._squares[outputs] += column**2
             means[outputs], variances[outputs] = self._prior_means(group, last), diagonal
         rounds = len(np.unique(trials.batch[:end][~trials.tripped[:end]]))
         beta = beta_after(self._tuning, surrogate, rounds, end)[:, None]

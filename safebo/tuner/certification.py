@@ -61,8 +61,8 @@ def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
         )
         assert bounds is not None
         fixed = tuning.is_limited & ~tuning.is_learned
-        keeps_fixed = (bounds.lower[fixed].T >= tuning.low[fixed]) & (
-            bounds.upper[fixed].T <= tuning.high[fixed]
+        keeps_fixed = (tuning.low[fixed] <= bounds.lower[fixed].T) & (
+            tuning.high[fixed] >= bounds.upper[fixed].T
         )
         is_unlikely = chance[tuning.is_learned].sum(axis=0) <= aim * np.asarray(tuning.safeguards.risk)
         certified = proven = keeps_fixed.all(axis=1) & is_unlikely & in_reach
@@ -97,11 +97,9 @@ def _barred(knowledge: Knowledge, points: Points) -> Mask:
     barred = np.zeros(len(points), bool)
     if trials.barred.any():
         places = trials.places(trials.barred)
-        is_forgiven = axes.same(seeds.points[seeds.recovered], places, near=True, in_context=False).any(
-            axis=0
-        )
-        barred = axes.same(points, places[~is_forgiven], near=True, in_context=False).any(axis=1)
-        barred |= axes.same(points, places[is_forgiven], in_context=False).any(axis=1)
+        is_forgiven = axes.among(places, seeds.points[seeds.recovered], near=True, in_context=False)
+        barred = axes.among(points, places[~is_forgiven], near=True, in_context=False)
+        barred |= axes.among(points, places[is_forgiven], in_context=False)
         barred &= ~seeds.among(points, seeds.spared)
     for exclusion in knowledge.tuning.exclusions:
         barred |= exclusion.excludes(axes, points, points[:0])

@@ -33,10 +33,10 @@ _FORECAST_AHEAD = 64
 
 
 class Choice(NamedTuple):
-    """A setting, and its row if the domain is finite. Unless `status` is OK, it is NaN and `index` is -1."""
+    """A setting, and its row if the domain is finite. Unless `status` is OK, it is NaN and `row` is -1."""
 
     point: Point
-    index: int
+    row: int
     status: Status
 
 
@@ -111,7 +111,7 @@ class Tuner:
                 waiting += self._ordered(step, len(self.trials) + len(waiting))
         self._judge(waiting)
         self._update_model()
-        bounds = self._grid_bounds and self._grid_bounds.follow(self.trials, self.surrogate)
+        bounds = self._grid_bounds.follow(self.trials, self.surrogate) if self._grid_bounds else None
         self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, bounds)
         self._grid_safety: Safety | None = None
 
@@ -125,7 +125,7 @@ class Tuner:
         points, readings = self._rows(batch.points), np.asarray(batch.readings, float)
         if first + len(points) > MOST_TRIALS:
             raise InputError(
-                f"There is room for at most {MOST_TRIALS:,} trials, and this would make {first + len(points):,}."
+                f"There is room for at most {MOST_TRIALS:,} trials, not {first + len(points):,}."
             )
         asked = points if batch.asked is None else self._rows(batch.asked)
         is_unasked, noise_std = np.isnan(asked[:, :1]), np.broadcast_to(batch.noise_std, readings.shape)
@@ -263,7 +263,7 @@ class Tuner:
 
     @own_settings()
     def recommend(self, context: ArrayLike = ()) -> Choice:
-        """The setting with the highest lower bound on the objective, of those whose safety rests on readings."""
+        """Of the settings whose safety rests on readings, the one with the highest guaranteed objective."""
         knowledge, situation, objective = (
             self.knowledge,
             self._situation(context, (), None),
@@ -304,7 +304,7 @@ class Tuner:
         if self.tuning.grid is not None and np.array_equal(points, self.tuning.grid):
             points = self.tuning.grid
         *safety, trip_chance = self._safety(points)
-        return View(*self._estimates(points), *safety, trip_chance > constants.TRIP_RISK)
+        return View._make([*self._estimates(points), *safety, trip_chance > constants.TRIP_RISK])
 
     @own_settings()
     def safe(self, points: Points) -> Mask:

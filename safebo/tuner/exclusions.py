@@ -21,7 +21,7 @@ class Exclusion(abc.ABC):
 
     @abc.abstractmethod
     def excludes(self, axes: Axes, points: Points, recent: Points) -> Mask:
-        """Which points to pass over. Only a `StepLimit` is told the `recent` ones, where the machine may be."""
+        """Which points to pass over. Only a `StepLimit` is told the `recent` places of the machine."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class LinearLimits(Exclusion):
 class StepLimit(Exclusion):
     """No parameter may change by more than `max_steps`, in the units that it is set in, between trials.
 
-    A setting that is further away stays safe and may be a target. A seed is suggested if nothing else is left.
+    A setting further away stays safe and may be a target. A seed is suggested if nothing else is left.
     """
 
     max_steps: Float[np.ndarray, " dims"]

@@ -30,7 +30,7 @@ class Explorer:
         self.knowledge, self.axes, self.situation = knowledge, knowledge.axes, situation
         self._is_for_best, self.known = is_for_best, _known(knowledge, situation, size)
         self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
-        # The gate admits the whole risk, but the search keeps back where most steps take an untried direction.
+        # The gate admits the whole risk, but the search keeps back where most steps are in new directions.
         is_cautious = knowledge.trials.changes or (self.axes.are_many and not is_for_best)
         self._aim = constants.CAUTIOUS_AIM if is_cautious else 1.0
 
@@ -98,12 +98,7 @@ def _known(knowledge: Knowledge, situation: Situation, size: int) -> Points:
     placed = axes.in_context(seeds.points, situation.context)
     applies = ~(np.abs(axes.offsets(placed, seeds.points)) > axes.rounding).any(axis=1)
     # Unread seeds must all come to be suggested, however many there are.
-    is_due = (
-        seeds.unread
-        & ~seeds.breached
-        & (seeds.failures == 0)
-        & ~axes.same(placed, situation.pending).any(axis=1)
-    )
+    is_due = seeds.unread & ~seeds.breached & (seeds.failures == 0) & ~axes.among(placed, situation.pending)
     turns = np.concatenate([np.where(is_due, -1, np.arange(len(placed)))[applies], turns[~trials.tripped]])
     others = trials.points[~trials.tripped] if len(turns) else (axes.low + axes.high)[None] / 2
     points = np.concatenate([placed[applies], axes.in_context(axes.settable(others), situation.context)])

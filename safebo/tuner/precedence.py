@@ -32,7 +32,7 @@ class Situation(NamedTuple):
 
 
 def passable(knowledge: Knowledge, safety: Safety) -> Mask:
-    """What the certificate lets through: the safe points, or for an unsafe baseline all that are not barred."""
+    """What the certificate lets through: the safe points, or without a gate all that are not barred."""
     return safety.safe if knowledge.tuning.certificate.gated else ~safety.barred
 
 
@@ -47,11 +47,11 @@ def affordable(knowledge: Knowledge, points: Points, safety: Safety, pending: in
     if budget is None:
         return np.ones(len(points), bool)
     inside = trials.points[(trials.margins >= 0).all(axis=1) & trials.kept_limits]
-    was_inside = knowledge.axes.same(points, inside).any(axis=1) & ~trials.at(points, harmed)
+    was_inside = knowledge.axes.among(points, inside) & ~trials.at(points, harmed)
     spent, budget = harmed.sum(), int(np.asarray(budget))
     accepted = np.where(tuning.is_learned, tuning.safeguards.risk, ndtr(-knowledge.beta))
     caution = constants.RISK_AT_END_OF_BUDGET ** (spent / max(budget, 1))
-    is_bold = (safety.chance.T > accepted * caution).any(axis=1) & (spent > 0)
+    is_bold = (accepted * caution < safety.chance.T).any(axis=1) & (spent > 0)
     return knowledge.seeds.among(points) | was_inside | (~is_bold & (spent + pending < budget))
 
 
@@ -73,7 +73,7 @@ def precedence(
     for limit in knowledge.tuning.step_limits:
         in_step = in_step & ~limit.excludes(axes, points, situation.recent)
     at_seeds = seeds.at(points)
-    is_seed, due = at_seeds.any(axis=1), at_seeds & seeds.unread & ~seeds.at(pending).any(axis=0)
+    is_seed, due = seeds.among(points), at_seeds & seeds.unread & ~seeds.at(pending).any(axis=0)
     if (group := is_open & due.any(axis=1)).any():
         return group, -due.argmax(axis=1).astype(float)
     # One check under way is enough.
@@ -84,9 +84,9 @@ def precedence(
             worth[group] = _worth_as_check(knowledge, points[group], is_seed[group])
             return group, worth
     is_exact = in_step.any() and _readings_are_exact(knowledge, points[in_step][:1])
-    is_redundant = axes.same(points, pending).any(axis=1)
+    is_redundant = axes.among(points, pending)
     if is_exact:
-        is_redundant |= trials.at(points, trials.trusted.all(axis=1))
+        is_redundant |= trials.at(points, np.all(trials.trusted, axis=1))
     if (group := in_step & ~is_redundant).any():
         return group, None
     if in_step.any():

@@ -137,7 +137,7 @@ def _line(search: LineSearch, explorer: Explorer, random: np.random.RandomState)
     moves, direction = direction != 0, direction * axes.span
     faces = (np.array([axes.low, axes.high]) - anchor)[:, moves] / direction[moves]
     ends = (faces.min(axis=0).max(), faces.max(axis=0).min()) if moves.any() else (0, 0)
-    points = [anchor[None], anchor + np.linspace(*ends, search.size)[:, None] * direction]
+    points = [anchor[None], anchor + np.linspace(ends[0], ends[1], search.size)[:, None] * direction]
     if search.refine:
         both, unbounded = (
             np.nan_to_num(np.outer([1, -1], direction) / explorer.lengthscales),

@@ -48,4 +48,4 @@ class Seeds:
 
     def among(self, points: Points, chosen: Flags | slice = slice(None)) -> Mask:
         """The points that are one of some seeds."""
-        return self._axes.same(points, self.points[chosen]).any(axis=1)
+        return self._axes.among(points, self.points[chosen])

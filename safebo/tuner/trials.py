@@ -1,4 +1,4 @@
-"""The table of trials: all that a tuner was told, and its verdict on each. Everything else follows from it."""
+"""The table of trials: all that a tuner was told, and its verdict on each. All else follows from it."""
 
 from typing import NamedTuple
 
@@ -89,7 +89,7 @@ class Trials:
             ),
         }
         # The system provides memory only for the rows that are written.
-        self._columns = {
+        self._columns: dict[str, np.ndarray] = {
             name: np.zeros((MOST_TRIALS, *shape), kind)
             for names, (shape, kind) in shapes.items()
             for name in names
@@ -174,7 +174,7 @@ class Trials:
 
     def at(self, points: Points, rows: Rows, *, near: bool = False, in_context: bool = True) -> Mask:
         """The points that are among the places of some trials."""
-        return self._tuning.axes.same(points, self.places(rows), near=near, in_context=in_context).any(axis=1)
+        return self._tuning.axes.among(points, self.places(rows), near=near, in_context=in_context)
 
     def whereabouts(self) -> Points:
         """Where the machine may stand: at the newest trial or, if that never got there, also before it."""
