@@ -15,16 +15,16 @@ REACH = 0.04
 LEAST_REACH, FULL_VARIATION = 0.6, 0.35
 # A machine that has changed may be steeper than the one that the prior was learned on, so the reach shrinks.
 REACH_AFTER_CHANGE = 0.55
-# The search aims for this share of the risk where most steps take an untried direction: after a change, and
-# from this many parameters on.
-CAUTIOUS_AIM, MANY_PARAMETERS = 0.1, 5
+# The gate admits the whole risk, but a search of a box aims for this share. It looks for the very edge of the
+# safe set along many rays, and so finds the places where the model errs.
+SEARCH_AIM = 0.1
 # By the time that a budget of violations is spent, the accepted risk has shrunk to this share.
 RISK_AT_END_OF_BUDGET = 0.01
 
 # ---- The prior of a learned output
 
 # A first guess at a lengthscale, the spread around it, and how far one parameter's differs from another's.
-LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 0.85, 0.35
+LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 1.0, 0.35
 # The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
 SCALE_FREEDOM = 2.0
 # Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.
@@ -32,7 +32,7 @@ SCALE_PER_SCATTER = 4.0
 # The noise as a share of the scale, unless it is stated, and the spread around that.
 NOISE_RATIO, NOISE_SPREAD = 0.03, 1.5
 # Rates of drift, in scales per trial, with their chances. Most machines are steady.
-DRIFTS = {0.0: 0.7, 0.001: 0.15, 0.004: 0.1, 0.016: 0.04, 0.064: 0.01}
+DRIFTS = {0.0: 0.95, 0.002: 0.035, 0.01: 0.013, 0.05: 0.002}
 # Predictions leave out a limit's least likely GPs, up to this weight in all: far below any usual risk.
 NEGLIGIBLE_WEIGHT = 5e-5
 

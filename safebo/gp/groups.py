@@ -165,7 +165,8 @@ class Group(abc.ABC):
 
     def _completed(self, residuals: Mixture, points: Points) -> Mixture:
         means = residuals.means + np.repeat(self.means(points), residuals.counts, axis=0)
-        return residuals._replace(means=means)
+        # A machine that has changed may be steeper than it was, so its tails start heavy again.
+        return residuals._replace(means=means, freedom=residuals.freedom - (len(self.bank) - self.count))
 
     def project(self, gp: Bank, points: Points) -> tuple[Float[np.ndarray, "rows points"], np.ndarray]:
         """`Bank.project` for one of the group's GPs."""

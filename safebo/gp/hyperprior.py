@@ -19,7 +19,7 @@ STRETCHES, RATIOS = 1.6 ** np.arange(-8, 11), 2.25 ** np.arange(-12, 3)
 DRIFTS, _DRIFT_CHANCES = np.array(list(constants.DRIFTS.items())).T
 FACTORS = 1.6 ** np.arange(-4, 19)
 # With fewer readings than this the posterior is so wide that every other value of each axis will do.
-_READINGS_FOR_FINE_LATTICE = 20
+_READINGS_FOR_FINE_LATTICE = 13
 
 
 @dataclasses.dataclass(frozen=True)

@@ -81,11 +81,6 @@ class Axes:
         columns = map(np.unique, np.asarray(domain.points, float).T)
         return cls([Dimension(each[0], each[-1], levels=each) for each in columns])
 
-    @property
-    def are_many(self) -> bool:
-        """Whether some dozens of readings leave most directions around a setting untried."""
-        return bool(self.is_movable.sum() >= constants.MANY_PARAMETERS)
-
     def offsets(self, points: np.ndarray, others: np.ndarray, dims: int | slice = slice(None)) -> np.ndarray:
         """points - others: the shorter way round a periodic axis, and 0 or ±1 between names.
 

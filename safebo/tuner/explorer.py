@@ -30,9 +30,7 @@ class Explorer:
         self.knowledge, self.axes, self.situation = knowledge, knowledge.axes, situation
         self._is_for_best, self.known = is_for_best, _known(knowledge, situation, size)
         self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
-        # The gate admits the whole risk, but the search keeps back where most steps are in new directions.
-        is_cautious = knowledge.trials.changes or (self.axes.are_many and not is_for_best)
-        self._aim = constants.CAUTIOUS_AIM if is_cautious else 1.0
+        self._aim = 1.0 if is_for_best else constants.SEARCH_AIM
 
     def placed(self, points: Points) -> Points:
         """The nearest points that can be set, in the present context."""

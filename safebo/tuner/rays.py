@@ -20,7 +20,7 @@ _RAYS, _PASSES, _PROBES = 16, 3, 4
 _NEAREST_EDGE, _JUST_OUTSIDE, _FAR_OUTSIDE = 2e-3, 0.02, 2.0
 # Among many dimensions a random direction gains little, so more rays start at the best setting, and some of
 # them lean uphill. If all leaned, the readings would lie in a row, and show no slope across it.
-_FROM_BEST_AMONG_MANY, _LEAN = 14, 0.5
+_MANY, _FROM_BEST_AMONG_MANY, _LEAN = 5, 14, 0.5
 _AROUND_EDGE_OF_LINE = RaySearch(inside=8, outside=8)
 
 
@@ -76,7 +76,7 @@ def _cast(explorer: Explorer, random: np.random.RandomState) -> _Rays:
     """Rays from the known settings."""
     axes, tuning, rays, known = explorer.axes, explorer.knowledge.tuning, np.arange(_RAYS), explorer.known
     merits, dims, recent = explorer.merits(known), known.shape[1], explorer.situation.recent
-    climbs = axes.are_many and tuning.model.objective is not None
+    climbs = axes.is_movable.sum() >= _MANY and tuning.model.objective is not None
     from_best, best = rays < (_FROM_BEST_AMONG_MANY if climbs else _RAYS // 2), known[merits.argmax()]
     starts = known[merits > -np.inf] if (merits > -np.inf).any() else known[:1]
     origins = np.where(
