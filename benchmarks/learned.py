@@ -18,7 +18,7 @@ use_one_blas_thread()
 
 import numpy as np  # noqa: E402
 
-from safebo import Constraint, Objective, Range, Study  # noqa: E402
+from safebo import Constraint, Objective, Range, Study, constants  # noqa: E402
 from safebo._tables import Column, read_table  # noqa: E402
 from safebo.envs.rigs import RIGS  # noqa: E402
 from safebo.experiments.results import mean_and_error  # noqa: E402
@@ -32,13 +32,19 @@ class Drifting:
 
     def __init__(self, random: np.random.Generator) -> None:
         self._random, self._rows, self._values = random, np.zeros((0, 3)), np.zeros(0)
-        self._lengths = 0.2 * np.exp(0.8 * random.normal() + 0.35 * random.normal(size=2))
-        self._scale, self.noise, self._drift = [1, 0.03, 1e-5] * np.exp(random.normal(size=3) * [1, 1.3, 3])
+        spreads = constants.LENGTHSCALE_SPREAD * random.normal() + constants.RELEVANCE_SPREAD * random.normal(
+            size=2
+        )
+        self._lengths = np.exp(spreads) / constants.LENGTHSCALES_PER_RANGE
+        self._scale = (constants.SCALE_FREEDOM / random.chisquare(constants.SCALE_FREEDOM)) ** 0.5
+        self.noise = self._scale * constants.NOISE_RATIO * np.exp(constants.NOISE_SPREAD * random.normal())
+        self._drift = random.choice(list(constants.DRIFTS), p=list(constants.DRIFTS.values()))
 
     def _kernel(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         offsets = first[:, None] - second[None]
         distance = np.sqrt(5) * np.linalg.norm(offsets[..., :2] / self._lengths, axis=2)
-        fading = np.exp(-distance - self._drift * np.abs(offsets[..., 2]))
+        lag = self._drift * np.abs(offsets[..., 2])
+        fading = (1 + lag) * np.exp(-distance - lag)
         return self._scale**2 * (1 + distance + distance**2 / 3) * fading
 
     def draw(self, points: np.ndarray, trial: int, *, keep: bool) -> np.ndarray:

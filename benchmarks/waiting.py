@@ -2,20 +2,20 @@
 
 python -m benchmarks.waiting [PART ...] [--against CHECKOUT]
 
+campaign 100 trials of 6 parameters with 3, 19 and 200 limits, and a status after every 25th
 start    from import to the third suggestion
 sweep    `safebo run island-2d --rules itl,vtl,safeopt,ise --seeds 10`, with its figures
-add      adding 200, 2,000 and 4,090 rows at once and asking; a round after that; the peak memory
-reopen   opening 1,000 trials that were stored one by one, and asking
-stalls   the slowest of 300 rounds, with a second between each ask and its tell
+add      adding 200, 2,000 and 4,092 rows at once and asking; a round after that; the peak memory
+reopen   a warm `safebo ask` on 30 and on 1,000 trials that were stored one by one
+stalls   the slowest of 300 rounds with no idle time
 optuna   a warm round with learned priors, beside Optuna's GP sampler (pip install optuna torch)
 
-With --against, the cases with stated priors also run on another checkout of safebo, taking turns.
+With --against, some cases also run on another checkout of safebo, taking turns.
 """
 
 import argparse
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -61,13 +61,34 @@ def beside(ours: float, theirs: list[float]) -> list[str]:
     return [f"{statistics.median(theirs):.1f}", f"{statistics.median(theirs) / ours:.1f}"]
 
 
+def campaign(against: Path | None) -> Rows:
+    yield [
+        "checkout",
+        "limits",
+        "CPU time, s",
+        "median round, ms",
+        "slowest after the third, ms",
+        "peak GB",
+        "harmed",
+        "best",
+    ]
+    for checkout, limits in [(HERE, 3), (HERE, 19), (HERE, 200), *([(against, 3)] if against else [])]:
+        found = measure("campaign", "learned", limits, checkout)
+        times = [
+            f"{found['cpu_seconds']:.1f}",
+            *(f"{1000 * found[name]:.0f}" for name in ("round", "slowest")),
+        ]
+        figures = [f"{found['gigabytes']:.1f}", str(found["harmed"]), f"{found['best']:.2f}"]
+        yield ["this" if checkout == HERE else "other", str(limits), *times, *figures]
+
+
 def start(against: Path | None) -> Rows:
     yield ["study", "seconds", "other checkout", "ratio"]
     for kind, label in KINDS.items():
         ours, theirs = [], []
         for _ in range(7):
             ours.append(measure("start", kind, 3)["seconds"])
-            if against and kind != "learned":
+            if against:
                 theirs.append(measure("start", kind, 3, against)["seconds"])
         yield [label, f"{statistics.median(ours):.1f}", *beside(statistics.median(ours), theirs)]
 
@@ -89,45 +110,31 @@ def sweep(against: Path | None) -> Rows:
 def add(against: Path | None) -> Rows:
     yield ["study", "rows", "add and ask, s", "a round then, ms", "peak GB", "other checkout, s", "ratio"]
     for kind, label in KINDS.items():
-        for rows in (200, 2000, 4090):
+        for rows in (200, 2000, 4092):
             ours, is_compared = measure("add", kind, rows), kind != "learned" and rows == 2000
             theirs = [measure("add", kind, rows, against)["seconds"]] if against and is_compared else []
             figures = [f"{ours['seconds']:.1f}", f"{1000 * ours['round']:.0f}", f"{ours['gigabytes']:.1f}"]
             yield [label, f"{rows:,}", *figures, *beside(ours["seconds"], theirs)]
 
 
-def reopen(_: Path | None) -> Rows:
-    def by_command(folder: str) -> float:
+def reopen(against: Path | None) -> Rows:
+    def by_command(folder: str, checkout: Path) -> float:
         began = time.perf_counter()
-        run_python("-m", "safebo", "ask", "study.db", folder=folder)
-        return time.perf_counter() - began
+        run_python("-m", "safebo", "ask", "study.db", folder=folder, checkout=checkout)
+        seconds = time.perf_counter() - began
+        run_python("-m", "safebo", "undo", "study.db", folder=folder, checkout=checkout)
+        return seconds
 
-    def by_python(case: str) -> Callable[[str], float]:
-        return lambda folder: measure(case, "box", 0, folder=folder)["seconds"]
-
-    def without_checkpoint(folder: str) -> float:
-        shutil.rmtree(Path(folder, "study.db-checkpoints"))
-        return by_python("reopen")(folder)
-
-    ways = [
-        ("Python", by_python("reopen"), 3),
-        ("Python with `cache_compilations`, the first time", by_python("reopen-cached"), 1),
-        ("Python with `cache_compilations`, later", by_python("reopen-cached"), 3),
-        ("`safebo ask`, the first time", by_command, 1),
-        ("`safebo ask`, later", by_command, 5),
-        ("Python, with no checkpoint, as on another machine", without_checkpoint, 1),
-    ]
-    yield ["reopening 1,000 trials and asking", "stated priors, s", "learned priors, s", "ratio"]
-    with tempfile.TemporaryDirectory() as stated, tempfile.TemporaryDirectory() as learned:
-        measure("fill", "box", 1000, folder=stated)
-        measure("fill", "learned", 1000, folder=learned)
-        for label, timed, repeats in ways:
-            seconds = []
-            for folder in [stated, learned] * repeats:
-                seconds.append(timed(folder))
-                run_python("-m", "safebo", "undo", "study.db", folder=folder)
-            fixed, learning = statistics.median(seconds[::2]), statistics.median(seconds[1::2])
-            yield [label, f"{fixed:.1f}", f"{learning:.1f}", f"{learning / fixed:.1f}"]
+    yield ["study", "trials", "seconds", "other checkout", "ratio"]
+    for kind, trials in [("learned", 30), ("box", 1000), ("learned", 1000)]:
+        with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+            sides = [(ours, HERE), *([(theirs, against)] if against else [])]
+            for folder, checkout in sides:
+                measure("fill", kind, trials, checkout, folder)
+            # The first turn fills the cache.
+            seconds = np.array([[by_command(*side) for side in sides] for _ in range(6)])[1:]
+        median = float(np.median(seconds[:, 0]))
+        yield [KINDS[kind], f"{trials:,}", f"{median:.1f}", *beside(median, seconds[:, 1:].ravel().tolist())]
 
 
 def stalls(_: Path | None) -> Rows:
@@ -168,7 +175,7 @@ def optuna(_: Path | None) -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start, sweep, add, reopen, stalls, optuna)}
+    parts = {part.__name__: part for part in (campaign, start, sweep, add, reopen, stalls, optuna)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all but optuna")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")

@@ -19,7 +19,6 @@ import numpy as np  # noqa: E402
 from safebo import Constraint, Objective, Range, Study  # noqa: E402
 
 NOISE = 0.05
-PAUSE_SECONDS = 1.0
 random = np.random.default_rng(0)
 
 
@@ -50,43 +49,60 @@ def old_rows(kind: str, count: int) -> list[dict[str, float]]:
     return [params | read(params) for params in settings]
 
 
-def timed_rounds(study: Study, count: int, pause: float) -> list[float]:
-    """Seconds of each ask plus tell. The machine works between the two."""
+def timed_rounds(study: Study, count: int) -> list[float]:
+    """Seconds of each ask plus tell."""
     rounds = []
     for _ in range(count):
         began = time.perf_counter()
         trial = study.ask()
-        asking = time.perf_counter() - began
-        time.sleep(pause)
-        began = time.perf_counter()
         study.tell(trial, read(trial.params))
-        rounds.append(asking + time.perf_counter() - began)
+        rounds.append(time.perf_counter() - began)
     return rounds
 
 
-def figures(case: str, kind: str, number: int, storage: str) -> dict[str, float]:
-    if case == "reopen-cached":
-        from safebo.experiments import cache_compilations
+def campaign(limits: int) -> dict[str, float]:
+    """100 trials of six parameters, with a status after every 25th. Each limit is a gently curved wall."""
+    names, walls = [f"x{axis}" for axis in range(6)], random.normal(size=(limits, 6))
+    constraints = [Constraint(f"g{number}", at_most=1) for number in range(limits)]
+    study = Study(dict.fromkeys(names, Range(0, 1)), Objective("f"), constraints, [dict.fromkeys(names, 0.3)])
+    rounds, harmed = [], 0
+    for number in range(1, 101):
+        began = time.perf_counter()
+        trial = study.ask()
+        step = np.array(list(trial.params.values())) - 0.3
+        truth = np.append(-((step - 0.4) ** 2).sum(), walls @ step + 0.3 * (walls @ step) ** 2)
+        readings = (truth + random.normal(0, 0.01, limits + 1)).tolist()
+        study.tell(trial, dict(zip(["f", *(each.name for each in constraints)], readings, strict=True)))
+        rounds.append(time.perf_counter() - began)
+        harmed += int(truth[1:].max() > 1)
+        if number % 25 == 0:
+            study.status()
+    return {
+        "slowest": max(rounds[3:]),
+        "round": statistics.median(rounds),
+        "harmed": harmed,
+        "best": study.best().value,
+    }
 
-        cache_compilations()
-    if case.startswith("reopen"):
-        Study.load(storage).ask()
-        return {"seconds": time.perf_counter() - BEGAN}
+
+def figures(case: str, kind: str, number: int, storage: str) -> dict[str, float]:
+    if case == "campaign":
+        return campaign(number)
     study = new_study(kind, storage)
     if case == "start":
-        timed_rounds(study, number - 1, 0)
+        timed_rounds(study, number - 1)
         study.ask()
     elif case == "add":
         study.add(old_rows(kind, number))
         trial = study.ask()
         seconds = time.perf_counter() - BEGAN
         study.tell(trial, read(trial.params))
-        return {"seconds": seconds, "round": statistics.median(timed_rounds(study, 3, 0))}
+        return {"seconds": seconds, "round": statistics.median(timed_rounds(study, 3))}
     elif case == "fill":
         for row in old_rows(kind, number):
             study.add(row)
     elif case == "stalls":
-        rounds = timed_rounds(study, number, PAUSE_SECONDS)
+        rounds = timed_rounds(study, number)
         slowest, usual = 3 + int(np.argmax(rounds[3:])), statistics.median(rounds[-20:])
         over = sum(each > 10 * usual for each in rounds[3:])
         return {"slowest": rounds[slowest], "trial": slowest, "round": usual, "over": over}

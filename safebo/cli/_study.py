@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -16,6 +17,7 @@ from safebo.cli._shared import (
     print_json,
     print_table,
 )
+from safebo.cli._waits import explained_wait
 from safebo.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,6 +70,8 @@ def open_service(path: str, rule: str | None = None) -> "Service":
     from safebo.study.service import Service
 
     service = Service.load(path, rule=rule)
+    if Process.is_ours:
+        service.while_working = functools.partial(explained_wait, "modelling the trials")
     print_alarms(service.opening_alarms)
     return service
 

@@ -8,17 +8,18 @@ from collections.abc import Iterator
 from safebo._terminal import is_watched
 from safebo.cli._shared import Process
 
-_PATIENCE_SECONDS, _TICK_SECONDS = 4.0, 0.25
+_PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.25
+_NAME = "safebo-wait"
 
 
 @contextlib.contextmanager
 def explained_wait(activity: str) -> Iterator[None]:
-    """Once the command has taken long, keep a line on standard error until this block ends."""
-    if not is_watched():
+    """Once the command has taken long, keep a line on standard error until the outermost block ends."""
+    if not is_watched() or any(each.name == _NAME for each in threading.enumerate()):
         yield
         return
     is_over = threading.Event()
-    clock = threading.Thread(target=_show, args=[activity, is_over], name="safebo-wait", daemon=True)
+    clock = threading.Thread(target=_show, args=[activity, is_over], name=_NAME, daemon=True)
     clock.start()
     try:
         yield

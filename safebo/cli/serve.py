@@ -57,6 +57,7 @@ def run(options: argparse.Namespace) -> None:
 
     access = Access(options.host, _token(options.token_file), options.allow_host, options.read_only)
     study = open_study(options.study, options.rule)
+    study._service.while_working = contextlib.nullcontext  # Nobody waits at this terminal for a request.
     from safebo.web.app import create_app
     from safebo.web.server import address_of, listen, new_server
     from safebo.web.watcher import Watcher

@@ -31,7 +31,7 @@ def ask(engine: Engine, replay: Replay, size: Any, context: Any) -> Entry:
     size, where = values.whole_number("The batch's size", size, 1, 256), entries.context_row(space, context)
     if isinstance(rule, Absent):
         raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
-    require_room(len(replay.records), size)
+    require_room(replay, size)
     numbered = enumerate(decisions.suggest_batch(engine, replay, where, size), replay.next_id)
     return "ask", {"trials": [entries.setting_entry(space, number, row) for number, row in numbered]}
 
@@ -40,7 +40,7 @@ def enqueue(replay: Replay, params: Any, context: Any) -> Entry:
     space, setting = replay.specification.space, values.mapping("params", params, '{"kp": 4.0}')
     setting |= values.mapping("context", context or {}, '{"load": 0.5}')
     row = space.row(values.by_name("parameter", setting, space.names), space.axes)
-    require_room(len(replay.records), 1)
+    require_room(replay, 1)
     return "ask", {"trials": [entries.setting_entry(space, replay.next_id, row)]}
 
 
@@ -63,7 +63,7 @@ def fail(replay: Replay, trial: Any, *given: Any, **extras: Any) -> Entry:
 
 def add(replay: Replay, rows: Sequence[tuple[Any, ...]]) -> Entry:
     """Each of `rows` is a dict of parameters and readings, its noise, its notes, and perhaps `is_trip`."""
-    require_room(len(replay.records), len(rows))
+    require_room(replay, len(rows))
     added = []
     for at, row in enumerate(rows):
         with values.located(f"rows[{at}]"):

@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from safebo._memory import require_memory
 from safebo.errors import InputError
 from safebo.problem import method, priors
 from safebo.problem.space import Row, Rows
 from safebo.problem.specification import Specification
 from safebo.study.records import Record
 from safebo.study.replay import Replay, Step
-from safebo.tuner import MOST_TRIALS, Batch, Tuner, View
+from safebo.tuner import MOST_OUTPUTS_SHOWN, MOST_TRIALS, Batch, Tuner, View
 
 
-def require_room(held: int, more: int) -> None:
+def require_room(replay: Replay, more: int) -> None:
     """Refuse trials that the model could not take, before they are stored."""
-    if held + more > MOST_TRIALS:
+    specification, trials = replay.specification, len(replay.records) + more
+    if trials > MOST_TRIALS:
         raise InputError(
-            f"A study holds at most {MOST_TRIALS:,} trials, and this would make {held + more:,}. Start a "
+            f"A study holds at most {MOST_TRIALS:,} trials, and this would make {trials:,}. Start a "
             "new one, and add the trials that matter."
         )
+    size = 0 if specification.space.grid is None else len(specification.space.grid)
+    needed = 3 * 8 * min(len(specification.outputs), MOST_OUTPUTS_SHOWN) * trials * (size + trials)
+    require_memory(needed, f"{trials:,} trials on {size:,} settings", "Start a study with fewer.")
 
 
 class Engine:

@@ -172,7 +172,7 @@ class OutputModel:
 
     Attributes:
         lengthscale: By numeric parameter and context; empty for a kernel object.
-        drift: The rate per trial at which old readings lose their relevance.
+        drift: The rate at which the output changes by itself, in scales per trial.
     """
 
     learned: bool

@@ -42,11 +42,13 @@ class Service:
 
     Attributes:
         opening_alarms: What the user should be told about the specification or the file.
+        while_working: Entered around each call that may be slow, so that a command can show that it is.
     """
 
     def __init__(self, shared: SharedLog) -> None:
         self._shared = shared
         self._kept_engine: Engine | None = None
+        self.while_working: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         self._alarm_log = AlarmLog(shared.log)
         self.opening_alarms = [StudyWarning(text) for text in shared.log.warnings]
 
@@ -75,7 +77,7 @@ class Service:
     @contextlib.contextmanager
     def current(self) -> Iterator[Replay]:
         """The study with every event so far. Other threads wait until the block ends."""
-        with self._shared.current() as replay, own_settings():
+        with self._shared.current() as replay, own_settings(), self.while_working():
             yield replay
 
     @property

@@ -29,7 +29,7 @@ from safebo.tuner.trials import MOST_TRIALS, Cells
 _SUGGESTION = 3 << 28
 # A rule's program grows with the outputs that it sees. Beyond this many, it sees the objective and the few
 # limits that are nearest to binding.
-_MOST_OUTPUTS_SHOWN, _BINDING_LIMITS = 20, 4
+MOST_OUTPUTS_SHOWN, _BINDING_LIMITS = 20, 4
 _GATE_BLOCK = 256
 
 
@@ -111,7 +111,7 @@ def choose_by_rule(
         None,
         [] if tuning.model.objective is None else [tuning.model.objective],
     )
-    if len(chance) > _MOST_OUTPUTS_SHOWN and tuning.is_limited.sum() > _BINDING_LIMITS:
+    if len(chance) > MOST_OUTPUTS_SHOWN and tuning.is_limited.sum() > _BINDING_LIMITS:
         danger = np.where(tuning.is_limited, chance[:, valid].mean(axis=1), -1)
         nearest = np.argsort(-danger.round(12), kind="stable")
         outputs = objective + nearest[:_BINDING_LIMITS].tolist()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from safebo.errors import InputError
+from safebo.gp.bank import persistence
 from safebo.problem.axis import Axis
 from safebo.problem.outputs import Output
 from safebo.problem.parameters import Range
@@ -78,7 +79,9 @@ def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) ->
 
     def wander(rate: float, apart: int) -> float:
         """The standard deviation of the change in the output at one setting, over so many trials."""
-        return model.scale.value * math.sqrt(-2 * math.expm1(-rate * apart))
+        return model.scale.value * math.sqrt(
+            max(2 - 2 * float(persistence(np.array(rate), np.array(apart))), 0)
+        )
 
     noise = model.noise_std
     # Drift is reported only if even the least that is plausible would have stood out from the noise.
