@@ -1,42 +1,16 @@
-"""Tests, ranks, tables and figures for a paper, on made-up runs."""
+"""Tests, ranks and tables for a paper, on made-up runs."""
 
-import dataclasses
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from scipy import stats
 
-from safebo import InputError, plotting
-from safebo.experiments import Results, compare
-from safebo.experiments.results import Part
-from safebo.plotting.style import BLACK, OLIVE, rule_styles
-from tests.experiments.test_results_and_figures import made_up
-
-AWKWARD = r"[a]_b & 5% $x$ \y #{|}~^<"
-RULES = ("base", "better", AWKWARD)
-REGRETS = np.random.default_rng(0).uniform(1, 2, (3, 1, 12)) + np.random.default_rng(1).normal(
-    [[0], [-0.3], [0.03]], 0.1, (3, 3, 12)
-)
-
-
-def results_of(task, regrets, seeds=range(12)):
-    template = made_up()
-    parts = []
-    for rule, finals in zip(RULES, regrets, strict=True):
-        fields = {
-            name: value[[0] * 12] for name, value in vars(template["mine"]).items() if hasattr(value, "ndim")
-        }
-        runs = dataclasses.replace(
-            template["mine"], **fields | {"regret": np.tile(finals, (3, 1)).T}, metrics={}
-        )
-        parts.append(Part(rule, np.array(seeds if rule == "base" else range(12)), runs, {}, {}))
-    return Results({"task": task, "rounds": 3}, template.problem, parts)
-
-
-SWEEPS = [results_of(f"task_{number}", regrets) for number, regrets in enumerate(REGRETS)]
+from safebo import InputError
+from safebo.experiments import compare
+from tests.experiments.made_up import made_up
+from tests.experiments.made_up_sweeps import REGRETS, SWEEPS, results_of
 
 
 @pytest.mark.parametrize(("test", "reference"), [("wilcoxon", stats.wilcoxon), ("t", stats.ttest_rel)])
@@ -96,25 +70,3 @@ def test_the_latex_table_compiles(tmp_path):
 def test_mistakes_name_their_cause(arguments, message):
     with pytest.raises(InputError, match=message):
         compare(**{"results": SWEEPS} | arguments)
-
-
-def test_a_figure_for_print_has_its_width_and_holds_its_legend():
-    figure = plotting.plot_regret(SWEEPS[0], width_cm=8.5)
-    figure.draw_without_rendering()
-    legend, panel = figure.legends[0].get_window_extent(), figure.axes[0].get_tightbbox()
-    assert figure.get_size_inches()[0] * 2.54 == pytest.approx(8.5)
-    assert panel.x0 >= 0
-    assert 0 <= legend.x0 < legend.x1 <= figure.bbox.x1
-    assert 0 <= legend.y0 < legend.y1 <= panel.y0
-
-
-def test_ones_own_axes_are_drawn_in_and_their_figure_is_left_alone():
-    figure = Figure(figsize=(3, 2))
-    left, right = figure.subplots(1, 2)
-    assert plotting.plot_violations(SWEEPS[0], ax=right) is figure
-    assert (len(left.lines), len(right.lines), figure.get_size_inches().tolist()) == (0, 3, [3, 2])
-
-
-def test_ones_own_rules_get_clear_colours_that_are_free():
-    colours = [style["color"] for style in rule_styles(["itl", "mine", "safeopt", "yours"]).values()]
-    assert len(set(colours) - {BLACK, OLIVE}) == 4

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from safebo.optimizer.exclusions import Exclusion, Force
+from safebo.optimizer.search import Search
 
 import safebo
 from safebo import Constraint, InputError, Objective, Range, Study
@@ -18,8 +20,6 @@ from safebo.gp.exact import ExactPosterior
 from safebo.gp.surrogate import Mixture, Surrogate, SurrogateBuilder
 from safebo.kernels import Matern52
 from safebo.optimizer import Learned, RaySearch
-from safebo.optimizer.exclusions import Exclusion, Force
-from safebo.optimizer.search import Search
 from tests.study.problems import NOISE, parabola
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")

@@ -10,10 +10,10 @@ import time
 import jax
 import numpy as np
 import pytest
+from safebo.gp.weighted import Learned
 
 from safebo import Box, Model, Optimizer, Range, Study
 from safebo.gp import tiles
-from safebo.gp.weighted import Learned
 from safebo.kernels import Kernel, Linear, Matern52
 from safebo.model import Prior
 from safebo.optimizer import asking, checkpoints, course, lookahead, programs, runner, steps, waits

@@ -14,7 +14,7 @@ from safebo.kernels import RBF
 from safebo.rules import Rule
 from safebo.rules.registry import RULES, build_rule
 from safebo.safety import ConfidenceBounds
-from tests.core.problems import Idle
+from tests.optimizer.problems import Idle
 
 ROUNDS = 8
 SEED = np.zeros((1, 2))

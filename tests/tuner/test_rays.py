@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from safebo.optimizer.search.base import KNOWN
 
 from safebo import Constraint, Objective, Range, Study
-from safebo.optimizer.search.base import KNOWN
 
 RAYS, ON_EACH, EDGE = 16, 11, 4
 

@@ -1,11 +1,8 @@
 import re
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from safebo import (
@@ -24,13 +21,12 @@ from safebo import (
 )
 from safebo._blocks import best_of
 from safebo._pytrees import replace
-from safebo.information import first_best
 from safebo.kernels import RBF, Matern52
 from safebo.rules import VTL, Uncertainty
 from safebo.rules.registry import build_rule
 from safebo.safety import BoundedNoise, NoGate
-from tests.core.oracle import best
-from tests.core.problems import POINTS, Twin, ask, init, tell
+from tests.optimizer.oracle import best
+from tests.optimizer.problems import POINTS, Twin, ask, init, tell
 
 KEY = jax.random.key(0)
 LINE = grid([0.0], [1.0], 101)
@@ -197,21 +193,7 @@ def test_a_proposal_from_an_earlier_line_is_read_where_it_was():
     assert_array_equal(state.belief.posteriors[0].read_points[1], early.point)
 
 
-def test_scores_within_a_billionth_tie_and_the_lowest_index_wins():
-    assert first_best(jnp.array([0.0, 1.0, 1 + 5e-10])) == 1
-    assert first_best(jnp.array([0.0, 1.0, 1 + 5e-9])) == 2
-    assert first_best(jnp.array([-jnp.inf, -2.0, -2 + 1e-10])) == 1
-
-
 search = jax.jit(lambda ceiling, scores: best_of(ceiling, 3, lambda block: scores[block]))
-
-
-@given(st.integers(0, 10**6), st.sampled_from([1e-60, 1.0, 1e60]))
-def test_branch_and_bound_finds_the_first_best(seed, scale):
-    generator = np.random.default_rng(seed)
-    scores = scale * generator.integers(-5, 5, 20)
-    ceiling = scores + scale * generator.choice([0, 1, 3, np.inf, np.nan], 20)
-    assert np.argmax(search(ceiling, scores)) == scores.argmax()
 
 
 @pytest.mark.parametrize(

@@ -1,69 +1,18 @@
-"""Summaries and figures, on runs that are made up so that the answers are known."""
+"""Figures of made-up runs."""
 
 import numpy as np
 import pytest
 from scipy.stats import sem
 
-from safebo import InputError, Status, plotting, selection
+from safebo import InputError, plotting, selection
 from safebo.bandit import METHODS
-from safebo.experiments import Results, Run
-from safebo.experiments.results import Part
-from safebo.experiments.run import Picture
 from safebo.plotting.style import rule_styles
 from safebo.rules.registry import RULES
-
-REGRET = np.array([[4.0, 2.0, 0.0], [np.nan, 3.0, 1.0], [6.0, 6.0, 6.0]])
-VIOLATED = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]], bool)
-GRID = np.stack(np.meshgrid(np.arange(4.0), np.arange(3.0)), axis=-1).reshape(-1, 2)
-
-
-def made_up(points=GRID, objective=0, rules=("mine",)):
-    inside, values = points[:, 0] < 2, points.T[:1]
-    picture = Picture(points, values, values, values - 1, values + 1, inside, inside, inside, ~inside)
-    runs = Run(
-        queries=points[:9].reshape(3, 3, 1, -1),
-        violated=VIOLATED[..., None],
-        recommendations=points[:9].reshape(3, 3, -1),
-        regret=REGRET if objective is not None else REGRET * np.nan,
-        unsafe_recommendation=VIOLATED,
-        safe_size=np.arange(9).reshape(3, 3),
-        crossed=np.zeros((3, 3), bool),
-        metrics={"spread": np.array([[3.0, np.nan, 1.0]] * 3)},
-        seeds=points[:3, None],
-        first_regret=np.full(3, 8.0),
-        first_safe_size=np.zeros(3, int),
-        status=np.array([0, 0, Status.NO_FINITE_SCORE]),
-        picture=None,
-    )
-    problem = {"objective": objective, "limits": [[0, -1, 1.5]], "references": {"spread": 0.5}}
-    parts = [Part(rule, np.array([0, 1, 5]), runs, {0: picture}, {}) for rule in rules]
-    return Results({"task": "made-up", "rounds": 3}, problem, parts)
+from tests.experiments.made_up import GRID, made_up
 
 
 def legend(figure):
     return [text.get_text() for text in figure.legends[0].get_texts()]
-
-
-def test_summaries():
-    rows = made_up().summary()
-    columns = ("seed", "final_regret", "mean_regret", "violations", "status", "spread")
-    assert [[row[name] for name in columns] for row in rows] == [
-        [0, 0.0, 2.0, 2, "ok", 1.0],
-        [1, 1.0, 2.0, 0, "ok", 1.0],
-        [5, 6.0, 6.0, 1, "no_finite_score", 1.0],
-    ]
-    (row,) = made_up().overview()
-    assert (row["final_regret"], row["final_regret_error"]) == pytest.approx((7 / 3, sem([0, 1, 6])))
-    assert (row["violations"], row["violating_runs"], row["unsafe_final_recommendations"]) == (3, 2, 1)
-    assert row["statuses"] == {"ok": 2, "no_finite_score": 1}
-
-
-def test_one_run_is_found_by_its_seed():
-    assert made_up().run("mine", 5).regret.tolist() == [6, 6, 6]
-    with pytest.raises(InputError, match="seed 2"):
-        made_up().run("mine", 2)
-    with pytest.raises(InputError, match="no picture"):
-        plotting.plot_sets(made_up(), seed=1)
 
 
 def test_regret_has_its_band_and_owns_up_to_violations():

@@ -12,7 +12,7 @@ from safebo.confidence import ScheduledWidth, TheoryWidth
 from safebo.kernels import RBF
 from safebo.rules import Uncertainty
 from safebo.safety import KnownRegion
-from tests.core.problems import ask, init, tell
+from tests.optimizer.problems import ask, init, tell
 
 KEY = jax.random.key(0)
 LINE, MIDDLE = grid([0.0], [1.0], 101), np.array([0.5])

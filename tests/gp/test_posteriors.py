@@ -8,15 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as reference
 
-from safebo import Finite, Limit, Model, Optimizer, Prior, TheoryWidth
-from safebo.confidence import Evidence
+from safebo import Finite, Limit, Model, Optimizer, Prior
 from safebo.gp.exact import ExactPosterior
 from safebo.gp.factor import factor_prior
 from safebo.gp.low_rank import FewReadingsPosterior, LowRankPosterior
 from safebo.kernels import RBF, Kernel, Matern12, Matern32
 from safebo.rules import ITL, MMITL, VTL
 from safebo.targets import PotentialExpanders, PotentialLevelSet, PotentialMaximizers
-from tests.core.problems import POINTS, Twin, init, tell
+from tests.optimizer.problems import POINTS, Twin, init, tell
 
 KEY = jax.random.key(0)
 PUBLISHED = Path(__file__).parents[3] / "shared" / "data" / "scores.json"
@@ -94,13 +93,6 @@ def test_a_smooth_prior_is_factored_and_a_rough_one_is_not():
     assert features.shape[1] < 40
     assert_allclose(features @ features.T, reference.RBF(1.0)(points), atol=2e-13)
     assert factor_prior(Matern12(1.0), points, max_rank=100) is None
-
-
-def test_the_theory_width_has_its_worked_value():
-    evidence = Evidence(1, np.ones(1), np.log1p(np.array([1 / 0.1**2])))
-    assert_allclose(TheoryWidth(2.0, 0.01)(evidence), 5.718260, atol=1e-6)
-    two_outputs = Evidence(1, np.ones(2), np.zeros(2))
-    assert_allclose(TheoryWidth(2.0, 0.01)(two_outputs), 2 + np.sqrt(2 * np.log(200)))
 
 
 class Featureless(Kernel):

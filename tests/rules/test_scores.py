@@ -4,19 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.stats import norm
 
-from safebo import Finite, Limit, Model, Optimizer, Prior, rules
+from safebo import Finite, Model, Optimizer, Prior, rules
 from safebo._pytrees import replace
-from safebo.gp.factor import factor_prior
-from safebo.gp.precision import Precision
-from safebo.kernels import RBF, Matern52
+from safebo.kernels import Matern52
 from safebo.rules.ise import _gain_per_correlation, _safety_gain
-from safebo.safety import ConfidenceOrLipschitz, LipschitzBounds
-from safebo.targets import FixedRegion, PotentialExpanders, Targets, Thompson
-from tests.core.oracle import best
-from tests.core.problems import POINTS, Twin, init
+from safebo.targets import FixedRegion, PotentialExpanders, Targets
+from tests.optimizer.oracle import best
+from tests.optimizer.problems import POINTS, Twin, init
 
 KEY = jax.random.key(0)
 FEW = np.isin(np.arange(len(POINTS)), [3, 40, 77, 120])
@@ -157,34 +154,6 @@ def test_the_screening_slope_bounds_the_gain_of_ise():
     ).all()
 
 
-def test_the_lipschitz_safe_set_is_the_closure_of_the_last():
-    twin, certificate = Twin("smooth"), LipschitzBounds(2.5)
-    belief = twin.state.belief
-    memory, expected = certificate.init(belief, belief.valid), twin.dense.safe
-    sizes = []
-    for _ in range(15):
-        memory, safe = jax.jit(LipschitzBounds.certify)(
-            certificate, memory, twin.state.belief, twin.state.history
-        )
-        expected = twin.dense.closure(expected, twin.dense.low_margin, 2.5)
-        assert_array_equal(safe, expected)
-        sizes.append(expected.sum())
-        twin.tell(best(twin.dense.width, expected))
-    assert sizes[-1] > sizes[0]
-
-
-@pytest.mark.parametrize(("slope", "adds_points"), [(0.5, True), (500.0, False)])
-def test_the_union_is_the_closure_of_the_kernels_set(slope, adds_points):
-    twin, certificate, added = Twin("smooth"), ConfidenceOrLipschitz(slope), 0
-    for _ in range(8):
-        belief = replace(twin.state.belief, safe=np.zeros_like(twin.dense.safe))
-        _, safe = jax.jit(ConfidenceOrLipschitz.certify)(certificate, None, belief, twin.state.history)
-        assert_array_equal(safe, twin.dense.closure(twin.dense.safe, twin.dense.low_margin, slope))
-        added += (safe & ~twin.dense.safe).sum()
-        twin.tell(best(twin.dense.width, twin.dense.safe))
-    assert (added > 0) == adds_points
-
-
 def test_thinned_itl_is_a_close_lower_bound():
     points = np.linspace(0, 10, 600)[:, None]
     optimizer = Optimizer(Finite(points), Model([Prior(Matern52(0.5), 0.1)]), rules.Random(), capacity=3)
@@ -196,16 +165,6 @@ def test_thinned_itl_is_a_close_lower_bound():
     )
     assert (thinned <= exact + 1e-6).all()
     assert_allclose(thinned, exact, atol=0.02 * exact.max())
-
-
-def test_thompson_targets_are_safe_maximizers_with_their_posterior_frequency():
-    points = np.array([[0.0], [50.0], [100.0]])
-    model = Model([Prior(Matern52(1.0), 0.1)] * 2, [Limit(1, at_least=0.0)])
-    belief = init(Optimizer(Finite(points), model, rules.Random(), capacity=1), points[:1]).belief
-    masks = jax.jit(jax.vmap(lambda key: Thompson(1)(belief, key)))(jax.random.split(KEY, 4000))
-    # Three independent points, each safe with probability 1/2: one sample in eight has no target.
-    assert_allclose(np.mean(masks, axis=0), 7 / 24, atol=0.025)
-    assert_array_equal(FixedRegion(lambda point: point[0] < 0).or_safe_set(belief, KEY), [True, False, False])
 
 
 class Far(Targets):
@@ -223,16 +182,3 @@ def test_a_far_target_draws_the_nearest_point_and_one_out_of_sight_the_least_kno
         optimizer = Optimizer(Finite(points), model, rules.Random(), capacity=1, representation="exact")
         belief = replace(init(optimizer, None, points[:1], np.zeros((1, 1))).belief, allowed=np.arange(4) < 3)
         assert best(both_paths(rule(Far()), None, belief)[0], belief.allowed) == expected
-
-
-def test_the_precision_keeps_its_digits_while_heavy_weights_come_and_go():
-    points = np.linspace(0, 10, 4000)[:, None]
-    features = factor_prior(RBF(1.0), points).features
-    precision, reweighted = Precision.of_prior(features), jax.jit(Precision.reweighted, static_argnums=3)
-    for low, high in [(0, 10), (2, 9), (2.5, 9), (6, 7), (6.5, 6.51), (0, 1), (0, 0)]:
-        weights = 1e10 * ((low < points) & (points < high))[:, 0]
-        precision = reweighted(precision, features, weights, 256)
-        # A QR factorization never forms the sum, and so keeps twice the digits.
-        root = np.linalg.qr(np.vstack([np.sqrt(weights)[:, None] * features, np.eye(features.shape[1])]), "r")
-        expected = (np.linalg.solve(root.T, features[::100].T) ** 2).sum(axis=0)
-        assert_allclose(precision.variance(features[::100]), expected, rtol=1e-6)

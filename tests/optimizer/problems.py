@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as reference
 from safebo import Finite, Limit, Model, Optimizer, Prior
 from safebo.kernels import RBF, Matern12, Matern52
 from safebo.rules import Uncertainty
-from tests.core.oracle import Dense
+from tests.optimizer.oracle import Dense
 
 BETA = 2.5
 POINTS = np.random.default_rng(0).uniform(-2, 2, (150, 2))

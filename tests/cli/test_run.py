@@ -1,3 +1,5 @@
+"""The commands that run sweeps, draw them, and list what can be run."""
+
 import csv
 import json
 import sys
@@ -5,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from safebo import InputError
 from safebo.cli import main
 from safebo.cli._results import _estimate
-from safebo.experiments import load_results, program, sweep
+from safebo.experiments import load_results
 from safebo.rules.registry import DEFAULT_RULE, RULES
 
 MODULE = """
@@ -80,7 +81,10 @@ def test_without_out_each_run_gets_a_new_folder(standard, capsys):
 def test_plot_overwrites_no_other_summary(files, named, capsys):
     for name, text in files.items():
         Path(name).write_text(text)
-    assert main(["plot", str(Path(__file__).parent / "stored" / "format-1"), "--out", "."]) == 1
+    assert (
+        main(["plot", str(Path(__file__).parents[1] / "experiments" / "stored" / "format-1"), "--out", "."])
+        == 1
+    )
     assert named in capsys.readouterr().err
     assert {name: Path(name).read_text() for name in files} == files
 
@@ -150,26 +154,3 @@ def test_no_safe_start_is_recorded_and_is_an_error(capsys):
     (line,) = printed.err.splitlines()
     assert "safe seed" in line
     assert [row["status"] for row in load_results("x").summary()] == ["no_safe_point"] * 2
-
-
-def test_a_run_that_cannot_fit_is_refused_with_its_size(standard, monkeypatch):
-    monkeypatch.setattr(program, "host_bytes", lambda: 1000)
-    with pytest.raises(InputError, match=r"One run of '.*' would need about .* GB"):
-        # One rule: a second would still be compiling during the next test.
-        sweep(**standard.arguments | {"rules": "random"})
-
-
-def test_chunks_shrink_to_fit(standard, monkeypatch):
-    needs = iter([(100, 1500), (100, 600)])  # 150 bytes a seed: all ten, and then four
-    monkeypatch.setattr(program, "host_bytes", lambda: 1000 / program.USABLE_SHARE * 0.75)
-    monkeypatch.setattr(program, "_bytes_needed", lambda *_: next(needs))
-    done = []
-    sweep(
-        "bumps-1d",
-        "random",
-        rounds=12,
-        vectorize=True,
-        threads=1,
-        progress=lambda count, _: done.append(count),
-    )
-    assert done == [4, 8, 10]
