@@ -88,6 +88,6 @@ def test_a_rule_named_alone_learns_from_scratch_as_a_study_does():
 
 def test_a_methods_own_priors_come_before_the_tasks_learning():
     for method in (Method(learn=False), Method(priors=TASK.model.priors), "study-fixed"):
-        assert not any(build_optimizer(TASK, method).surrogates)
+        assert not build_optimizer(TASK, method).is_learned.any()
     with pytest.raises(InputError, match="learn must be True, False or 'from-scratch'"):
         Task(TASK.domain, TASK.model, TASK.world, learn="yes")

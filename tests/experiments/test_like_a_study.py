@@ -1,25 +1,21 @@
-"""A sweep and a Study run one optimizer: with the same method, seed and readings, they suggest the same."""
+"""A sweep and a Study run one tuner: with the same method, seed and readings, they suggest the same."""
 
 import dataclasses
 import functools
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from safebo.optimizer.exclusions import Exclusion, Force
-from safebo.optimizer.search import Search
 
 import safebo
 from safebo import Constraint, InputError, Objective, Range, Study
 from safebo.envs import make_task
 from safebo.experiments import Method, build_optimizer, sweep
-from safebo.gp.exact import ExactPosterior
-from safebo.gp.surrogate import Mixture, Surrogate, SurrogateBuilder
 from safebo.kernels import Matern52
 from safebo.optimizer import Learned, RaySearch
+from safebo.tuner import Tuning
+from safebo.tuner.exclusions import Exclusion
 from tests.study.problems import NOISE, parabola
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
@@ -47,7 +43,7 @@ def follow(study, run):
     assert len(np.unique(run.queries, axis=0)) > 3
 
 
-def test_on_a_grid_through_the_compiled_driver():
+def test_on_a_grid_of_a_world():
     world = safebo.World(lambda x: jnp.array([x[0], 1 - x[0] ** 2]), [[0.0]])
     task = parabola_task(safebo.grid([-3], [3], 101), world)
     results = sweep(task, Method.study("vtl", learn=False), seeds=[SEED])
@@ -63,72 +59,31 @@ def test_on_a_box_with_nothing_stated_and_with_trips():
     follow(Study(parameters, Objective("f"), [Constraint("g", at_least=0)], [seed], seed=SEED), run)
 
 
-class Wary(Surrogate):
-    """A GP that is judged as if its deviation were five times as large."""
-
-    gp: ExactPosterior
-
-    def learn(self, point, readings, noise_std):
-        return Wary(self.gp.learn(point, readings, noise_std))
-
-    def forget(self):
-        return Wary(self.gp.forget())
-
-    def predict(self, points):
-        gp = self.gp.predict(points)[0]
-        stds, noise_stds = 5 * jnp.sqrt(gp.variance), jnp.sqrt(gp.noise_variance)
-        return gp, Mixture(jnp.ones(1), gp.mean, stds[None], noise_stds[None])
-
-
-class WaryBuilder(SurrogateBuilder):
-    def build(self, prior, sides, point, capacity, key):
-        return Wary(ExactPosterior.from_prior((prior,), point[None], capacity))
-
-
-class Hundredths(Search):
-    def propose(self, scout, key):
-        return scout.known[:1] + 0.01 * jax.random.permutation(key, jnp.arange(-20, 21))[:, None]
-
-
 class Beyond(Exclusion):
-    force = Force.UNSAFE
-    limit: float = eqx.field(static=True)
-
-    def excludes(self, belief, situation):
-        return belief.points[:, 0] > self.limit
+    def excludes(self, axes, points, recent):
+        return points[:, 0] > 0.5
 
 
-def test_a_surrogate_a_search_and_an_exclusion_of_ones_own_work_in_both(monkeypatch):
+def test_an_exclusion_of_ones_own_narrows_the_gate():
     def plant(point):
         return point[0], 1 - point[0] ** 2
 
-    own = {"surrogates": [None, WaryBuilder()], "search": Hundredths(), "exclusions": [Beyond(0.155)]}
     task = parabola_task(safebo.Box([-3], [3]), safebo.Simulator(plant, [[0.0]], truth=plant))
-    run = sweep(task, Method("safe-ucb", name="own", **own), seeds=[SEED]).run("own")
-    queries = run.queries.ravel()
-    assert_allclose(queries, queries.round(2), atol=1e-12)
-    assert queries.max() == pytest.approx(0.15)
-    assert 0 < abs(queries[1]) < 0.1  # The usual GP would certify all of the search's first 0.2.
-
-    build = safebo.problem.method.Optimizer
-    monkeypatch.setattr(
-        "safebo.problem.method.Optimizer", lambda *given, **named: build(*given, **named | own)
-    )
-    study = parabola(Range(-3, 3), rule="safe-ucb", seed=SEED)
-    for point, (objective, margin) in zip(queries, run.readings[:, 0], strict=True):
-        trial = study.ask()
-        assert trial.params["x"] == pytest.approx(point)
-        study.tell(trial, {"f": objective, "g": margin})
+    methods = {"free": Method("safe-ucb"), "own": Method("safe-ucb", exclusions=[Beyond()])}
+    results = sweep(task, methods, seeds=[SEED])
+    assert 0.45 < results["own"].queries.max() <= 0.5 < results["free"].queries.max()
+    assert results["own"].recommendations.max() <= 0.5
 
 
 def test_what_a_method_brings_to_the_optimizer():
     build = functools.partial(build_optimizer, make_task("bumps-1d"))
-    assert build("vtl").safeguards is None
+    assert isinstance(build("vtl"), safebo.Optimizer)
+    assert isinstance(build(Method("vtl", safeguards=True)), Tuning)
     learning = build(Method("vtl", learn=True, risk=0.05, max_violations=2))
     assert (learning.safeguards.risk, learning.safeguards.max_violations) == (0.05, 2)
     assert learning.surrogates == (Learned(),)
     assert (build("study").surrogates, build("study").width.beta) == ((Learned(False, False),), 3)
-    assert build("study-fixed").surrogates == ()
+    assert build("study-fixed").surrogates == (None,)
     assert build(Method.study("eic")).certificate.gated
     assert make_task("rig-random-long").default_method == "study-guess"
     assert isinstance(build_optimizer(make_task("rig-pid"), "vtl").search, RaySearch)

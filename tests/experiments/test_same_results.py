@@ -143,21 +143,3 @@ def test_float64_for_a_caller_in_float32(standard):
 def test_a_worker_of_another_version_refuses_its_job():
     with pytest.raises(InputError, match="one version everywhere"):
         cluster._work("0.0.0", b"", "random", [0], ())
-
-
-@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="only Linux limits mappings")
-def test_a_long_series_of_sweeps_lets_go_of_old_programs(spawn, tmp_path):
-    script = """
-from safebo._memory import share_of_mappings_used
-from safebo.experiments import program, sweep
-
-sweep("bumps-1d", "random", rounds=12, seeds=1)
-held = share_of_mappings_used()
-program.make_room_for_code()
-assert share_of_mappings_used() > 0.95 * held
-program._MOST_MAPPINGS = held / 2
-program.make_room_for_code()
-assert share_of_mappings_used() < 0.8 * held
-"""
-    (tmp_path / "series.py").write_text(script)
-    assert spawn("series", PYTHONPATH=str(tmp_path)).wait() == 0

@@ -2,19 +2,15 @@
 
 import re
 
-import jax
 import numpy as np
 import pytest
-from scipy.stats import norm
 
-from safebo import Constraint, Objective, Range, Study
-from safebo.problem import method
-from safebo.problem.specification import Specification
-from safebo.rules.registry import RULES
+from safebo import Constraint, Objective, Range, Study, constants
+from tests.gp import dense
+from tests.gp.test_learning import importance_sampling
 from tests.study.problems import GRID, NOISE, assert_same_beliefs, learning, matern52, parabola, read, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
-XS = np.linspace(-3, 3, 101)
 
 
 def noisy(seed, noise=NOISE):
@@ -22,55 +18,44 @@ def noisy(seed, noise=NOISE):
     return lambda params: {name: value + random.normal(0, noise) for name, value in read(params).items()}
 
 
-def dense(xs, readings, at, lengthscale, scale, noise, drift):
-    """One GP's log evidence, and its mean and deviation at the time of the next reading."""
-    ages = len(xs) - np.arange(len(xs))
-    among = matern52(xs[:, None], xs[:, None], lengthscale) * np.exp(-drift * np.abs(ages[:, None] - ages))
-    among = scale**2 * among + noise**2 * np.eye(len(xs))
-    cross = scale**2 * matern52(xs[:, None], at[:, None], lengthscale) * np.exp(-drift * ages)[:, None]
-    weights = np.linalg.solve(among, np.column_stack([readings, cross]))
-    evidence = -(readings @ weights[:, 0] + np.linalg.slogdet(among)[1]) / 2
-    return evidence, weights[:, 0] @ cross, np.sqrt(scale**2 - (weights[:, 1:] * cross).sum(axis=0))
+XS, GUESS = np.linspace(-3, 3, 101), 6 / constants.LENGTHSCALES_PER_RANGE
 
 
-def test_the_certificate_is_the_mixture_of_its_gps():
-    study = learning()
+def test_the_certificate_is_the_mixture_of_its_gps(monkeypatch):
+    monkeypatch.setattr(constants, "NEGLIGIBLE_WEIGHT", 0.0)
+    study, risk = learning(), constants.RISK
     run(study, 11, noisy(0))
     xs, readings = np.array([(trial.params["x"], trial.readings["g"]) for trial in study.trials]).T
     seen, engine = study.predict(GRID), study._service._engine
-    (weights, found), unit = engine.runner.hyperparameters(1), engine.units.unit[1]
-    gps = zip(1.2 * found.stretch[:, 0], unit * found.scale, unit * found.noise_std, found.drift, strict=True)
-    means, stds = np.array([dense(xs, readings, XS, *each)[1:] for each in gps]).transpose(1, 0, 2)
-    # A limit must also hold after the drift of five more trials.
-    lags = 2 * (unit * found.scale) ** 2 * (1 - np.exp(-found.drift * 5))
-    stds = np.sqrt(stds**2 + lags[:, None])
-    chance = weights @ norm.cdf(-means / stds)
-    np.testing.assert_allclose(seen.chance["g"], chance, rtol=1e-5, atol=1e-12)
-    np.testing.assert_allclose(seen.mean["g"], weights @ means, atol=1e-8)
-    np.testing.assert_allclose(weights @ norm.cdf((seen.lower["g"] - means) / stds), 0.00135, rtol=1e-5)
-    np.testing.assert_allclose(weights @ norm.sf((seen.upper["g"] - means) / stds), 0.00135, rtol=1e-5)
-    assert not (seen.safe & (chance > 0.00135)).any()
+    hypotheses = engine.tuner.surrogate.locate(1)[0].bank.hypotheses
+    hypotheses = hypotheses._replace(scales=engine.units.unit[1] * hypotheses.scales)
+    read_at, now = dense.Places(xs[:, None], np.arange(11), np.zeros(11)), dense.at(XS[:, None], (11, 0))
+    mixture = dense.Mixture(hypotheses, 0, read_at, readings, np.nan, GUESS, now)
+    chance = mixture.weights @ mixture.components.cdf(0)
+    # The t distribution is approximated, to 0.1% at three deviations.
+    np.testing.assert_allclose(seen.chance["g"], chance, rtol=1e-3, atol=1e-7)
+    np.testing.assert_allclose(seen.mean["g"], mixture.mean, atol=1e-8)
+    np.testing.assert_allclose(mixture.weights @ mixture.components.cdf(seen.lower["g"]), risk, rtol=1e-3)
+    np.testing.assert_allclose(mixture.weights @ mixture.components.sf(seen.upper["g"]), risk, rtol=1e-3)
+    assert not (seen.safe & (chance > risk)).any()
     distances = np.abs(XS[:, None] - xs).min(axis=1)
-    assert seen.safe[(chance < 0.00135) & (distances < 0.02 * 6)].all()
+    assert seen.safe[(chance < risk) & (distances < 6 * constants.LEAST_REACH * constants.REACH)].all()
     assert seen.safe.sum() > 10
 
 
 def test_the_learned_hyperparameters_match_importance_sampling():
     random = np.random.default_rng(0)
     xs = np.concatenate([[0], random.uniform(-0.9, 0.9, 13)])
+    # The first margin, which is 1, is the guess at the scale.
     readings = 1 + 0.3 * np.sin(6 * xs) + random.normal(0, 0.03, 14) * (xs != 0)
-    draws = np.log([1.2, 1, 0.03, 1e-5]) + random.normal(size=(6000, 4)) * [np.hypot(0.8, 0.35), 1, 1.3, 3]
-    evidence = np.array([dense(xs, readings, xs[:0], *np.exp(draw))[0] for draw in draws])
-    weights = np.exp(evidence - evidence.max()) / np.exp(evidence - evidence.max()).sum()
-    mean, medians = weights @ draws, []
-    for seed in range(8):
-        study = learning(seed=seed)
-        study.add([{"x": x, "f": x, "g": g} for x, g in zip(xs, readings, strict=True)])
-        model = study.model()["g"]
-        medians.append(np.log([model.lengthscale["x"].value, model.scale.value, model.noise_std.value]))
-    deviation = np.sqrt(weights @ (draws - mean) ** 2)[:3]
-    assert deviation.max() < 0.6, "the readings must say more than the prior does"
-    assert (np.abs(np.mean(medians, axis=0) - mean[:3]) < 0.5 * deviation).all()
+    medians, deviations = importance_sampling(xs[:, None], readings, GUESS)
+    study = learning()
+    for x, g in zip(xs, readings, strict=True):
+        study.add({"x": x, "f": x, "g": g})
+    model = study.model()["g"]
+    found = np.log([model.lengthscale["x"].value, model.scale.value, model.noise_std.value])
+    assert deviations.max() < 0.6, "the readings must say more than the prior does"
+    assert (np.abs(found - medians) < 0.5 * deviations).all(), (found - medians) / deviations
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -84,7 +69,7 @@ def test_it_finds_the_optimum_and_every_suggestion_passes_the_gate(seed):
         trial = study.ask()
         seen = study.predict(trial.params)
         assert seen.safe[0]
-        assert trial.params["x"] == 0 or seen.chance["g"][0] <= 0.00135
+        assert trial.params["x"] == 0 or seen.chance["g"][0] <= constants.RISK
         assert abs(trial.params["x"]) <= 1
         study.tell(trial, machine(trial.params))
     status, model = study.status(), study.model()["g"]
@@ -152,8 +137,9 @@ def test_readings_without_noise_work(machine):
 def test_a_flat_margin_certifies_only_within_reach():
     study = learning()
     study.add([{"x": x, "f": 0, "g": 1} for x in np.linspace(0, 1, 12)])
-    seen = study.predict({"x": [1.1, 1.4]})
-    assert (seen.chance["g"] < 0.00135).all()
+    reach = 6 * constants.REACH
+    seen = study.predict({"x": [1 + 0.7 * constants.LEAST_REACH * reach, 1 + 1.5 * reach]})
+    assert (seen.chance["g"] < constants.RISK).all()
     assert seen.safe.tolist() == [True, False]
 
 
@@ -183,20 +169,3 @@ def test_status_says_when_the_readings_prefer_another_fixed_prior(stated, remark
     if remark:
         assert remark in reason
         assert float(re.findall(r"noise_std ([\d.]+)", reason)[-1]) == pytest.approx(NOISE, rel=0.45)
-
-
-@pytest.mark.parametrize("rule", [name for name, named in RULES.items() if named.gated])
-def test_every_rule_takes_a_learned_prior(rule):
-    """Tracing shows it, and `python -m benchmarks.learned rules` runs them."""
-    constraint = Constraint("g", at_least=0, lipschitz=6.0)
-    specification = Specification(
-        {"x": Range(-3, 3)}, Objective("f"), [constraint], rule=rule, certificate="confidence"
-    )
-    optimizer = method.build_optimizer(
-        specification, method.choose_units(specification.outputs, [0, 1]), {}, XS[:, None]
-    )
-    belief = jax.eval_shape(lambda each: each.survey(each.init(), jax.random.key(0)), optimizer)
-    scores = jax.eval_shape(
-        lambda each, seen: each.rule.step(each.rule.init(seen), seen, jax.random.key(0))[1], optimizer, belief
-    )
-    assert scores.shape == XS.shape

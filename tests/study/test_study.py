@@ -276,7 +276,7 @@ def test_an_interruption_inside_the_model_loses_no_reading(monkeypatch):
     run(study, 2), run(twin, 3)
     trial = study.ask()
     with monkeypatch.context() as patch:
-        patch.setattr("safebo.optimizer.steps.observe", interrupt)
+        patch.setattr("safebo.gp.bank.Bank.given", interrupt)
         with pytest.raises(KeyboardInterrupt):
             study.tell(trial, read(trial.params))
     assert study.trials == twin.trials

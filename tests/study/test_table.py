@@ -283,6 +283,6 @@ def test_a_long_study_compiles_a_few_times_and_keeps_its_memory_flat(caplog):
         halfway = held()
         run(study, 150)
     compilations = [record for record in caplog.records if record.getMessage().startswith("Compiling")]
-    assert 0 < len(compilations) <= 8, "four steps, at each of two capacities"
+    assert 0 < len(compilations) <= 8, "a few programs, at each of two capacities"
     assert held() <= halfway
     assert 0.97 < study.best().params["x"] <= 1
