@@ -55,9 +55,10 @@ class Mixture:
     Args:
         own: Each reading's own noise, or NaN.
         lengthscale: The guess, which the hypotheses stretch.
+        counted: How many of the readings lighten the tails; by default, all.
     """
 
-    def __init__(self, hypotheses, member, read, residuals, own, lengthscale, places):
+    def __init__(self, hypotheses, member, read, residuals, own, lengthscale, places, counted=None):
         rows, count, freedom = [], len(residuals), hypotheses.freedom
         lengths = lengthscale * hypotheses.stretches.lengths[:, None] * hypotheses.stretches.relevance
         guesses = hypotheses.scales[:, member]
@@ -76,7 +77,8 @@ class Mixture:
                 scale = np.sqrt((freedom * guess**2 + gp.misfit) / (freedom + count))
             rows.append((evidence, scale, mean, scale * np.sqrt(np.diag(covariance))))
         evidence, self.scales, self.means, self.spreads = map(np.array, zip(*rows, strict=True))
-        self.weights, self.freedom = softmax(evidence + hypotheses.log_prior[:, member]), freedom + count
+        self.weights = softmax(evidence + hypotheses.log_prior[:, member])
+        self.freedom = freedom + (count if counted is None else counted)
         self.components = stats.t(self.freedom, self.means, self.spreads)
 
     @property

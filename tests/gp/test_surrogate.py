@@ -62,7 +62,17 @@ def test_learned_outputs_with_gaps_own_noise_and_a_change_match_the_dense_mixtur
             residuals_of(observations, output),
         )
         hypotheses, own = group.bank.hypotheses, read.noise_std[:, output]
-        expected = dense.Mixture(hypotheses, member, read, residuals, own, LENGTHSCALE, dense.at(POINTS, now))
+        # After a change the tails start heavy again.
+        expected = dense.Mixture(
+            hypotheses,
+            member,
+            read,
+            residuals,
+            own,
+            LENGTHSCALE,
+            dense.at(POINTS, now),
+            (read.epochs == 1).sum(),
+        )
         assert_allclose(group.bank.weights[:, member], expected.weights, atol=1e-6)
         assert_allclose(prediction.table("mean")[output], mean + expected.mean, atol=1e-6)
         assert_allclose(prediction.table("std")[output], expected.std, rtol=1e-5)

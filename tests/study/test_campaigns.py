@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from safebo import Constraint, Inequality, Range, Study
+from safebo.constants import RISK
 from safebo.study import NoSafeSettingError
 from tests.study.problems import GRID, NOISE, assert_same_beliefs, parabola, read, textbook
 
@@ -18,11 +19,11 @@ CALLS = (
     + ["fail", "add", "discard", "change", "undo", "reopen"]
 )
 SEEDS = [0.0, -0.3]
-FIRST = {"limit": 0.0, "beta": 3.0, "risk": 0.00135, "half_range": 3.0, "ceiling": 9.0, "max_step": 1.0}
+FIRST = {"limit": 0.0, "beta": 3.0, "risk": RISK, "half_range": 3.0, "ceiling": 9.0, "max_step": 1.0}
 AMENDMENTS = {
     "limit": [-0.3, 0.0, 0.5],
     "beta": [2.5, 3.0, 5.0],
-    "risk": [1e-4, 0.00135, 0.02],
+    "risk": [1e-4, RISK, 0.02],
     "half_range": [0.5, 3.0, 5.0],
     "ceiling": [0.2, 9.0],
     "max_step": [0.2, 1.0],

@@ -4,6 +4,7 @@ import pytest
 
 from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.cli import main
+from safebo.constants import RISK
 from safebo.problem.wording import changes_in_words
 from tests.study.problems import assert_same_beliefs, parabola, run
 
@@ -96,7 +97,7 @@ def test_an_amendment_is_told_in_words():
         "the largest step of kp from none to 2",
         "the noise_std of peak from none to 0.01",
         "the parameters from kp to kp, mode",
-        "the risk from 0.00135 to 0.01",
+        f"the risk from {RISK} to 0.01",
         "the upper end of kp from 20 to 30",
         "the upper limit of heat from none to 80",
         "the upper limit of peak from 0.1 to 0.125",

@@ -143,6 +143,13 @@ def test_a_flat_margin_certifies_only_within_reach():
     assert seen.safe.tolist() == [True, False]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_it_leaves_its_seed_on_a_grid_of_a_hundred_steps(seed):
+    """The margin at the seed is fifty times the noise, and a step is a hundredth of the range."""
+    study = learning(Range(-3, 3, steps=101), rule="safe-ucb", seed=seed)
+    assert any(params["x"] for params in run(study, 30, noisy(seed)))
+
+
 def test_on_a_coarse_grid_status_names_the_risk_that_would_move_it():
     def first_steps(**risk):
         study = learning(Range(-3, 3, steps=11), **risk)

@@ -1,4 +1,4 @@
-"""What the search on a box does differently among many parameters."""
+"""Where the rays on a box start, lead and end."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,9 @@ from safebo.searches import RaySearch
 from safebo.tuner.core import _KNOWN
 from safebo.tuner.explorer import Explorer
 from safebo.tuner.precedence import Situation
-from safebo.tuner.rays import _FROM_BEST_AMONG_MANY, _RAYS, propose
+from safebo.tuner.rays import _FROM_BEST_AMONG_MANY, _MANY, _RAYS, propose
 
-EDGE, MANY = RaySearch().inside, constants.MANY_PARAMETERS
+EDGE = RaySearch().inside
 
 
 def plane(dims, slope, **prior):
@@ -36,7 +36,7 @@ def rays(tuner, draw):
 
 
 @pytest.mark.parametrize(
-    ("dims", "from_best", "lean"), [(MANY - 1, _RAYS // 2, 0.0), (MANY, _FROM_BEST_AMONG_MANY, 0.4)]
+    ("dims", "from_best", "lean"), [(_MANY - 1, _RAYS // 2, 0.0), (_MANY, _FROM_BEST_AMONG_MANY, 0.4)]
 )
 def test_among_many_parameters_most_rays_start_at_the_best_and_some_lean_uphill(dims, from_best, lean):
     slope = np.arange(1.0, dims + 1) / np.linalg.norm(np.arange(1.0, dims + 1))
@@ -52,8 +52,8 @@ def test_among_many_parameters_most_rays_start_at_the_best_and_some_lean_uphill(
     assert cosines[:, 4:8].mean() == pytest.approx(lean, abs=0.08)
 
 
-@pytest.mark.parametrize(("dims", "share"), [(MANY - 1, 1.0), (MANY, constants.CAUTIOUS_AIM)])
-def test_among_many_parameters_the_search_aims_at_a_share_of_the_risk(dims, share):
+@pytest.mark.parametrize("dims", [_MANY - 1, _MANY])
+def test_the_search_aims_at_a_share_of_the_risk(dims):
     tuner = plane(dims, np.ones(dims))
     edges = np.concatenate([rays(tuner, draw)[:8, EDGE] for draw in range(10)])
-    assert 0.5 < tuner.view(edges).chance[1].max() / (share * constants.RISK) <= 1
+    assert 0.5 < tuner.view(edges).chance[1].max() / (constants.SEARCH_AIM * constants.RISK) <= 1
