@@ -7,9 +7,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from safebo._version import __version__ as __version__
 from safebo.errors import InputError, SafeBOError, StorageError
-
-__version__ = "0.3.0"
 
 # In a checkout, safebo/envs is a link to envs/. Git on Windows makes a plain file of it, so look there too.
 if os.path.isfile(os.path.join(__path__[0], "envs")):

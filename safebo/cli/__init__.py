@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from safebo import __version__
+from safebo._version import __version__
 from safebo.cli._shared import Process, leave_accelerators_alone, use_one_blas_thread
 from safebo.errors import SafeBOError
 

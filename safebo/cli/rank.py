@@ -6,8 +6,8 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from safebo import __version__
 from safebo._files import write_atomically
+from safebo._version import __version__
 from safebo.cli._shared import Commands, add_json_flag, configure_jax, print_json, print_table
 from safebo.errors import InputError, StorageError
 

@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 import jax
 
-from safebo import __version__
+from safebo._version import __version__
 from safebo.errors import InputError, SafeBOError
 from safebo.experiments.local import HEARTBEAT_SECONDS, build_program
 from safebo.experiments.plan import Plan, blamed_on

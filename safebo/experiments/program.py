@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from safebo import __version__
 from safebo._memory import host_bytes, require_memory
 from safebo._pytrees import kind_of, replace
+from safebo._version import __version__
 from safebo.experiments.driver import draw, play
 from safebo.experiments.plan import Plan
 from safebo.experiments.results import Part

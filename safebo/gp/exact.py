@@ -138,13 +138,16 @@ class ExactPosterior(Posterior):
         # Matheron's rule: draw from the prior, and subtract what readings of that draw would have explained.
         prior_key, noise_key = jax.random.split(key)
         draws = sample_prior(prior_key, self.kernel, jnp.concatenate([self.points, self.read_points]), count)
-        noise = jax.random.normal(noise_key, (self.capacity, count), draws.dtype)
-        noise_std = self.read_noise
-        if self.fading is not None:
-            # What has drifted since a reading acts much as more noise on it would.
-            noise_std = jnp.sqrt(noise_std**2 + (1 - self.fading**2) * self.prior_variance)
-        readings = self._faded(draws[size:].T).T + noise_std[:, None] * noise
+        readings = self._faded(draws[size:].T).T + self._sample_errors(noise_key, count)
         return draws[:size] - self.projection @ self._whiten(readings.T).T
+
+    def _sample_errors(self, key: PRNGKeyArray, count: int) -> Float[Array, "capacity count"]:
+        """What the present output leaves unexplained of the readings: their noise, and any drift since."""
+        if self.fading is None:
+            return self.read_noise[:, None] * jax.random.normal(key, (self.capacity, count), self.mean.dtype)
+        fading = jnp.where(jnp.arange(self.capacity) < self.count, self.fading, 0)
+        explained = self.kernel(self.read_points, self.read_points) * jnp.outer(fading, fading)
+        return sample_gaussian(key, self.cholesky @ self.cholesky.T - explained, self.prior_variance, count)
 
     @jax.jit
     def observe(self, index: Int[Array, ""], readings: Readings) -> Self:

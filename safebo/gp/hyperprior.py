@@ -19,7 +19,8 @@ STRETCHES, RATIOS = 1.6 ** np.arange(-8, 11), 2.25 ** np.arange(-12, 3)
 DRIFTS, _DRIFT_CHANCES = np.array(list(constants.DRIFTS.items())).T
 FACTORS = 1.6 ** np.arange(-4, 19)
 # With fewer readings than this the posterior is so wide that every other value of each axis will do.
-_READINGS_FOR_FINE_LATTICE = 13
+_READINGS_FOR_FINE_LATTICE = 8
+_FAR_BELOW_GUESS = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +41,13 @@ class Guess(NamedTuple):
 
     Attributes:
         limits: The lowest and the highest residual that keep its limits.
+        spacing: The finest step of any parameter, as a share of its range; zero if one is continuous.
     """
 
     scale: float
     noise_std: float
     limits: tuple[float, float]
+    spacing: float = 0.0
 
     def centre(self, residuals: Float[np.ndarray, " readings"]) -> float:
         """The guess at the scale: the stated one, or else what the readings suggest, if anything."""
@@ -93,8 +96,10 @@ class Hyperprior:
         )
         self.stride = 1 if len(residuals) >= _READINGS_FOR_FINE_LATTICE else 2
         drift_chances = np.add.reduceat(_DRIFT_CHANCES, np.arange(0, len(DRIFTS), self.stride))
+        shortest = constants.STEPS_PER_LENGTHSCALE * guesses[0].spacing * constants.LENGTHSCALES_PER_RANGE
+        doubt = np.log(constants.FINER_THAN_GRID) * (min(shortest, _FAR_BELOW_GUESS) > STRETCHES)
         self._logs = (
-            -0.5 * (np.log(STRETCHES) / constants.LENGTHSCALE_SPREAD) ** 2,
+            doubt - 0.5 * (np.log(STRETCHES) / constants.LENGTHSCALE_SPREAD) ** 2,
             -0.5 * (np.log(self._ratios[:, None] / usual) / constants.NOISE_SPREAD) ** 2,
             np.log(drift_chances).repeat(self.stride)[: len(DRIFTS)],
             -constants.SCALE_FREEDOM * (np.log(self._factors) + 0.5 / self._factors**2),

@@ -16,13 +16,15 @@ _MOST_STEPS, _TOLERANCE = 60, 1e-8
 def normal_scores(scores: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     """The Gaussian deviates that have the same tails as these of a t (Hill 1970), which is slow to evaluate.
 
-    At three deviations the tail is right to 6% with three degrees of freedom, and to 0.1% with ten.
+    At three deviations the tail is right to 4% with two degrees of freedom, and to 1% with three.
     """
     if np.isinf(freedom).all():
         return scores
     shifted = freedom - 0.5
     squares = np.log1p(np.minimum(scores * scores, 1e200) / freedom) * shifted
-    return np.copysign(np.sqrt(squares) * (1 + (squares + 3) / (48 * shifted**2)), scores)
+    divisor = 48 * shifted**2
+    higher = (((0.4 * squares + 3.3) * squares + 24) * squares + 85.5) / (0.8 * squares**2 + (100 + divisor))
+    return np.copysign(np.sqrt(squares) * (1 + (squares + 3 - higher) / divisor), scores)
 
 
 class Mixture(NamedTuple):

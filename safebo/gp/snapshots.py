@@ -95,6 +95,7 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
     projection[: len(points), : len(gp.projection)] = gp.scale * gp.projection.T
     projection[len(points) :] = projection[0]
     diagonal = bank.covariance(points[:0], readings.points)[1]
+    fading = bank.fading(readings, *np.array(now)[:, None])[0, :, 0]
     fields |= {
         "count": np.int32(len(bank)),
         "priors": (replace(prior, kernel=kernel),),
@@ -106,6 +107,6 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
         "read_noise": padded(
             gp.scale * bank.noise_variances(readings.noise_std, diagonal)[0] ** 0.5, capacity, 0
         ),
-        "fading": padded(bank.fading(readings, *np.array(now)[:, None])[0, :, 0], capacity, 0),
+        "fading": None if (fading == 1).all() else padded(fading, capacity, 0),
     }
     return ExactPosterior(**fields)

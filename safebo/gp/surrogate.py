@@ -65,10 +65,16 @@ class Surrogate:
         learned: For each output, how its prior is learned, or None if it is fixed.
         point: Any point of the domain. A guessed kernel's variance is taken there.
         grid: Points that are looked at in every round, if there are any.
+        spacing: The finest step of any parameter, as a share of its range; zero if one is continuous.
     """
 
     def __init__(
-        self, model: Model, learned: Sequence[Learned | None], point: np.ndarray, grid: Points | None
+        self,
+        model: Model,
+        learned: Sequence[Learned | None],
+        point: np.ndarray,
+        grid: Points | None,
+        spacing: float = 0.0,
     ) -> None:
         (low, high), priors = model.ranges, [NumpyPrior(each, len(point)) for each in model.priors]
         is_limited, alike = np.isfinite(low) | np.isfinite(high), dict[Hashable, list[int]]()
@@ -90,6 +96,7 @@ class Surrogate:
                     variance**0.5 if how.scale_stated else np.nan,
                     priors[each].noise_std(at)[0] if how.noise_stated else np.nan,
                     tuple(np.array([low[each], high[each]]) - priors[each].mean(at)),
+                    spacing,
                 )
                 for each in outputs
                 if (how := learned[each])

@@ -3,14 +3,25 @@
 docs/study-storage.md lists the data that each kind holds.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
-from safebo.problem.values import describe
+from safebo.problem.values import Setting, describe
 from safebo.study.storage import Event
 
-if TYPE_CHECKING:
-    from safebo.study.replay import Replay
+
+class Replaying(Protocol):
+    """What an event may do to a `Replay`, which documents each of these."""
+
+    fits: dict[str, Any]
+    restart: int
+
+    def update(self, event: Event, entry: Mapping[str, Any]) -> None: ...
+    def arrive(self, event: Event, ids: list[int] | None) -> None: ...
+    def rewrite(self, event: Event, ids: Iterable[int] = ()) -> None: ...
+    def add_seed(self, seed: Setting) -> None: ...
+    def discard(self, number: int) -> None: ...
+    def amend(self, event: Event) -> None: ...
 
 
 class Kind(NamedTuple):
@@ -22,7 +33,7 @@ class Kind(NamedTuple):
         describe: Names the event in a phrase that can follow "Took back".
     """
 
-    apply: Callable[["Replay", Event], None]
+    apply: Callable[[Replaying, Event], None]
     describe: Callable[[Event], str]
 
 
@@ -30,35 +41,35 @@ def trial_ids(event: Event) -> list[int]:
     return [entry["id"] for entry in event.data.get("trials", ())]
 
 
-def _ask(replay: "Replay", event: Event) -> None:
+def _ask(replay: Replaying, event: Event) -> None:
     for entry in event.data["trials"]:
         replay.update(event, entry | {"asked": entry["params"] | entry["context"]})
 
 
-def _close(replay: "Replay", event: Event) -> None:
+def _close(replay: Replaying, event: Event) -> None:
     for entry in event.data["trials"]:
         replay.update(event, entry)
     replay.arrive(event, trial_ids(event))
 
 
-def _correct(replay: "Replay", event: Event) -> None:
+def _correct(replay: Replaying, event: Event) -> None:
     for entry in event.data["trials"]:
         replay.update(event, entry)
     replay.rewrite(event, trial_ids(event))
 
 
-def _discard(replay: "Replay", event: Event) -> None:
+def _discard(replay: Replaying, event: Event) -> None:
     for number in trial_ids(event):
         replay.discard(number)
     replay.rewrite(event, trial_ids(event))
 
 
-def _amend(replay: "Replay", event: Event) -> None:
+def _amend(replay: Replaying, event: Event) -> None:
     replay.amend(event)
     replay.rewrite(event)
 
 
-def _fit(replay: "Replay", event: Event) -> None:
+def _fit(replay: Replaying, event: Event) -> None:
     replay.fits, replay.restart = event.data["outputs"], event.number
 
 

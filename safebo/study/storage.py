@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from safebo import __version__
 from safebo._files import flush_folder
+from safebo._version import __version__
 from safebo.errors import InputError, StorageError
 
 _FORMAT_VERSION = 3

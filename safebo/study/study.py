@@ -331,7 +331,7 @@ class Study:
         return f"<Study of {specification.output_names} over {specification.space.names}>"
 
     def _repr_html_(self) -> str:
-        return summary_html(self)
+        return summary_html(self._service)
 
 
 def _warn(alarms: Sequence[StudyWarning], depth: int = 3) -> None:

@@ -2,17 +2,14 @@
 
 from collections.abc import Iterable
 from html import escape
-from typing import TYPE_CHECKING
 
 from safebo.errors import SafeBOError
 from safebo.problem.values import describe
-
-if TYPE_CHECKING:
-    from safebo.study.study import Study
+from safebo.study.service import Service
 
 
-def summary_html(study: "Study") -> str:
-    specification = study._specification
+def summary_html(service: Service) -> str:
+    specification = service.specification
     aims = {1: "maximize", -1: "minimize"}
     rows = {
         "Parameters": ", ".join(specification.parameters),
@@ -22,7 +19,7 @@ def summary_html(study: "Study") -> str:
         "Limits": "; ".join(f"{each.name} {each.limit_text}" for each in specification.outputs if each.sides),
     }
     try:
-        rows |= _standing(study)
+        rows |= _standing(service)
     except SafeBOError as error:  # Showing an object should not raise.
         rows["State"] = str(error)
     cell = 'style="text-align: left; vertical-align: top"'
@@ -35,8 +32,8 @@ def summary_html(study: "Study") -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
 
 
-def _standing(study: "Study") -> dict[str, str]:
-    status, budget = study.status(), study._specification.max_violations
+def _standing(service: Service) -> dict[str, str]:
+    status, budget = service.status().value, service.specification.max_violations
     rows = {
         "State": str(status),
         "Trials": f"{status.complete} complete, {len(status.pending)} pending, {len(status.failed)} failed",
@@ -45,7 +42,7 @@ def _standing(study: "Study") -> dict[str, str]:
         "Surprises": _counted(status.surprises) if status.surprises else "",
     }
     if status.best is not None and status.complete:
-        best, objective = status.best, study._specification.outputs[0].name
+        best, objective = status.best, service.specification.outputs[0].name
         standing = "certified" if best.certified else "not certified"
         rows["Best"] = (
             f"{describe(best.params | best.context)}: {objective} about {best.value:.4g}, {standing}"

@@ -49,6 +49,7 @@ class Axes:
         rounding: How far two values may differ and be the same.
         neighbourhood: How far a bar extends around a setting: never to the next level.
         is_movable: The dimensions along which a line can lead.
+        spacing: The finest step along any of those, as a share of its span; zero if one is continuous.
     """
 
     def __init__(self, dimensions: Sequence[Dimension], contexts: int = 0) -> None:
@@ -70,6 +71,8 @@ class Axes:
         )
         self.is_parameter = np.arange(len(dimensions)) < len(dimensions) - contexts
         self.is_movable = self.is_parameter & ~self.named
+        steps = np.where([each is None for each in self.levels], 0, gaps / self.span)
+        self.spacing = float(steps[self.is_movable].min(initial=1))
 
     @classmethod
     def of(cls, domain: Domain) -> Self:

@@ -87,7 +87,9 @@ class Tuner:
     def __init__(self, tuning: Tuning, seeds: ArrayLike, seed: int = 0) -> None:
         self.tuning, self._seed, self.trials = tuning, seed, Trials(tuning)
         self._seeds = self._rows(seeds)
-        self.surrogate = Surrogate(tuning.model, tuning.surrogates, tuning.axes.low, tuning.grid)
+        self.surrogate = Surrogate(
+            tuning.model, tuning.surrogates, tuning.axes.low, tuning.grid, tuning.axes.spacing
+        )
         self._grid_bounds = None if tuning.grid is None else GridBounds(tuning)
         self._grid_rows = (
             {} if tuning.grid is None else {row.tobytes(): at for at, row in enumerate(tuning.grid)}

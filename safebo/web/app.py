@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from safebo import __version__
+from safebo._version import __version__
 from safebo.errors import InputError, SafeBOError, StorageError
 from safebo.study import Best, StudyStatus, Trial, service
 from safebo.study.errors import ClosedTrialError, ReusedKeyError, UnknownTrialError
