@@ -1,11 +1,10 @@
 """The safety gate: the one place, under either protocol, where scores become a point."""
 
 import enum
+from typing import Any
 
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Bool, Float, Int
 
-from safebo._blocks import Mask, Values
 from safebo.errors import InputError
 from safebo.information import first_best
 
@@ -43,21 +42,21 @@ _MESSAGES = {
 
 
 def gate(
-    scores: Values, allowed: Mask, fault: ArrayLike = Status.OK.value
-) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    scores: Float[Any, " points"], allowed: Bool[Any, " points"], fault: Any = Status.OK.value
+) -> tuple[Int[Any, ""], Int[Any, ""]]:
     """The index of the allowed point with the best score, whatever the scores are, and a `Status`.
 
-    The index is -1 unless the status is OK, which it is not if `fault` is not.
+    The index is -1 unless the status is OK, which it is not if `fault` is not. It takes arrays of jax or of NumPy.
     """
-    if jnp.shape(scores) != allowed.shape:
+    if scores.shape != allowed.shape:
         raise InputError(
-            f"A rule must return one score per point, shape {allowed.shape}, "
-            f"but returned {jnp.shape(scores)}."
+            f"A rule must return one score per point, shape {allowed.shape}, but returned {scores.shape}."
         )
-    gated = jnp.where(allowed & (scores > -jnp.inf), scores, -jnp.inf)
-    index = first_best(gated).astype(jnp.int32)
+    numpy = scores.__array_namespace__()
+    gated = numpy.where(allowed & (scores > -numpy.inf), scores, -numpy.inf)
+    index = first_best(gated).astype(numpy.int32)
     # An argmax over nothing is index 0, which would be an unsafe query.
-    found = (gated[index] > -jnp.inf) & (fault == Status.OK.value)
-    failure = jnp.where(allowed.any(), Status.NO_FINITE_SCORE.value, Status.NO_SAFE_POINT.value)
-    failure = jnp.where(fault == Status.OK.value, failure, fault)
-    return jnp.where(found, index, -1), jnp.where(found, Status.OK.value, failure).astype(jnp.int32)
+    found = (gated[index] > -numpy.inf) & (fault == Status.OK.value)
+    failure = numpy.where(allowed.any(), Status.NO_FINITE_SCORE.value, Status.NO_SAFE_POINT.value)
+    failure = numpy.where(fault == Status.OK.value, failure, fault)
+    return numpy.where(found, index, -1), numpy.where(found, Status.OK.value, failure).astype(numpy.int32)

@@ -4,8 +4,10 @@ They are elementwise and shared by the safe optimizer and by data selection. k i
 covariance k(a, x), σ² a latent variance, and v(x) = σ²(x) + ρ²(x) the variance of a reading.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 
 def _ratio(numerator: ArrayLike, denominator: ArrayLike) -> Float[Array, "..."]:
@@ -52,13 +54,13 @@ def correlation(
     return jnp.clip(covariance * _ratio(1, jnp.sqrt(target_variance)) * _ratio(1, jnp.sqrt(variance)), -1, 1)
 
 
-def first_best(scores: Float[Array, " points"]) -> Array:
-    """The index of the best score. Scores within `tie_margin` of it tie, and the lowest index wins."""
-    best = jnp.max(scores)
-    return jnp.argmax(scores >= best - tie_margin(best))
+def first_best(scores: Float[Any, " points"]) -> Int[Any, ""]:
+    """The index of the best score, in jax or NumPy. Those within `tie_margin` tie, and the first wins."""
+    best = scores.max()
+    return (scores >= best - tie_margin(best)).argmax()
 
 
-def tie_margin(score: Float[Array, ""]) -> Float[Array, ""]:
+def tie_margin(score: Float[Any, ""]) -> Float[Any, ""]:
     """How far below `score` another may lie and still tie, so that rounding decides nothing."""
-    relative = 1e-9 if score.dtype == jnp.float64 else 1e-5
-    return jnp.where(jnp.isfinite(score), relative * jnp.abs(score), 0)
+    numpy, relative = score.__array_namespace__(), 1e-9 if score.dtype == jnp.float64 else 1e-5
+    return numpy.where(numpy.isfinite(score), relative * abs(score), 0)

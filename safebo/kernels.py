@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from safebo import _random
 from safebo._checks import check_count, check_finite, check_positive, check_probability, is_traced
 from safebo._pytrees import replace
 from safebo.errors import InputError
@@ -175,7 +176,7 @@ class _Stationary(Kernel):
         dims, dtype = points.shape[1], points.dtype
         frequencies = self._frequencies(frequency_key, (dims, count), dtype) / (2 * np.pi)
         scaled = points * self._inverse_lengthscales(dims, dtype)[None]
-        phases = jax.random.uniform(phase_key, (1, count), dtype)
+        phases = _random.uniform(phase_key, (1, count), dtype)
         # As one product, which keeps the compiler from drawing the random numbers again for each entry.
         padded = jnp.pad(scaled, ((0, 0), (0, 1)), constant_values=1)
         turns = jnp.dot(padded, jnp.concatenate([frequencies, phases]), precision="highest")
@@ -214,7 +215,7 @@ class RBF(_Euclidean):
         return _exp(-0.5 * squared)
 
     def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
-        return jax.random.normal(key, shape, dtype)
+        return _random.normal(key, shape, dtype)
 
 
 class _Matern(_Euclidean):
@@ -223,7 +224,7 @@ class _Matern(_Euclidean):
     def _frequencies(self, key: PRNGKeyArray, shape: tuple[int, int], dtype: np.dtype) -> Array:
         # Student's t with 2ν degrees of freedom.
         dims, count = shape
-        normal = jax.random.normal(key, (dims + self._twice_nu, count), dtype)
+        normal = _random.normal(key, (dims + self._twice_nu, count), dtype)
         return normal[:dims] / jnp.sqrt(jnp.mean(normal[dims:] ** 2, axis=0, keepdims=True))
 
 
@@ -308,7 +309,7 @@ class Categorical(Kernel):
         shared_key, phase_key = jax.random.split(key)
         shared = jax.random.bernoulli(shared_key, self.correlation, (dims, count))
         # A uniform frequency makes any two distinct integers uncorrelated; a zero one makes them equal.
-        uniform = jax.random.uniform(phase_key, (dims + 1, count), dtype)
+        uniform = _random.uniform(phase_key, (dims + 1, count), dtype)
         turns = jnp.dot(jnp.round(points), jnp.where(shared, 0, uniform[1:]), precision="highest")
         return 2**0.5 * _cosine_of_turns(turns + uniform[:1])
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from safebo import _random
 from safebo._blocks import Indices, Mask, Values, column_block, fold, map_over
 from safebo._pytrees import replace
 from safebo.domains import Points
@@ -144,7 +145,7 @@ class ExactPosterior(Posterior):
     def _sample_errors(self, key: PRNGKeyArray, count: int) -> Float[Array, "capacity count"]:
         """What the present output leaves unexplained of the readings: their noise, and any drift since."""
         if self.fading is None:
-            return self.read_noise[:, None] * jax.random.normal(key, (self.capacity, count), self.mean.dtype)
+            return self.read_noise[:, None] * _random.normal(key, (self.capacity, count), self.mean.dtype)
         fading = jnp.where(jnp.arange(self.capacity) < self.count, self.fading, 0)
         explained = self.kernel(self.read_points, self.read_points) * jnp.outer(fading, fading)
         return sample_gaussian(key, self.cholesky @ self.cholesky.T - explained, self.prior_variance, count)

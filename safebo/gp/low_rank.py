@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from safebo import _random
 from safebo._blocks import Indices, Mask, Values
 from safebo._pytrees import replace
 from safebo.domains import Points
@@ -49,7 +50,7 @@ class FactoredPosterior(Posterior):
         return self.features @ self.weigh(vector @ self.features)
 
     def sample_deviations(self, key: PRNGKeyArray, count: int) -> Float[Array, "points count"]:
-        return self.features @ (self.root @ jax.random.normal(key, (len(self.root), count), self.root.dtype))
+        return self.features @ (self.root @ _random.normal(key, (len(self.root), count), self.root.dtype))
 
     def _root_after(self, feature: Weights, noise: Array) -> tuple[Array, Weights, Float[Array, ""]]:
         """Potter's update of R, with Cφ and the variance of the reading as R gives them."""

@@ -11,6 +11,8 @@ ByComponent = Float[np.ndarray, "components #points"]
 ByOutput = Float[np.ndarray, "outputs points"]
 
 _MOST_STEPS, _TOLERANCE = 60, 1e-8
+# A tail takes some twenty passes over its components, which are far quicker if those stay in the cache.
+_CACHED_ENTRIES = 2**15
 
 
 def normal_scores(scores: np.ndarray, freedom: np.ndarray) -> np.ndarray:
@@ -45,11 +47,19 @@ class Mixture(NamedTuple):
     freedom: ByComponent
 
     def average(self, values: ByComponent) -> ByOutput:
-        total = np.add.reduceat(self.weights * values, np.cumsum(self.counts) - self.counts)
+        terms = self.weights * values
+        # Summing is several times faster than `reduceat` is, and most mixtures have one output.
+        starts = np.cumsum(self.counts) - self.counts
+        total = terms.sum(axis=0)[None] if len(starts) == 1 else np.add.reduceat(terms, starts)
         return np.broadcast_to(total, (len(total), self.means.shape[1]))
 
     def _each(self, values: ByOutput) -> ByComponent:
         return np.repeat(values, self.counts, axis=0)
+
+    def _of(self, outputs: slice) -> "Mixture":
+        first, counts = self.counts[: outputs.start or 0].sum(), self.counts[outputs]
+        rows = slice(first, first + counts.sum())
+        return Mixture(counts, *(each[rows] if len(each) > 1 else each for each in self[1:]))
 
     @property
     def mean(self) -> ByOutput:
@@ -73,6 +83,9 @@ class Mixture(NamedTuple):
         """The probability that the output, without its noise, is below (sign 1) or above (-1) a value."""
         if np.isinf(values).all():
             return np.zeros((len(values), self.means.shape[1]))
+        if len(values) > 1 and self.means.size > _CACHED_ENTRIES:
+            halves = slice(len(values) // 2), slice(len(values) // 2, None)
+            return np.concatenate([self._of(half).chance_beyond(values[half], sign) for half in halves])
         scores = (self._each(values) - self.means) / self.scales
         return self.average(ndtr(normal_scores(scores if sign > 0 else -scores, self.freedom)))
 

@@ -81,9 +81,9 @@ def invert(factor: Square) -> Square:
     return inverse
 
 
-def as_matrix(panels: Sequence[Panel], size: int) -> Float[np.ndarray, "size size"]:
-    """The first GP's L, padded with the identity."""
+def as_matrix(panels: Sequence[Panel], size: int, scale: float = 1.0) -> Float[np.ndarray, "size size"]:
+    """The first GP's L times a scale, padded with the identity."""
     matrix = np.eye(size)
     for panel in panels:
-        matrix[panel.rows, : panel.rows.start], matrix[panel.rows, panel.rows] = panel.left[0], panel.block[0]
+        matrix[panel.rows, : panel.rows.stop] = scale * np.hstack([panel.left[0], panel.block[0]])
     return matrix

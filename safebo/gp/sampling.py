@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from safebo import _random
 from safebo.kernels import Kernel
 
 EXACT_SAMPLE_LIMIT = 320
@@ -22,7 +23,7 @@ def sample_gaussian(
     key: PRNGKeyArray, covariance: Float[Array, "size size"], scale: Float[Array, ""], count: int
 ) -> Float[Array, "size count"]:
     """Samples of N(0, covariance), whose rounding errors are relative to `scale`."""
-    normals = jax.random.normal(key, (len(covariance), count), covariance.dtype)
+    normals = _random.normal(key, (len(covariance), count), covariance.dtype)
     # LAPACK leaves the root in column order, so its transpose is the one that a product need not rearrange.
     return jax.lax.optimization_barrier(
         normals.T @ jax.lax.optimization_barrier(_root(covariance, scale).T)
@@ -40,11 +41,11 @@ def sample_prior(
     basis_key, weight_key, rest_key = jax.random.split(key, 3)
     features = kernel.random_features(basis_key, points, _FEATURES)
     if features is not None:
-        return features @ jax.random.normal(weight_key, (_FEATURES, count), points.dtype) * _FEATURES**-0.5
+        return features @ _random.normal(weight_key, (_FEATURES, count), points.dtype) * _FEATURES**-0.5
     landmarks = jax.random.choice(basis_key, points, (min(_FEATURES, len(points)),), replace=False)
     variance = kernel.diagonal(points)
     root = _root(kernel(landmarks, landmarks), variance.max())
     features = solve_triangular(root, kernel(landmarks, points), lower=True).T
     rest = jnp.sqrt(jnp.maximum(variance - (features**2).sum(axis=1), 0))
-    smooth = features @ jax.random.normal(weight_key, (len(landmarks), count), points.dtype)
-    return smooth + rest[:, None] * jax.random.normal(rest_key, smooth.shape, points.dtype)
+    smooth = features @ _random.normal(weight_key, (len(landmarks), count), points.dtype)
+    return smooth + rest[:, None] * _random.normal(rest_key, smooth.shape, points.dtype)

@@ -102,7 +102,7 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
         "points": padded(points, size, points[0]),
         "projection": projection,
         "read_points": padded(readings.points, capacity, points[0]),
-        "cholesky": gp.scale * panels.as_matrix(bank.panels, capacity),
+        "cholesky": panels.as_matrix(bank.panels, capacity, gp.scale),
         "innovations": padded(bank.innovations[0], capacity, 0).T / gp.scale,
         "read_noise": padded(
             gp.scale * bank.noise_variances(readings.noise_std, diagonal)[0] ** 0.5, capacity, 0

@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from safebo._pytrees import full_precision, jitted, replace
+from safebo._pytrees import full_precision, jitted, kind_of, replace
 from safebo.belief import Belief
 from safebo.confidence import Interval
 from safebo.gate import Status, gate
 from safebo.gp.numpy_prior import padded
+from safebo.gp.posterior import Posterior
 from safebo.gp.snapshots import MOST_DENSE_POINTS, snapshot
 from safebo.gp.surrogate import Surrogate
 from safebo.history import History
@@ -20,7 +21,7 @@ from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model
 from safebo.rules.base import Rule
 from safebo.safety import Certificate
-from safebo.tuner.axes import Mask, Points, Values
+from safebo.tuner.axes import Mask, Points
 from safebo.tuner.bounds import Bounds, present_bounds
 from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.trials import MOST_TRIALS, Cells
@@ -30,7 +31,20 @@ _SUGGESTION = 3 << 28
 # A rule's program grows with the outputs that it sees. Beyond this many, it sees the objective and the few
 # limits that are nearest to binding.
 MOST_OUTPUTS_SHOWN, _BINDING_LIMITS = 20, 4
-_GATE_BLOCK = 256
+
+
+class _StackedBelief(Belief):
+    """A belief that samples its outputs in a loop, since drawing numbers is most of what a rule compiles."""
+
+    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "outputs points count"]:
+        if len(set(map(kind_of, self.posteriors))) > 1:
+            return super().sample(key, count)
+
+        def sample(own: tuple[Posterior, PRNGKeyArray]) -> Float[Array, "points count"]:
+            return own[0].mean.T + own[0].sample_deviations(own[1], count)
+
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *self.posteriors)
+        return jax.lax.map(sample, (stacked, jax.random.split(key, len(self.posteriors))))
 
 
 def belief_on(
@@ -73,14 +87,7 @@ def belief_on(
             np.int32(len(trials)),  # type: ignore[arg-type]
         ),
     ]
-    return Belief(knowledge.tuning.model, *arrays)
-
-
-def through_gate(scores: Values, allowed: Mask) -> tuple[int, Status]:
-    """The index of the best allowed point, or -1 and the reason why there is none."""
-    size = -(-max(len(allowed), 1) // _GATE_BLOCK) * _GATE_BLOCK
-    index, status = jitted(gate, padded(scores, size, 0), padded(allowed, size, False))()
-    return int(index), Status(int(status))
+    return _StackedBelief(knowledge.tuning.model, *arrays)
 
 
 @full_precision

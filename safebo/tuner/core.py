@@ -12,7 +12,7 @@ from safebo import constants
 from safebo._devices import own_settings
 from safebo.belief import Belief
 from safebo.errors import InputError
-from safebo.gate import Status
+from safebo.gate import Status, gate
 from safebo.gp.groups import Now, Observations
 from safebo.gp.surrogate import Forecast, Surrogate
 from safebo.safety import LipschitzFromReadings
@@ -230,9 +230,7 @@ class Tuner:
         safety = self._safety(points)
         allowed, scores = precedence(self.knowledge, points, safety, situation)
         if scores is not None or not allowed.any():
-            return _chosen(
-                points, *beliefs.through_gate(np.zeros(len(points)) if scores is None else scores, allowed)
-            )
+            return _chosen(points, *gate(np.zeros(len(points)) if scores is None else scores, allowed))
         return _chosen(points, *self._by_rule(points, safety, allowed, situation.pending, number))
 
     def _by_rule(
@@ -284,7 +282,7 @@ class Tuner:
         lower[eligible] = self._estimates(
             points[eligible], bool(self.surrogate.locate(objective)[0].is_limited)
         )[2][objective]
-        return _chosen(points, *beliefs.through_gate(lower, eligible))
+        return _chosen(points, *gate(lower, eligible))
 
     def _estimates(self, points: Points, limited: bool | None = None) -> list[ByOutput]:
         """The first five tables of a `View`."""
@@ -321,5 +319,8 @@ class Tuner:
         )
 
 
-def _chosen(points: Points, index: int, status: Status) -> Choice:
-    return Choice(points[index] if index >= 0 else np.full(points.shape[1], np.nan), index, status)
+def _chosen(points: Points, row: Any, status: Any) -> Choice:
+    """From what the gate returns."""
+    return Choice(
+        points[row] if row >= 0 else np.full(points.shape[1], np.nan), int(row), Status(int(status))
+    )
