@@ -31,7 +31,7 @@ def measure(case: str) -> list[object]:
     start = time.process_time()
     optimizer = build_optimizer(task, rule)
     setup = time.process_time() - start
-    compiled = jax.jit(simulate).lower(task, optimizer, 0).compile()
+    compiled = simulate.lower(task, optimizer, 0).compile()
     start = time.process_time()
     run = jax.block_until_ready(compiled(task, optimizer, 0))
     milliseconds = 1e3 * (time.process_time() - start) / task.rounds

@@ -26,8 +26,8 @@ RISK_AT_END_OF_BUDGET = 0.01
 # A first guess at a lengthscale, the spread around it, and how far one parameter's differs from another's.
 LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 1.0, 0.35
 # Whoever chooses a grid expects its neighbouring values to differ little. So a lengthscale of fewer steps
-# than this is less likely by this factor, as long as it is also far below the guess.
-STEPS_PER_LENGTHSCALE, FINER_THAN_GRID = 6, 0.02
+# than this is less likely by this factor, as long as it is also below this share of the guess.
+STEPS_PER_LENGTHSCALE, FINER_THAN_GRID, FAR_BELOW_GUESS = 6, 0.02, 0.3
 # The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
 SCALE_FREEDOM = 2.0
 # Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.

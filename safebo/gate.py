@@ -46,7 +46,7 @@ def gate(
 ) -> tuple[Int[Any, ""], Int[Any, ""]]:
     """The index of the allowed point with the best score, whatever the scores are, and a `Status`.
 
-    The index is -1 unless the status is OK, which it is not if `fault` is not. It takes arrays of jax or of NumPy.
+    The index is -1 unless the status is OK, which it is not if `fault` is not. Arrays may be NumPy's too.
     """
     if scores.shape != allowed.shape:
         raise InputError(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from safebo.cli._shared import (
     Commands,
+    Process,
     add_json_flag,
     collect_garbage_rarely,
     configure_jax,

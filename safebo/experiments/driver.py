@@ -148,17 +148,14 @@ def picture(task: Task, table: Array | None, belief: Belief, key: PRNGKeyArray) 
     )
 
 
+@functools.partial(jax.jit, static_argnames=("rounds", "batch"))
 def simulate(
     task: Task, optimizer: Optimizer | Tuning, seed: ArrayLike, *, rounds: int | None = None, batch: int = 1
 ) -> Run:
     """Run an optimizer on a task. Every rule meets the same world and the same noise for a given seed."""
     if not isinstance(optimizer, Optimizer):
         raise InputError("jax cannot trace a method with safeguards. Run it with sweep, not with simulate.")
-    return _simulate(task, optimizer, seed, task.rounds if rounds is None else rounds, batch)
-
-
-@functools.partial(jax.jit, static_argnames=("rounds", "batch"))
-def _simulate(task: Task, optimizer: Optimizer, seed: ArrayLike, rounds: int, batch: int) -> Run:
+    rounds = task.rounds if rounds is None else rounds
     return play(task, optimizer, draw(task, optimizer.domain, seed, rounds, batch), rounds, batch)
 
 

@@ -1,4 +1,4 @@
-"""GP posteriors on a set of points, in two representations, and hyperparameter fitting."""
+"""GPs: jitted posteriors on a set of points, the surrogate of a real machine, and hyperparameter fitting."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

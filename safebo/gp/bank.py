@@ -126,7 +126,7 @@ class Bank:
                 readings.at(slice(done)), readings.at(slice(done, done + size)), size
             )
             bank.panels.append(Panel(left, block, panels.invert(block)))
-            panels.substitute(bank.panels[-1], bank.innovations)
+            (panels.substitute if gps > 1 else panels.substitute_each)(bank.panels[-1], bank.innovations)
             done += size
         if reweigh:
             bank._weigh()

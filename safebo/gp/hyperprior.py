@@ -20,7 +20,6 @@ DRIFTS, _DRIFT_CHANCES = np.array(list(constants.DRIFTS.items())).T
 FACTORS = 1.6 ** np.arange(-4, 19)
 # With fewer readings than this the posterior is so wide that every other value of each axis will do.
 _READINGS_FOR_FINE_LATTICE = 8
-_FAR_BELOW_GUESS = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +96,7 @@ class Hyperprior:
         self.stride = 1 if len(residuals) >= _READINGS_FOR_FINE_LATTICE else 2
         drift_chances = np.add.reduceat(_DRIFT_CHANCES, np.arange(0, len(DRIFTS), self.stride))
         shortest = constants.STEPS_PER_LENGTHSCALE * guesses[0].spacing * constants.LENGTHSCALES_PER_RANGE
-        doubt = np.log(constants.FINER_THAN_GRID) * (min(shortest, _FAR_BELOW_GUESS) > STRETCHES)
+        doubt = np.log(constants.FINER_THAN_GRID) * (min(shortest, constants.FAR_BELOW_GUESS) > STRETCHES)
         self._logs = (
             doubt - 0.5 * (np.log(STRETCHES) / constants.LENGTHSCALE_SPREAD) ** 2,
             -0.5 * (np.log(self._ratios[:, None] / usual) / constants.NOISE_SPREAD) ** 2,

@@ -52,6 +52,13 @@ def substitute(panel: Panel, values: Columns) -> None:
     values[:, rows] = panel.inverse @ values[:, rows]
 
 
+def substitute_each(panel: Panel, values: Columns) -> None:
+    """`substitute` for one GP, a column at a time, so that no column's last digits depend on the others."""
+    columns = values[:, : panel.rows.stop].T.copy()
+    substitute(panel, columns)
+    values[:, panel.rows] = columns[:, panel.rows].T
+
+
 def factorize(
     covariance: Square, noise_variances: Float[np.ndarray, "gps count"]
 ) -> tuple[Square, Float[np.ndarray, "gps count"]]:

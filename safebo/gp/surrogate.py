@@ -8,8 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from safebo.gp.bank import Bank, Readings
-from safebo.gp.groups import FixedGroup, Group, LearnedGroup, Now, Observations
+from safebo.gp.fixed import FixedGroup
+from safebo.gp.groups import Group, Now, Observations
 from safebo.gp.hyperprior import Guess, Learned, noise_kinds
+from safebo.gp.learned import LearnedGroup
 from safebo.gp.mixture import Prediction
 from safebo.gp.numpy_prior import NumpyPrior, Points, Stretches, content_of
 from safebo.gp.summaries import Hyperparameters, summarize

@@ -10,7 +10,8 @@ from jaxtyping import Float
 
 from safebo._pytrees import jitted
 from safebo.confidence import ConstantWidth, Evidence, usable_beta
-from safebo.gp.groups import FixedGroup, Group
+from safebo.gp.fixed import FixedGroup
+from safebo.gp.groups import Group
 from safebo.gp.mixture import Prediction
 from safebo.gp.surrogate import Surrogate
 from safebo.tuner.trials import Trials

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -18,6 +19,7 @@ from safebo.tuner.axes import Axes
 from safebo.tuner.exclusions import Exclusion, StepLimit
 
 
+@jax.tree_util.register_static  # So that `simulate` gets to say why it cannot run one.
 class Tuning:
     """The counterpart of an `Optimizer` for a real machine. It holds no trials, so runs may share it.
 

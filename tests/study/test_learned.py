@@ -7,7 +7,7 @@ import pytest
 
 from safebo import Constraint, Objective, Range, Study, constants
 from tests.gp import dense
-from tests.gp.test_learning import importance_sampling
+from tests.gp.test_refitting import importance_sampling
 from tests.study.problems import GRID, NOISE, assert_same_beliefs, learning, matern52, parabola, read, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
