@@ -43,7 +43,7 @@ NEGLIGIBLE_WEIGHT = 5e-5
 
 # A reading this many standard deviations from its prediction has a chance below one in a million.
 SURPRISE = 5.0
-# The scatter of fewer readings than this says too little of an objective's scale to call any surprising.
+# Readings at fewer settings than this say too little of an objective's scale to call any surprising.
 READINGS_FOR_SCALE = 4
 # A reading this many noise deviations beyond a limit has clearly broken it.
 CLEAR_BREACH = 3.0
@@ -63,7 +63,9 @@ NEIGHBOURHOOD = 0.01
 
 # The odds of a boundary behind a lone trip, for each range's length in which it could lie.
 BOUNDARY_ODDS = 1.8
-# The factor on those odds for another trip that the boundary explains. Surprising bad news says less about
+# The factor on those odds for surprising bad news, which is less often chance than a trip is.
+NEWS_ODDS = 4.0
+# The factor on those odds for another trip that the boundary explains. Bad news says less about
 # where a boundary runs.
 EXPLAINED_TRIP, EXPLAINED_NEWS = 2000.0, 20.0
 # The factor for one that it does not explain, which suggests failures by chance; and the least for all such.

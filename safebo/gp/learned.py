@@ -63,6 +63,8 @@ class LearnedGroup(Group):
         choice = choices[-1][0]
         if choice is not self._chosen:
             hyperprior = self._hyperprior(readings, choice.readings)
+            # Repeats of one setting show the noise, and nothing of the scale.
+            self._settings = len(np.unique(readings.points[: choice.readings], axis=0))
             hypotheses = hyperprior.hypotheses(choice.cells, choice.relevance)
             self.bank, self._centres = (
                 Bank(self.priors[0], hypotheses, readings.points.shape[1]),
@@ -83,7 +85,7 @@ class LearnedGroup(Group):
 
     def has_scale(self) -> Bool[np.ndarray, " outputs"]:
         is_stated = ~np.isnan([each.scale for each in self._guesses])
-        has_enough = self.is_limited or len(self.bank) >= constants.READINGS_FOR_SCALE
+        has_enough = self.is_limited or self._settings >= constants.READINGS_FOR_SCALE
         return is_stated | (~np.isnan(self._centres) & has_enough)
 
     def typical_gp(self, member: int) -> Bank:

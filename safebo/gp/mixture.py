@@ -73,7 +73,7 @@ class Mixture(NamedTuple):
 
     @property
     def noise_std(self) -> ByOutput:
-        return np.exp(self.average(np.log(self.noise_stds)))
+        return np.sqrt(self.average(self.noise_stds**2))
 
     @property
     def prior_std(self) -> ByOutput:

@@ -13,6 +13,8 @@ from jaxtyping import Float
 Columns = Float[np.ndarray, "gps rows columns"]
 Square = Float[np.ndarray, "gps size size"]
 
+_ILL_CONDITIONED = 1e3
+
 
 class Panel(NamedTuple):
     """Consecutive rows of each L. Rows that hold no reading are those of the identity.
@@ -49,7 +51,12 @@ def substitute(panel: Panel, values: Columns) -> None:
     rows = panel.rows
     if rows.start:
         values[:, rows] -= panel.left @ values[:, : rows.start]
-    values[:, rows] = panel.inverse @ values[:, rows]
+    solved = panel.inverse @ values[:, rows]
+    # A product with an inverse loses the digits that readings without noise need. One step of iterative
+    # refinement restores them. A single GP always takes it, so later rows change no digit of earlier ones.
+    if len(panel.inverse) == 1 or np.abs(panel.inverse).max() > _ILL_CONDITIONED:
+        solved += panel.inverse @ (values[:, rows] - panel.block @ solved)
+    values[:, rows] = solved
 
 
 def substitute_each(panel: Panel, values: Columns) -> None:

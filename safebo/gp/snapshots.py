@@ -71,8 +71,13 @@ class _Rescaled(Kernel):
         return None if features is None else jnp.sqrt(self.variance) * features
 
 
-def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> Posterior:
-    """The GP on its points, padded to `size`. Padding has no variance, and no covariance with the rest."""
+def snapshot(
+    gp: SingleGP, points: Points, size: int, now: tuple[int, int], *, is_joint: bool = True
+) -> Posterior:
+    """The GP on its points, padded to `size`. Padding has no variance, and no covariance with the rest.
+
+    Unless it `is_joint`, it has only means and variances.
+    """
     bank, readings = gp.bank, gp.bank.readings
     fields: dict[str, Any] = {
         "mean": padded(gp.mean, size, gp.mean[0])[None],
@@ -84,8 +89,8 @@ def snapshot(gp: SingleGP, points: Points, size: int, now: tuple[int, int]) -> P
         "latest": Update(np.int32(-1), np.zeros(size), np.float64(1)),  # type: ignore[arg-type]
         "updates": np.int32(0),
     }
-    if size <= MOST_DENSE_POINTS:
-        fields["matrix"] = np.pad(gp.covariance(points), (0, size - len(points)))
+    if size <= MOST_DENSE_POINTS or not is_joint:
+        fields["matrix"] = np.pad(gp.covariance(points), (0, size - len(points))) if is_joint else None
         return DensePosterior(**fields)
     hypotheses, prior = bank.hypotheses, bank.prior.prior
     capacity = next(each for each in _CAPACITIES if each >= len(gp.projection))

@@ -20,6 +20,8 @@ from safebo.model import Model
 Cells = Float[np.ndarray, "trials outputs"]
 
 _FORECAST_ENTRIES = 2**21
+# How an output was read in a trial: one of these, or else its own noise.
+_UNREAD, _USUAL_NOISE = -2, -1
 
 
 class Forecast(NamedTuple):
@@ -184,9 +186,9 @@ class Surrogate:
 
 
 def _patterns(group: Group, observations: Observations) -> Float[np.ndarray, "trials outputs"]:
-    """What a group must agree in: -2 for no reading, -1 for the usual noise, or else its own."""
+    """How each output was read in each trial, in which a group's outputs must agree."""
     own, values = observations.noise_std[:, group.outputs], observations.values[:, group.outputs]
-    return np.where(np.isnan(values), -2, np.where(np.isnan(own), -1, own))
+    return np.where(np.isnan(values), _UNREAD, np.where(np.isnan(own), _USUAL_NOISE, own))
 
 
 def _is_shared(group: Group, patterns: np.ndarray) -> Bool[np.ndarray, " trials"]:
@@ -208,13 +210,17 @@ def _parts(group: Group, observations: Observations, *, is_kept: bool = False) -
 
 
 def _foreseeable(group: Group, upcoming: Observations) -> int:
-    """How many of the next trials leave the group as it is, but for taking their readings."""
+    """How many of the next trials leave the group as it is, but for taking their readings.
+
+    A forecast must stop wherever a live run would split the group or choose its GPs anew, or else a reopened
+    study would differ from it.
+    """
     if not group.has_mean.all():
         return 1
     patterns = _patterns(group, upcoming)
     is_plain = _is_shared(group, patterns)
     if isinstance(group, LearnedGroup):
         has_own, has_usual = noise_kinds(group.bank.readings)
-        is_plain &= (has_own | (patterns[:, 0] < 0)) & (has_usual | (patterns[:, 0] != -1))
+        is_plain &= (has_own | (patterns[:, 0] < 0)) & (has_usual | (patterns[:, 0] != _USUAL_NOISE))
     fitting = _FORECAST_ENTRIES // max(group.bank.weights.size, group.bank.innovations[..., 0].size)
     return min(int(np.append(~is_plain, True).argmax()), group.room(), fitting)

@@ -23,6 +23,7 @@ from safebo.study import Study, Trial, slices
 __all__ = ["plot_study"]
 
 _PANELS_IN_A_ROW, _MOST_MAPPED, _MOST_LABELS = 3, 4, 8
+_MOST_OUTPUTS, _LIMITS_OF_MANY = 20, 4
 _LINE_POINTS, _MAP_POINTS = 200, 64
 _REGIONS = dict(zip(slices.REGIONS, ("#F2CBAE", "#F2F2F2", "#A6DDCE"), strict=True))
 
@@ -31,6 +32,8 @@ def plot_study(
     study: Study, *, axes: Sequence[str] | None = None, at: Mapping[str, Any] | None = None
 ) -> Figure:
     """The objective and each margin by trial, every output along each of `axes`, and maps of the safe set.
+
+    Of more than 20 outputs, it shows the objective and the four limits whose margins have shrunk the most.
 
     Args:
         study: The study.
@@ -51,6 +54,7 @@ def plot_study(
     if not complete:
         raise InputError("The study has no readings to plot yet. Tell or add one first.")
     centre = slices.centre_of(study, complete, at or {})
+    outputs = _nearest_to_binding(outputs, complete)
     limited = [each for each in outputs if each.sides]
     count = bool(outputs[0].direction) + len(limited) + len(sliced) * len(outputs) + len(pairs)
     # A row holds whole groups of slices, so that each column of them shows one output.
@@ -67,7 +71,7 @@ def plot_study(
         for panel in itertools.islice(free, skipped):
             panel.remove()
         for axis in sliced:
-            _lines([next(free) for _ in outputs], study, axis, centre, complete)
+            _lines([(next(free), each) for each in outputs], study, axis, centre, complete)
         for pair in pairs:
             _map(next(free), study, pair, centre, complete)
         for panel in free:
@@ -75,6 +79,22 @@ def plot_study(
         figure.suptitle(f"Slices pass through {describe(centre)}", wrap=True)
         _legend(figure, columns)
     return figure
+
+
+def _nearest_to_binding(outputs: Sequence[Output], trials: Sequence[Trial]) -> tuple[Output, ...]:
+    """All the outputs or, of too many, the objective and the limits whose margins have shrunk the most."""
+
+    def share_left(output: Output) -> float:
+        readings = [
+            each.readings[output.name] for each in trials if each.readings.get(output.name) is not None
+        ]
+        margins = output.margin(np.array(readings, float))
+        return float(margins.min() / (np.abs(margins).max() or 1)) if readings else 1.0
+
+    if len(outputs) <= _MOST_OUTPUTS:
+        return tuple(outputs)
+    limited = sorted((each for each in outputs if not each.direction), key=share_left)
+    return *(each for each in outputs if each.direction), *limited[:_LIMITS_OF_MANY]
 
 
 def _legend(figure: Figure, columns: int) -> None:
@@ -152,14 +172,14 @@ def _settings(trials: Sequence[Trial]) -> list[Setting]:
 
 
 def _lines(
-    panels: Sequence[Axes], study: Study, axis: Axis, centre: Setting, trials: Sequence[Trial]
+    panels: Sequence[tuple[Axes, Output]], study: Study, axis: Axis, centre: Setting, trials: Sequence[Trial]
 ) -> None:
     """Each output along one axis, over the colours of the safe set."""
     ((_, ticks),) = slices.grid_through(study, centre, [axis], _LINE_POINTS, _settings(trials))
     seen, regions = slices.slice_through(study, centre, [(axis, ticks)])
     edges, colours = slices.edges_around(axis, ticks), list(_REGIONS.values())
     starts = np.flatnonzero(np.diff(regions, prepend=-1))
-    for panel, output in zip(panels, study._specification.outputs, strict=True):
+    for panel, output in panels:
         for start, stop in itertools.pairwise([*starts, len(ticks)]):
             panel.axvspan(edges[start], edges[stop], color=colours[regions[start]], linewidth=0)
         lower, mean, upper = (table[output.name] for table in (seen.lower, seen.mean, seen.upper))

@@ -354,6 +354,13 @@ class Service:
             rows = entries.point_rows(replay.specification.space, points, context)
             return _plain(reports.predict(self._engine, replay, rows))
 
+    def safe(self, points: Any) -> Any:
+        """`predict(points).safe` alone, which is far quicker with many outputs."""
+        with self.current() as replay:
+            rows = entries.point_rows(replay.specification.space, points, None)
+            self._engine.follow(replay)
+            return self._engine.tuner.safe(self._engine.space.coordinates(rows))
+
     def best(self, context: Any = None) -> Reply[Best]:
         with self.current() as replay:
             where = entries.context_row(replay.specification.space, context, anywhere=True)

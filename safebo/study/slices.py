@@ -111,7 +111,7 @@ def grid_through(
     """Ticks for each axis, which gather on the safe part of the slice, as coarser looks have found it."""
     grid = [(axis, ticks_along(axis, most // 2, settings, centre)) for axis in axes]
     for count in (most // 2, most):
-        safe = study.predict(_settings(centre, grid)).safe.reshape(-1, len(grid[0][1]))
+        safe = study._service.safe(_settings(centre, grid)).reshape(-1, len(grid[0][1]))
         grid = [
             (axis, ticks_along(axis, count, settings, centre, _enclosing(ticks, safe.any(axis=at))))
             for at, (axis, ticks) in enumerate(grid)
@@ -195,7 +195,7 @@ def _safe_throughout(study: "Study", centre: Setting, grid: Grid, safe: np.ndarr
     needed = up.T @ cells @ across
     settings = list(itertools.compress(_settings(centre, probes), needed.ravel()))
     unsafe = np.zeros_like(needed)
-    unsafe[needed] = ~_may_be_tried(study, settings, study.predict(settings).safe)
+    unsafe[needed] = ~_may_be_tried(study, settings, study._service.safe(settings))
     return (cells & ~(up @ unsafe @ across.T)).ravel()
 
 

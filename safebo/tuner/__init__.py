@@ -1,7 +1,7 @@
 """The protocol for a real machine, in plain Python over one table of trials."""
 
+from safebo.tuner.acquisition import MOST_OUTPUTS_SHOWN
 from safebo.tuner.axes import Axes, Dimension
-from safebo.tuner.beliefs import MOST_OUTPUTS_SHOWN
 from safebo.tuner.core import Choice, Tuner, View
 from safebo.tuner.exclusions import LinearLimits, StepLimit
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials

@@ -16,6 +16,7 @@ Mask = Bool[np.ndarray, " points"]
 Values = Float[np.ndarray, " points"]
 
 _ROUNDING = 1e-9  # As a share of an axis's span.
+_PAIRS_AT_ONCE = 2**21
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,17 +142,25 @@ class Axes:
         A parameter that is NaN matches nothing, and a context that is NaN matches any.
         """
         tolerances = self.neighbourhood if near else self.rounding
-        # Few pairs agree in the first dimension, and only those need a look at the others.
         same = np.abs(self.offsets(points[:, :1], others[:, 0], 0)) <= tolerances[0]
+        # Only the pairs that have agreed so far need a look at the next dimension, and they soon are few.
         rows, columns = np.nonzero(same)
-        apart = np.abs(self.offsets(points[rows], others[columns]))
-        is_open = ~self.is_parameter & (np.isnan(apart) | (not in_context))
-        same[rows, columns] = ((apart <= tolerances) | is_open).all(axis=1)
+        for dim in np.flatnonzero(self.is_parameter | in_context)[1:].tolist():
+            if not len(rows):
+                break
+            apart = np.abs(self.offsets(points[rows, dim], others[columns, dim], dim))
+            agrees = apart <= tolerances[dim] if self.is_parameter[dim] else ~(apart > tolerances[dim])
+            same[rows, columns], rows, columns = agrees, rows[agrees], columns[agrees]
         return same
 
     def among(self, points: Points, others: Points, *, near: bool = False, in_context: bool = True) -> Mask:
         """The points that are the `same` as any of the others."""
-        return np.any(self.same(points, others, near=near, in_context=in_context), axis=1)
+        found, size = np.zeros(len(points), bool), 1 + _PAIRS_AT_ONCE // max(len(points), 1)
+        for start in range(0, len(others), size):
+            found |= self.same(points, others[start : start + size], near=near, in_context=in_context).any(
+                axis=1
+            )
+        return found
 
     def distances(
         self, points: Points, others: Points, units: Points | None = None

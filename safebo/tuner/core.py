@@ -17,6 +17,7 @@ from safebo.gp.groups import Now, Observations
 from safebo.gp.surrogate import Forecast, Surrogate
 from safebo.safety import LipschitzFromReadings
 from safebo.tuner import batches, beliefs, rays
+from safebo.tuner.acquisition import choose_by_rule
 from safebo.tuner.axes import Mask, Point, Points
 from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
 from safebo.tuner.certification import Safety, assess
@@ -130,14 +131,14 @@ class Tuner:
                 f"There is room for at most {MOST_TRIALS:,} trials, not {first + len(points):,}."
             )
         asked = points if batch.asked is None else self._rows(batch.asked)
-        is_unasked, noise_std = np.isnan(asked[:, :1]), np.broadcast_to(batch.noise_std, readings.shape)
-        # A Lipschitz set grows only from its members, so an experiment from elsewhere must start it anew.
-        spreads = isinstance(self.tuning.certificate.safeguarded(True), LipschitzFromReadings)
-        restart, asked, order = (
-            batch.restart or (spreads and is_unasked.any()),
+        is_unasked = np.isnan(asked[:, :1])
+        asked, noise_std = (
             np.where(is_unasked, points, asked),
-            [0],
+            np.broadcast_to(batch.noise_std, readings.shape),
         )
+        # A Lipschitz set carries a bound far, so an experiment from elsewhere starts the bounds afresh.
+        spreads = isinstance(self.tuning.certificate.safeguarded(True), LipschitzFromReadings)
+        restart, order = batch.restart or (spreads and is_unasked.any()), [0]
         if len(points) > 1:
             self._update_model()
             seeds = Seeds(self._seeds, self.tuning.axes, self.trials)
@@ -152,20 +153,23 @@ class Tuner:
 
         Forecasting many at once is far quicker. It holds only until one of them is not simply taken.
         """
-        trials = self.trials
         while waiting:
-            self._update_model()
-            _, _, points, _, readings, noise_std, _ = map(
-                np.array, zip(*itertools.islice(waiting, _FORECAST_AHEAD), strict=True)
-            )
-            times, epochs = len(trials) + np.arange(len(points)), np.full(len(points), trials.changes)
-            for expected in zip(
-                *self.surrogate.forecast(Observations(points, times, epochs, readings, noise_std)),
-                strict=True,
-            ):
-                trials.append(*waiting.popleft())
-                if not judge(self.tuning, trials, self._seeds, Forecast(*expected)):
+            for expected in self._forecast(list(itertools.islice(waiting, _FORECAST_AHEAD))):
+                self.trials.append(*waiting.popleft())
+                if not judge(self.tuning, self.trials, self._seeds, expected):
                     break
+
+    def _forecast(self, rows: list[_Row]) -> list[Forecast]:
+        """One forecast for each of as many rows as the model can foresee together."""
+        self._update_model()
+        upcoming = Observations(
+            points=np.array([row.point for row in rows]),
+            times=len(self.trials) + np.arange(len(rows)),
+            epochs=np.full(len(rows), self.trials.changes),
+            values=np.array([row.readings for row in rows]),
+            noise_std=np.array([row.noise_std for row in rows]),
+        )
+        return [Forecast(*each) for each in zip(*self.surrogate.forecast(upcoming), strict=True)]
 
     def _situation(self, context: ArrayLike, pending: Any, recent: Any) -> Situation:
         pending = self._rows(pending)
@@ -231,16 +235,14 @@ class Tuner:
         allowed, scores = precedence(self.knowledge, points, safety, situation)
         if scores is not None or not allowed.any():
             return _chosen(points, *gate(np.zeros(len(points)) if scores is None else scores, allowed))
-        return _chosen(points, *self._by_rule(points, safety, allowed, situation.pending, number))
+        return self._by_rule(points, safety, allowed, situation.pending, number)
 
-    def _by_rule(
-        self, points: Points, safety: Safety, allowed: Mask, pending: Points, number: int
-    ) -> tuple[int, Status]:
-        targetable = allowed | (~safety.barred & (safety.trip_chance <= constants.TRIP_RISK))
+    def _by_rule(self, points: Points, safety: Safety, allowed: Mask, pending: Points, number: int) -> Choice:
         size = _KNOWN + rays.most_points(self.tuning.search) if self.tuning.table is None else len(points)
-        masks = safety.safe, allowed, targetable
-        return beliefs.choose_by_rule(
-            self.knowledge, points, size, masks, safety.chance, pending, (self._seed, number)
+        draw = self._seed, number
+        return _chosen(
+            points,
+            *choose_by_rule(self.knowledge, points, safety, allowed, size=size, pending=pending, draw=draw),
         )
 
     @own_settings()

@@ -52,7 +52,8 @@ def _note_penalties(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
         return False
     rows = np.flatnonzero(trials.current & ~np.isnan(trials.readings[:, output]))
     falls = trials.readings[rows[0], output] - trials.readings[rows, output]
-    sizes = np.sort(np.abs(falls[falls != 0]))
+    # Repeats of the first setting differ only by noise, which says nothing of what is usual.
+    sizes = np.sort(np.abs(falls[(falls != 0) & (trials.points[rows] != trials.points[rows[0]]).any(axis=1)]))
     if not len(sizes):
         return False
     usual = max(sizes[(len(sizes) - 1) // 2], 0 if tuning.is_learned[output] else expected.prior_std[output])
@@ -71,27 +72,37 @@ def _is_first_at_seed(tuning: Tuning, trials: Trials, seeds: Points) -> ByOutput
 
 
 def _doubt(tuning: Tuning, trials: Trials, expected: Forecast, is_surprise: ByOutput) -> None:
-    is_read, is_limited = ~np.isnan(trials.readings[-1]), tuning.is_limited
+    """The newest trial may be a check, may confirm earlier surprises, and may be held in doubt itself."""
     earlier = np.arange(len(trials)) < trials.batch[-1]
-    places = np.array([trials.points[-1], trials.asked[-1]])
-    is_check = (
-        (trials.unchecked & earlier).any()
-        and (is_read & is_limited | ~is_limited.any()).any()
-        and trials.at(places, trials.kept_limits & earlier, near=True, in_context=False).any()
-    )
-    trials.changed[-1] = is_check and (is_surprise.any() or _differs_from_last(tuning, trials, expected))
-    confirmed = _confirmed(tuning, trials, expected) & is_surprise.any() & ~trials.changed[-1]
-    is_doubted = is_surprise.any() and not confirmed.any()
-    checked = trials.unchecked & earlier & is_check & ~trials.changed[-1]
+    if _is_check(tuning, trials, earlier):
+        trials.changed[-1] = is_surprise.any() or _differs_from_last(tuning, trials, expected)
+        if not trials.changed[-1]:
+            _pass_check(trials, trials.unchecked & earlier)
+    if not is_surprise.any():
+        return
+    confirmed = _confirmed(tuning, trials, expected) & ~trials.changed[-1]
+    trials.in_doubt[confirmed] = trials.bad_news[confirmed] = trials.unchecked[confirmed] = False
+    if not confirmed.any():
+        # A surprise in a limit casts doubt on the whole trial.
+        trials.in_doubt[-1] = ~np.isnan(trials.readings[-1]) & (
+            is_surprise | is_surprise[tuning.is_limited].any()
+        )
+        trials.bad_news[-1] = (is_surprise & (trials.margins[-1] < tuning.margins(expected.mean))).any()
+        trials.unchecked[-1] = True
 
-    # A check that passes frees the readings that were held back only for sharing a trial with a surprise.
+
+def _is_check(tuning: Tuning, trials: Trials, earlier: Rows) -> bool:
+    """Whether a surprise awaits its check, and the newest trial read a limit where one was kept before."""
+    reads_limit = (~np.isnan(trials.readings[-1]) & tuning.is_limited).any() or not tuning.is_limited.any()
+    places = np.array([trials.points[-1], trials.asked[-1]])
+    is_repeat = trials.at(places, trials.kept_limits & earlier, near=True, in_context=False).any()
+    return bool((trials.unchecked & earlier).any() and reads_limit and is_repeat)
+
+
+def _pass_check(trials: Trials, checked: Rows) -> None:
+    """Free the readings that were held back only for sharing a trial with a surprise."""
     trials.in_doubt[checked] &= np.abs(trials.deviations[checked]) > SURPRISE
-    trials.in_doubt[confirmed] = trials.bad_news[confirmed] = trials.unchecked[checked | confirmed] = False
-    trials.in_doubt[-1] = is_doubted & is_read & (is_surprise | (is_surprise & is_limited).any())
-    trials.unchecked[-1] = is_doubted
-    trials.bad_news[-1] = (
-        is_doubted and (is_surprise & (trials.margins[-1] < tuning.margins(expected.mean))).any()
-    )
+    trials.unchecked[checked] = False
 
 
 def _differs_from_last(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:

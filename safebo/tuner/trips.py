@@ -45,7 +45,14 @@ class Boundaries:
             support = (1 + (explained[others] - 1) * np.minimum(gaps[others] / gap, 1)).prod(axis=0)
             unexplained = enclosed + (gaps[others] <= 0).sum(axis=0)
             doubt = np.maximum(constants.UNEXPLAINED**unexplained, constants.ALL_UNEXPLAINED)
-            odds = constants.BOUNDARY_ODDS * prior * gaps[number] * support * doubt
+            odds = (
+                constants.BOUNDARY_ODDS
+                * prior
+                * gaps[number]
+                * support
+                * doubt
+                * (1 if is_trip[number] else constants.NEWS_ODDS)
+            )
             self._weights[number] = odds / (1 + odds.sum())
         # A failure amid completed trials may also mark a hole, so keep away as long as nothing is nearer.
         room = axes.distances(self._hazards, passed).min(axis=1, initial=np.inf)

@@ -255,7 +255,7 @@ class Views:
             for each in specification.candidates or ()
             if all(each[name] == centre[name] for name in held)
         ]
-        return list(itertools.compress(inside, self._study.predict(inside).safe)) if inside else []
+        return list(itertools.compress(inside, self.service.safe(inside))) if inside else []
 
 
 def _ticks_view(axis: Axis, ticks: np.ndarray, settings: list[Setting], safe: np.ndarray) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pytest
 
 from safebo import Constraint, InputError, Objective, Range, Study, constants
 from safebo._pytrees import _jitted_for
-from safebo.tuner import beliefs
+from safebo.tuner import acquisition
 from tests.study.problems import NOISE, parabola, read, run, textbook
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.SurpriseWarning")
@@ -58,7 +58,7 @@ def test_a_large_study_suggests_and_keeps_to_the_gate(dims, limits, rounds, prio
 @pytest.mark.parametrize("prior", [{}, FIXED], ids=["learned", "fixed"])
 def test_a_limit_that_the_rule_is_not_shown_still_binds(prior, monkeypatch):
     """Many limits are broken over most of the range, and so crowd out the one that stops the climb."""
-    shown, belief_on = [], beliefs.belief_on
+    shown, belief_on = [], acquisition.belief_on
 
     def watched(*arguments, outputs=None, **options):
         shown.append(outputs)
@@ -68,7 +68,7 @@ def test_a_limit_that_the_rule_is_not_shown_still_binds(prior, monkeypatch):
         x = params["x"]
         return {"f": x, "g0": 1 - x} | {f"g{at}": 0.3 + x for at in range(1, 30)}
 
-    monkeypatch.setattr(beliefs, "belief_on", watched)
+    monkeypatch.setattr(acquisition, "belief_on", watched)
     constraints = [Constraint(f"g{at}", at_least=0, **prior) for at in range(30)]
     study = Study(
         {"x": Range(-9, 1.5, steps=211)}, Objective("f", **prior), constraints, [{"x": 0.0}], rule="safe-ucb"
