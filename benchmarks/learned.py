@@ -265,7 +265,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=["calibration", "stopping", "table", "rules"])
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--csv", type=Path, help="the lnp3 table of the Olympus collection")
     options = parser.parse_args()

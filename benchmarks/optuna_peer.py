@@ -19,7 +19,7 @@ from safebo._files import write_atomically
 from safebo.envs.rigs import RIGS
 
 PEER_RIGS = list(RIGS)[:7]
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 
 
 class Peer:

@@ -1,5 +1,7 @@
 """The figure that `safebo plot` makes of a study."""
 
+import re
+
 import pytest
 
 from safebo import Constraint, Objective, Range, Study
@@ -35,3 +37,11 @@ def test_a_figure_shows_every_output_along_all_of_nine_parameters():
 )
 def test_a_name_with_a_comma_can_be_given_as_an_axis(text, names):
     assert _plot_study._names(text, ["kp", "kd", "gain", "gain, inner", "\u00b5s"]) == names
+
+
+def test_of_many_limits_the_figure_shows_those_nearest_to_binding():
+    constraints = [Constraint(f"g{at}", at_least=0, noise_std=0.01, scale=1.0) for at in range(30)]
+    study = Study({"x": Range(0, 1)}, Objective("f"), constraints, [{"x": 0.0}])
+    study.add([{"x": x, "f": x} | {f"g{at}": 1 - at * x / 10 for at in range(30)} for x in (0.0, 0.1, 0.2)])
+    labels = " ".join(panel.get_title() + " " + panel.get_ylabel() for panel in plot_study(study).axes)
+    assert set(re.findall(r"g\d+", labels)) == {"g26", "g27", "g28", "g29"}

@@ -176,3 +176,31 @@ def test_status_says_when_the_readings_prefer_another_fixed_prior(stated, remark
     if remark:
         assert remark in reason
         assert float(re.findall(r"noise_std ([\d.]+)", reason)[-1]) == pytest.approx(NOISE, rel=0.45)
+
+
+def test_repeats_of_the_seed_say_nothing_of_an_objectives_scale():
+    random = np.random.default_rng(0)
+
+    def machine(params):
+        return {"f": -((params["x"] - 0.6) ** 2) + random.normal(0, 1e-9), "g": 1 + random.normal(0, NOISE)}
+
+    study = learning()
+    study.add([{"x": 0.0} | machine({"x": 0.0}) for _ in range(8)])
+    run(study, 25, machine)
+    assert (study.status().changes, study.best().params["x"]) == ((), pytest.approx(0.6, abs=0.05))
+
+
+@pytest.mark.parametrize("count", [30, 40, 150])
+def test_exact_readings_under_a_smooth_kernel_keep_their_bounds(count):
+    def truth(x):
+        return 1 - np.exp(-((x - 0.35) ** 2) / 0.08)
+
+    prior, xs = {"noise_std": 0, "scale": 1, "kernel": "rbf"}, np.linspace(0, 1, 101)
+    study = Study(
+        {"x": Range(0, 1)}, Objective("f", **prior), [Constraint("g", at_most=0.8, **prior)], [{"x": 0.3}]
+    )
+    read_at = [0.3, *np.random.default_rng(1).uniform(0.3, 0.5, count)]
+    study.add([{"x": x, "f": x, "g": truth(x)} for x in read_at])
+    seen = study.predict({"x": xs})
+    assert (np.abs(seen.mean["g"] - truth(xs)) < seen.std["g"]).all()
+    assert seen.safe.sum() > 40

@@ -128,3 +128,15 @@ def test_more_are_refused_at_once(dims, limits, message, tmp_path):
         plant(dims, limits, storage=tmp_path / "study.db")
     assert not names
     assert not list(tmp_path.iterdir())
+
+
+def test_a_rule_of_ones_own_sees_every_limit():
+    seen = []
+
+    def last_limit(belief, key):
+        seen.append(len(belief.constraints))
+        return belief.constraints[24].std
+
+    study, machine = plant(2, 25, FIXED, rule=last_limit)
+    run(study, 3, machine)
+    assert set(seen) == {25}
