@@ -25,6 +25,7 @@ class Diagnosis(NamedTuple):
     gap: float | None = None
     expected_gain: float | None = None
     risk_to_move: float | None = None
+    held_back_by: str | None = None
 
 
 def diagnose(engine: Engine, context: Row, best: Best | None, tolerance: float | None) -> Diagnosis:

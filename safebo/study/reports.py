@@ -71,6 +71,7 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
         diagnosis.risk_to_move,
         replay.violations_left,
         changes,
+        diagnosis.held_back_by,
     )
 
 

@@ -117,6 +117,8 @@ class StudyStatus:
         risk_to_move: If a learned study is stuck, the smallest `risk` at which it could move.
         violations_left: How much of `max_violations` is not yet spent; None without a budget.
         changes: The ids of the trials that showed the machine to have changed.
+        held_back_by: What most hinders progress: a constraint's name, "noise", "reach", "grid", "budget" or
+            "trip". None if nothing does.
     """
 
     state: Literal["progressing", "converged", "stuck"]
@@ -134,6 +136,7 @@ class StudyStatus:
     risk_to_move: float | None = None
     violations_left: int | None = None
     changes: tuple[int, ...] = ()
+    held_back_by: str | None = None
 
     def __str__(self) -> str:
         return f"{self.state}: {self.reason}"

@@ -105,14 +105,16 @@ def certify(
     certificate, size = tuning.certificate.safeguarded(is_grid), len(points) if is_grid else MOST_DENSE_POINTS
     readings, at_readings = trials.trusted if certificate.uses_gp else trials.current[:, None], None
     if certificate.starts_from_readings:
-        ends = present_bounds(tuning, surrogate.predict(trials.points, limited=True), knowledge.beta)
+        ends = present_bounds(
+            tuning, surrogate.predict(trials.points, limited=True), knowledge.beta, knowledge.risk
+        )
         at_readings = Interval(*(padded(end.T, MOST_TRIALS, np.nan).T for end in ends))
     found = np.zeros((2, len(points)), bool)
     for start in range(0, len(points), size):
         rows = slice(start, start + size)
         part, bounds = points if is_grid else points[rows], None
         if not is_grid or surrogate is not knowledge.surrogate:
-            bounds = present_bounds(tuning, surrogate.predict(part), knowledge.beta)
+            bounds = present_bounds(tuning, surrogate.predict(part), knowledge.beta, knowledge.risk)
         belief = belief_on(
             knowledge,
             part,

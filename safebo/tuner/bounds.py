@@ -39,17 +39,15 @@ def beta_after(tuning: Tuning, surrogate: Surrogate, rounds: int, time: int) -> 
     return np.asarray(jitted(usable_beta, tuning.width, Evidence(np.int32(rounds), counts, log_dets))())  # type: ignore[arg-type]
 
 
-def present_bounds(
-    tuning: Tuning, prediction: Prediction, beta: np.ndarray, *, learned: bool = True
-) -> Bounds:
-    """The bounds that owe nothing to earlier rounds. Those of learned outputs are slow, and optional."""
+def present_bounds(tuning: Tuning, prediction: Prediction, beta: np.ndarray, risk: float | None) -> Bounds:
+    """The bounds that owe nothing to earlier rounds. Those of learned outputs are slow, and need a `risk`."""
     lower, upper = np.full((2, *prediction.shape), np.nan)
-    tail = min(float(np.asarray(tuning.safeguards.risk)), 0.49)
     for outputs, mixture in prediction.groups:
         if not tuning.is_learned[outputs[0]]:
             width = beta[outputs, None] * mixture.scales
             lower[outputs], upper[outputs] = mixture.means - width, mixture.means + width
-        elif learned:
+        elif risk is not None:
+            tail = min(risk, 0.49)
             lower[outputs], upper[outputs] = mixture.quantile(tail, 1), mixture.quantile(tail, -1)
     return Bounds(lower, upper)
 

@@ -57,14 +57,14 @@ def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
         bounds = (
             knowledge.grid_bounds
             if is_tightened
-            else present_bounds(tuning, prediction, knowledge.beta, learned=False)
+            else present_bounds(tuning, prediction, knowledge.beta, None)
         )
         assert bounds is not None
         fixed = tuning.is_limited & ~tuning.is_learned
         keeps_fixed = (tuning.low[fixed] <= bounds.lower[fixed].T) & (
             tuning.high[fixed] >= bounds.upper[fixed].T
         )
-        is_unlikely = chance[tuning.is_learned].sum(axis=0) <= aim * np.asarray(tuning.safeguards.risk)
+        is_unlikely = chance[tuning.is_learned].sum(axis=0) <= aim * knowledge.risk
         certified = proven = keeps_fixed.all(axis=1) & is_unlikely & in_reach
         if type(tuning.certificate) not in (ConfidenceBounds, NoGate):  # Those two ask only the model.
             certified, proven = beliefs.certify(knowledge, surrogate, points, certified, vouched)

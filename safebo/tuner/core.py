@@ -1,9 +1,10 @@
 """The tuner: it is told trials, and says what to try next and what is best."""
 
 import collections
+import copy
 import itertools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +24,7 @@ from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
 from safebo.tuner.certification import Safety, assess
 from safebo.tuner.explorer import Explorer
 from safebo.tuner.knowledge import Knowledge
-from safebo.tuner.precedence import Situation, precedence
+from safebo.tuner.precedence import Situation, affordable, precedence
 from safebo.tuner.seeds import Seeds
 from safebo.tuner.surprises import judge
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
@@ -117,6 +118,16 @@ class Tuner:
         bounds = self._grid_bounds.follow(self.trials, self.surrogate) if self._grid_bounds else None
         self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, bounds)
         self._grid_safety: Safety | None = None
+
+    def at_risk(self, risk: float) -> Self:
+        """A tuner that certifies at another risk. It holds until the next `tell`, and must be told nothing.
+
+        Reach, bars, trips and the budget stay as they are.
+        """
+        tuner = copy.copy(self)
+        tuner.knowledge, tuner._grid_safety = copy.copy(self.knowledge), None
+        tuner.knowledge.risk = risk
+        return tuner
 
     def _update_model(self) -> None:
         trials, now = self.trials, (len(self.trials), self.trials.changes)
@@ -291,7 +302,7 @@ class Tuner:
         knowledge, parts = self.knowledge, []
         for part in knowledge.in_parts(points):
             prediction = self.surrogate.predict(part, limited=limited)
-            bounds = present_bounds(self.tuning, prediction, knowledge.beta)
+            bounds = present_bounds(self.tuning, prediction, knowledge.beta, knowledge.risk)
             parts.append(
                 [prediction.table("mean"), prediction.table("std"), *bounds, prediction.table("noise_std")]
             )
@@ -311,6 +322,13 @@ class Tuner:
     @own_settings()
     def safe(self, points: Points) -> Mask:
         return self._safety(points).safe
+
+    @own_settings()
+    def passes(self, points: Points, pending: int = 0) -> Mask:
+        """The safe points that neither a trip nor the budget rules out, with so many trials pending."""
+        safety = self._safety(points)
+        is_clear = (safety.trip_chance <= constants.TRIP_RISK) | self.knowledge.seeds.among(points)
+        return safety.safe & is_clear & affordable(self.knowledge, points, safety, pending)
 
     @own_settings()
     def belief(self, points: Points, size: int) -> Belief:

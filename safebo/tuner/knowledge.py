@@ -19,6 +19,7 @@ class Knowledge:
 
     Attributes:
         grid_bounds: On a fixed grid, the bounds that earlier rounds have tightened.
+        risk: The accepted chance that a setting breaks a limit of a learned output.
         supposed: The surrogate if the readings that await a check were true, or None if there are none.
     """
 
@@ -32,6 +33,7 @@ class Knowledge:
             Reach(tuning, trials),
         )
         self.beta = beta_after(tuning, surrogate, trials.rounds, len(trials))
+        self.risk = float(np.asarray(tuning.safeguards.risk))
         is_wary = tuning.safeguards.avoid_trips and trials.hazard.any()
         self.boundaries = Boundaries(tuning.axes, trials) if is_wary else None
         doubted = trials.in_doubt & trials.unchecked[:, None] & tuning.is_limited
