@@ -25,7 +25,7 @@ import numpy as np  # noqa: E402
 
 from benchmarks.optuna_peer import FIRST_SEED, stored_runs  # noqa: E402
 from benchmarks.timing import print_markdown_row  # noqa: E402
-from safebo.envs.rigs import RIGS  # noqa: E402
+from safebo.envs.rigs import MACHINE_RIGS, RIGS  # noqa: E402
 from safebo.experiments import Method, Results, sweep  # noqa: E402
 from safebo.experiments.results import mean_and_error  # noqa: E402
 from safebo.optimizer import Safeguards  # noqa: E402
@@ -108,7 +108,7 @@ def _print_beside_optuna(ours: dict[str, Results], out: Path) -> None:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
-    add("rigs", nargs="*", metavar="RIG", help="such as pid or rig-pid (default: all)")
+    add("rigs", nargs="*", metavar="RIG", help="such as pid or rig-pid (default: all but those of benchmarks.sensors)")
     add("--methods", nargs="+", choices=METHODS, default=METHODS)
     add("--seeds", type=int, default=100)
     add("--first-seed", type=int, default=FIRST_SEED)
@@ -124,7 +124,7 @@ def _parse() -> argparse.Namespace:
     )
     add("--out", type=Path, default=Path("results/rigs"), help="use a new one after changing safebo's code")
     options = parser.parse_args()
-    options.rigs = [f"rig-{name.removeprefix('rig-')}" for name in options.rigs or RIGS]
+    options.rigs = [f"rig-{name.removeprefix('rig-')}" for name in options.rigs or MACHINE_RIGS]
     if unknown := set(options.rigs) - set(RIGS):
         parser.error(f"unknown rig {min(unknown)}. Choose from: {', '.join(RIGS)}")
     return options

@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 
 from safebo import InputError
 from safebo.envs import classic, make_task, motor, plants
-from safebo.envs.rigs import RIGS
+from safebo.envs.rigs import MACHINE_RIGS, RIGS
 from safebo.experiments.randomness import world_of
 
 
@@ -46,7 +46,7 @@ def test_the_test_functions_have_their_known_maxima(function, start, maximum):
     assert -minimize(lambda point: -function(point), start).fun == pytest.approx(maximum, abs=1e-7)
 
 
-@pytest.mark.parametrize("name", RIGS)
+@pytest.mark.parametrize("name", MACHINE_RIGS)
 def test_a_rig_starts_safe_with_room_to_gain_and_reads_with_its_noise(name):
     rig = simulator(name, seed=1)
     start = rig.seeds[0]
