@@ -25,9 +25,10 @@ RISK_AT_END_OF_BUDGET = 0.01
 
 # A first guess at a lengthscale, the spread around it, and how far one parameter's differs from another's.
 LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 1.0, 0.35
-# Whoever chooses a grid expects its neighbouring values to differ little. So a lengthscale of fewer steps
-# than this is less likely by this factor, as long as it is also below this share of the guess.
-STEPS_PER_LENGTHSCALE, FINER_THAN_GRID, FAR_BELOW_GUESS = 6, 0.02, 0.3
+# Whoever chooses a grid expects its neighbouring values to differ little, so a limit's lengthscale is guessed
+# to be at least this many steps. A spacing coarser than this is chosen for other reasons, and says no more.
+STEPS_PER_LENGTHSCALE, COARSEST_SPACING = 30, 0.05
+KINK, DISCOUNT, NU0, MAXED, CAP, TAKE = 0.0, 0.0, 4.0, True, 1e9, 0.0
 # The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
 SCALE_FREEDOM = 2.0
 # Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.
@@ -56,6 +57,9 @@ NEARBY = 0.1
 PLAUSIBLE_SCALES = 10.0
 # An objective that falls this many times further than is usual stands for a failure, and measures nothing.
 PENALTY = 1e4
+# Equal readings in a row are checked once their chance falls below this, shared among the outputs. A sensor
+# is frozen once the checks' chance does. A floor can pass that test too, so checks stop after this many.
+UNLIKELY_REPEATS, MOST_CHECKS = 0.01, 3
 # A bar covers this much around its setting. Barring one exact value would not bar the value next to it.
 NEIGHBOURHOOD = 0.01
 
@@ -63,6 +67,8 @@ NEIGHBOURHOOD = 0.01
 
 # The odds of a boundary behind a lone trip, for each range's length in which it could lie.
 BOUNDARY_ODDS = 1.8
+# The chances that a boundary is flat, or encloses a hole of some radius.
+RADII = {float("inf"): 0.8, 0.15: 0.12, 0.04: 0.08}
 # The factor on those odds for surprising bad news, which is less often chance than a trip is.
 NEWS_ODDS = 4.0
 # The factor on those odds for another trip that the boundary explains. Bad news says less about

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from safebo import constants
 from safebo._memory import require_memory
 from safebo.gp import panels
 from safebo.gp.mixture import Mixture
@@ -29,6 +30,8 @@ class Readings(NamedTuple):
         epochs: How many changes of the machine came before each. Different epochs are independent.
         residuals: The readings less their prior means.
         noise_std: Each one's own noise, or NaN.
+        widths: Of the interval that each reading stands for: zero if it is a plain number, the step if it is
+            rounded, and infinite if it is censored at a floor or a ceiling.
     """
 
     points: Points
@@ -36,6 +39,21 @@ class Readings(NamedTuple):
     epochs: Int[np.ndarray, " readings"]
     residuals: Float[np.ndarray, "readings outputs"]
     noise_std: Float[np.ndarray, " readings"]
+    widths: Float[np.ndarray, "readings outputs"]
+
+    @classmethod
+    def none(cls, dims: int, outputs: int) -> "Readings":
+        numbers, table = np.zeros(0, int), np.zeros((0, outputs))
+        return cls(np.zeros((0, dims)), numbers, numbers, table, np.zeros(0), table)
+
+    def of(self, outputs: Any) -> "Readings":
+        return self._replace(residuals=self.residuals[:, outputs], widths=self.widths[:, outputs])
+
+    def shared_with(self, others: "Readings") -> int:
+        """How many readings both start with."""
+        ours, theirs = self.at(slice(len(others.times))), others.at(slice(len(self.times)))
+        differs = ((ours.residuals != theirs.residuals) | (ours.widths != theirs.widths)).any(axis=1)
+        return int(np.append(differs | (ours.times != theirs.times), True).argmax())
 
     def at(self, rows: Any) -> "Readings":
         return Readings(*(each[rows] for each in self))
@@ -94,8 +112,7 @@ class Bank:
 
     def __init__(self, prior: NumpyPrior, hypotheses: Hypotheses, dims: int) -> None:
         self.prior, self.hypotheses, (gps, outputs) = prior, hypotheses, hypotheses.scales.shape
-        none = np.zeros(0, int)
-        self.readings = Readings(np.zeros((0, dims)), none, none, np.zeros((0, outputs)), np.zeros(0))
+        self.readings = Readings.none(dims, outputs)
         self.panels: list[Panel] = []
         self.innovations: Columns = np.zeros((gps, 0, outputs))
         self._weigh()
@@ -105,8 +122,7 @@ class Bank:
 
     def given(self, readings: Readings, *, reweigh: bool = True) -> Self:
         """The bank with these readings in place of its own. Only the panels that differ are computed."""
-        count, shared = len(readings.times), min(len(readings.times), len(self))
-        shared = int(np.append(readings.times[:shared] != self.readings.times[:shared], True).argmax())
+        count, shared = len(readings.times), self.readings.shared_with(readings)
         if shared == count == len(self):
             return self
         bank = copy.copy(self)
@@ -138,7 +154,7 @@ class Bank:
         bank.hypotheses = self.hypotheses.at(gps, outputs)
         if len(bank.hypotheses.ratios) < len(self.hypotheses.ratios):
             bank.panels = [Panel(*(each[gps] for each in panel)) for panel in self.panels]
-        bank.readings = self.readings._replace(residuals=self.readings.residuals[:, outputs])
+        bank.readings, bank.freedom = self.readings.of(outputs), self.freedom[outputs]
         bank.innovations, bank.log_weights, bank.weights, bank.scales = (
             each[gps][..., outputs]
             for each in (self.innovations, self.log_weights, self.weights, self.scales)
@@ -188,16 +204,22 @@ class Bank:
             diagonal,
         )
 
-    def _sums(self) -> tuple[Float[np.ndarray, " gps"], Weights]:
-        """ln det L, and the sum of the squared innovations."""
-        log_det = sum(np.log(np.einsum("gii->gi", each.block)).sum(axis=1) for each in self.panels)
-        squares = np.einsum("gro,gro->go", self.innovations, self.innovations)
-        return log_det + np.zeros(len(squares)), squares
+    def _sums(self) -> np.ndarray:
+        """The `_terms` of all readings, summed."""
+        pivots = np.hstack(
+            [self.innovations[..., 0][:, :0], *(np.einsum("gii->gi", each.block) for each in self.panels)]
+        )
+        pivots, innovations = pivots[:, : len(self)], self.innovations[:, : len(self)]
+        if self.readings.widths.any():
+            return _terms(pivots, innovations, self.readings.widths).sum(axis=2)
+        # Plain readings are the usual case, and need no table of terms.
+        squares = np.einsum("gro,gro->go", innovations, innovations)
+        return np.array(np.broadcast_arrays(len(self), np.log(pivots).sum(axis=1)[:, None], squares))
 
     def _weigh(self) -> None:
-        log_det, squares = self._sums()
-        self.log_weights, self.scales = _evidence(self.hypotheses, len(self), log_det[:, None], squares)
-        self.weights, self.freedom = normalized(self.log_weights), self.hypotheses.freedom + len(self)
+        counts, log_det, squares = self._sums()
+        self.log_weights, self.scales = _evidence(self.hypotheses, counts, log_det, squares)
+        self.weights, self.freedom = normalized(self.log_weights), self.hypotheses.freedom + counts[0]
 
     def cross_covariance(
         self, points: Points, now: tuple[int, int], start: int = 0
@@ -214,19 +236,38 @@ class Bank:
         cross, diagonal = self.cross_covariance(points, now)
         return panels.whiten(self.panels, cross), diagonal
 
-    def predict(self, points: Points, now: tuple[int, int], kept: np.ndarray) -> Mixture:
+    def predict(self, points: Points, now: tuple[int, int], kept: np.ndarray, kinks: bool = False) -> Mixture:
         """The residuals at some points, under the GPs that are `kept` for each output."""
         outputs, gps = np.nonzero(kept.T)
         means = np.empty((len(gps), len(points)))
         variances, diagonals = np.empty((2, len(kept), len(points)))
         size = max(64, _ENTRIES_AT_ONCE // max(self.innovations[..., 0].size, kept.size))
         for part in (slice(start, start + size) for start in range(0, len(points), size)):
-            projection, diagonals[:, part] = self.project(points[part], now)
+            cross, diagonals[:, part] = self.cross_covariance(points[part], now)
+            nearest = cross.max(axis=1, initial=0)
+            projection = panels.whiten(self.panels, cross)
             means[:, part] = (self.innovations.swapaxes(1, 2) @ projection)[gps, outputs]
             variances[:, part] = diagonals[:, part] - np.einsum("grp,grp->gp", projection, projection)
-        weights, scales = (self.weights * kept)[..., None], self.scales[..., None]
+            if kinks and len(self):
+                variances[:, part] += constants.KINK**2 * 2 * np.maximum(diagonals[:, part] - nearest, 0)
+        weights, scales, freedom = (self.weights * kept)[..., None], self.scales, self.freedom[None]
+        if kinks and len(self) and constants.DISCOUNT and np.isfinite(self.hypotheses.freedom):
+            n = len(self)
+            w = constants.DISCOUNT ** np.arange(n)[::-1, None] * np.isfinite(self.readings.widths)
+            recent = np.einsum("gro,gro,ro->go", self.innovations[:, :n], self.innovations[:, :n], w)
+            local = np.sqrt((constants.NU0 * scales**2 + recent) / (constants.NU0 + w.sum(0)))
+            scales = np.maximum(local, scales) if constants.MAXED else local
+            freedom = np.minimum(freedom, constants.NU0 + w.sum(0))
+        if kinks:
+            freedom = np.minimum(freedom, constants.CAP)
         return self._mixture(
-            kept, weights / weights.sum(axis=0), means, variances, diagonals, scales, self.freedom
+            kept,
+            weights / weights.sum(axis=0),
+            means,
+            variances,
+            diagonals,
+            scales[..., None],
+            freedom[0][:, None],
         )
 
     def forecast(self, new: Readings) -> Mixture:
@@ -238,19 +279,14 @@ class Bank:
         for row in range(count - 1):
             innovations[:, row] = (new.residuals[row] - means[:, row]) / block[:, row, row, None]
             means[:, row + 1] += (block[:, row + 1, None, : row + 1] @ innovations[:, : row + 1])[:, 0]
-        (log_det, squares), logs = self._sums(), np.log(np.einsum("gii->gi", block))
-        log_weights, scales = _evidence(
-            self.hypotheses,
-            len(self) + np.arange(count)[:, None, None],
-            log_det[:, None] + _sums_before(logs.T[..., None]),
-            squares + _sums_before(innovations.swapaxes(0, 1) ** 2),
-        )
+        terms = _terms(np.einsum("gii->gi", block), innovations, new.widths).transpose(2, 0, 1, 3)
+        counts, log_det, squares = (self._sums() + _sums_before(terms)).swapaxes(0, 1)
+        log_weights, scales = _evidence(self.hypotheses, counts, log_det, squares)
         weights, scales = normalized(log_weights).transpose(1, 2, 0), scales.transpose(1, 2, 0)
-        kept = np.ones(squares.shape, bool)
+        kept = np.ones(self.weights.shape, bool)
         means = means.transpose(2, 0, 1).reshape(-1, count)
-        return self._mixture(
-            kept, weights, means, variances, diagonals, scales, self.freedom + np.arange(count)
-        )
+        freedom = self.hypotheses.freedom + counts[:, 0].T
+        return self._mixture(kept, weights, means, variances, diagonals, scales, freedom)
 
     def _mixture(
         self,
@@ -260,7 +296,7 @@ class Bank:
         variances: Float[np.ndarray, "gps points"],
         diagonals: Float[np.ndarray, "gps points"],
         scales: Float[np.ndarray, "gps outputs #points"],
-        freedom: Any,
+        freedom: Float[np.ndarray, "outputs #points"],
     ) -> Mixture:
         outputs, gps = np.nonzero(kept.T)
         scales, stds = scales[gps, outputs], np.sqrt(np.maximum(variances, 1e-24 * diagonals + 1e-300))
@@ -272,8 +308,21 @@ class Bank:
             scales * stds[gps],
             scales * self.hypotheses.ratios[gps, None],
             scales * np.sqrt(diagonals[:, :1] if is_stationary else diagonals)[gps],
-            np.atleast_2d(freedom),
+            freedom[outputs],
         )
+
+
+def _terms(
+    pivots: Float[np.ndarray, "gps rows"], innovations: Columns, widths: Float[np.ndarray, "rows outputs"]
+) -> Float[np.ndarray, "3 gps rows outputs"]:
+    """What each reading adds to the count, to ln det L and to the squared innovations.
+
+    A rounded reading adds what a value anywhere within its step would add on average, so no noise below the
+    rounding can be learned. A censored one adds nothing: at a floor, every GP predicts the same reading.
+    """
+    counts = np.isfinite(widths)
+    squares = innovations**2 + np.where(counts, widths, 0) ** 2 / 12 / pivots[..., None] ** 2
+    return np.array(np.broadcast_arrays(1, np.log(pivots)[..., None], squares)) * counts
 
 
 def _sums_before(terms: np.ndarray) -> np.ndarray:

@@ -67,9 +67,9 @@ class FixedGroup(Group):
     def typical_gp(self, member: int) -> Bank:
         return self.bank.select(slice(None), [member])
 
-    def _completed(self, residuals: Mixture, points: Points) -> Mixture:
+    def _completed(self, residuals: Mixture, points: Points, upcoming: np.ndarray | int = 0) -> Mixture:
         noise_stds = np.maximum(self.usual_noise(points), _LEAST_FIXED_NOISE * residuals.prior_stds)
-        return super()._completed(residuals, points)._replace(noise_stds=noise_stds)
+        return super()._completed(residuals, points, upcoming)._replace(noise_stds=noise_stds)
 
     def information(self) -> Float[np.ndarray, " readings"]:
         """Each reading's term of ln det(I + P^-½ K P^-½)."""

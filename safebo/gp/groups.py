@@ -28,6 +28,7 @@ class Observations(NamedTuple):
     Attributes:
         times: The trials' numbers.
         epochs: How many changes of the machine came before each.
+        widths: As in `Readings`.
     """
 
     points: Points
@@ -35,6 +36,7 @@ class Observations(NamedTuple):
     epochs: Int[np.ndarray, " trials"]
     values: Float[np.ndarray, "trials outputs"]
     noise_std: Float[np.ndarray, "trials outputs"]
+    widths: Float[np.ndarray, "trials outputs"]
 
 
 class Group(abc.ABC):
@@ -109,14 +111,13 @@ class Group(abc.ABC):
     def as_readings(self, observations: Observations) -> Readings:
         """The trials that read any of the outputs, as residuals from the present means."""
         rows = np.flatnonzero(~np.isnan(observations.values[:, self.outputs]).all(axis=1))
-        points, times, epochs, values, own = (each[rows] for each in observations)
+        points, times, epochs, values, own, widths = (each[rows] for each in observations)
         residuals = (values[:, self.outputs] - self.means(points).T).clip(
             -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL
         )
         own = own[:, self.outputs[0]]
-        return Readings(
-            points, times, epochs, residuals, np.where(np.isnan(own), self.usual_noise(points), own)
-        )
+        own = np.where(np.isnan(own), self.usual_noise(points), own)
+        return Readings(points, times, epochs, residuals, own, widths[:, self.outputs])
 
     def follow(self, observations: Observations, now: Now) -> None:
         """Make these all of the readings. Each trial must read every one of the outputs, or none."""
@@ -153,15 +154,20 @@ class Group(abc.ABC):
 
     def predict(self, points: Points) -> Mixture:
         bank, kept = self._likely
-        return self._completed(bank.predict(points, self.now, kept), points)
+        return self._completed(
+            bank.predict(points, self.now, kept, self.is_limited and bank.hypotheses.stretches is not None),
+            points,
+        )
 
     def forecast(self, readings: Readings) -> Mixture:
-        return self._completed(self.bank.forecast(readings), readings.points)
+        return self._completed(self.bank.forecast(readings), readings.points, np.arange(len(readings.times)))
 
-    def _completed(self, residuals: Mixture, points: Points) -> Mixture:
+    def _completed(self, residuals: Mixture, points: Points, upcoming: np.ndarray | int = 0) -> Mixture:
+        """`upcoming` is how many more readings each point is predicted after."""
         means = residuals.means + np.repeat(self.means(points), residuals.counts, axis=0)
         # A machine that has changed may be steeper than it was, so its tails start heavy again.
-        return residuals._replace(means=means, freedom=residuals.freedom - (len(self.bank) - self.count))
+        most = self.bank.hypotheses.freedom + self.count + upcoming
+        return residuals._replace(means=means, freedom=np.minimum(residuals.freedom, most))
 
     def project(self, gp: Bank, points: Points) -> tuple[Float[np.ndarray, "rows points"], np.ndarray]:
         """`Bank.project` for one of the group's GPs."""

@@ -95,10 +95,10 @@ class Hyperprior:
         )
         self.stride = 1 if len(residuals) >= _READINGS_FOR_FINE_LATTICE else 2
         drift_chances = np.add.reduceat(_DRIFT_CHANCES, np.arange(0, len(DRIFTS), self.stride))
-        shortest = constants.STEPS_PER_LENGTHSCALE * guesses[0].spacing * constants.LENGTHSCALES_PER_RANGE
-        doubt = np.log(constants.FINER_THAN_GRID) * (min(shortest, constants.FAR_BELOW_GUESS) > STRETCHES)
+        spacing = min(guesses[0].spacing, constants.COARSEST_SPACING)
+        stretch = max(1, constants.STEPS_PER_LENGTHSCALE * spacing * constants.LENGTHSCALES_PER_RANGE)
         self._logs = (
-            doubt - 0.5 * (np.log(STRETCHES) / constants.LENGTHSCALE_SPREAD) ** 2,
+            -0.5 * (np.log(STRETCHES / stretch) / constants.LENGTHSCALE_SPREAD) ** 2,
             -0.5 * (np.log(self._ratios[:, None] / usual) / constants.NOISE_SPREAD) ** 2,
             np.log(drift_chances).repeat(self.stride)[: len(DRIFTS)],
             -constants.SCALE_FREEDOM * (np.log(self._factors) + 0.5 / self._factors**2),

@@ -32,35 +32,27 @@ class LearnedGroup(Group):
     ) -> None:
         super().__init__(outputs, priors, bool(np.isfinite(guesses[0].limits).any()))
         self._guesses, self._variance = list(guesses), variance
-        # Each choice of GPs, with the times of the readings that it was made from.
-        self._choices: list[tuple[refitting.Choice, np.ndarray]] = []
+        self._choices: list[refitting.Choice] = []
         self._chosen: refitting.Choice | None = None
-        none = np.zeros(0, int)
-        self._kinds = (False, True)
-        self._take(Readings(np.zeros((0, dims)), none, none, np.zeros((0, len(outputs))), np.zeros(0)))
+        self._taken = Readings.none(dims, len(outputs))
+        self._take(self._taken)
 
     def split(self, members: Sequence[int], *, keeps_bank: bool) -> Self:
         group = super().split(members, keeps_bank=keeps_bank)
         group._guesses, group._chosen = [self._guesses[at] for at in members], None
+        group._taken = self._taken.of(members)
         return group
 
     def _take(self, readings: Readings) -> None:
-        kinds = noise_kinds(readings)
-        choices = [
-            each for each in self._choices if np.array_equal(each[1], readings.times[: each[0].readings])
-        ]
-        choices = choices if kinds == self._kinds else []
+        shared = (
+            self._taken.shared_with(readings) if noise_kinds(readings) == noise_kinds(self._taken) else -1
+        )
+        choices = [each for each in self._choices if each.readings <= shared]
         due = refitting.CHOSEN_AT[: bisect.bisect(refitting.CHOSEN_AT, len(readings.times))]
         for count in due[len(choices) :]:
-            last = choices[-1][0] if choices else None
-            hyperprior = self._hyperprior(readings, count)
-            choices.append(
-                (
-                    refitting.choose(self.priors[0], hyperprior, readings.at(slice(count)), last),
-                    readings.times[:count],
-                )
-            )
-        choice = choices[-1][0]
+            hyperprior, last = self._hyperprior(readings, count), choices[-1] if choices else None
+            choices.append(refitting.choose(self.priors[0], hyperprior, readings.at(slice(count)), last))
+        choice = choices[-1]
         if choice is not self._chosen:
             hyperprior = self._hyperprior(readings, choice.readings)
             # Repeats of one setting show the noise, and nothing of the scale.
@@ -71,7 +63,7 @@ class LearnedGroup(Group):
                 hyperprior.centres,
             )
         self.bank = self.bank.given(readings)
-        self._choices, self._chosen, self._kinds = choices, choice, kinds
+        self._choices, self._chosen, self._taken = choices, choice, readings
 
     def _hyperprior(self, readings: Readings, count: int) -> Hyperprior:
         return Hyperprior(self._guesses, readings.residuals[:count], self._variance, *noise_kinds(readings))

@@ -105,7 +105,7 @@ def _fit_relevance(
         return relevance
     readings = readings.at(_evenly(count, _READINGS_FITTED))
     outputs = _evenly(readings.residuals.shape[1], _OUTPUTS_FITTED)
-    readings = readings._replace(residuals=readings.residuals[:, outputs])
+    readings = readings.of(outputs)
     bank = Bank(prior, hypotheses.at(slice(None), outputs), dims).given(readings)
     gps = [bank.select([likeliest], [at]) for at, likeliest in enumerate(bank.weights.argmax(axis=0))]
     # The shared factor may move too while the others do, and is then left to the lattice.

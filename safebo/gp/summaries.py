@@ -38,7 +38,7 @@ def summarize(bank: Bank, member: int) -> Hyperparameters:
 
     # Each GP stands for a cell of the lattice, and for a distribution of scales.
     stretches = STRETCHES[hypotheses.kernels, None] * (STRETCHES[1] / STRETCHES[0]) ** (_WITHIN - 0.5)
-    freedom = min(bank.freedom, 1e12)
+    freedom = min(bank.freedom[member], 1e12)
     scales = bank.scales[:, member, None] * np.sqrt(freedom / chdtri(freedom, _WITHIN))
     return Hyperparameters(
         np.outer(quantiles(stretches), hypotheses.stretches.relevance),

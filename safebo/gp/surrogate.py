@@ -100,7 +100,7 @@ class Surrogate:
                     variance**0.5 if how.scale_stated else np.nan,
                     priors[each].noise_std(at)[0] if how.noise_stated else np.nan,
                     tuple(np.array([low[each], high[each]]) - priors[each].mean(at)),
-                    spacing,
+                    spacing * is_limited[each],
                 )
                 for each in outputs
                 if (how := learned[each])
@@ -161,7 +161,8 @@ class Surrogate:
         )
         if pending is not None and len(pending):
             time, epoch = (np.full(len(pending), each) for each in group.now)
-            imagined = Readings(pending, time, epoch, np.zeros((len(pending), 1)), group.usual_noise(pending))
+            zeros = np.zeros((len(pending), 1))
+            imagined = Readings(pending, time, epoch, zeros, group.usual_noise(pending), zeros)
             bank = bank.given(bank.readings.joined(imagined), reweigh=False)
             projection, _ = group.project(bank, points)
         variance = np.maximum(diagonal - np.einsum("rp,rp->p", projection, projection), 0)

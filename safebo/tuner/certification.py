@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safebo import constants
-from safebo.gp.mixture import Prediction
 from safebo.gp.surrogate import Surrogate
 from safebo.safety import ConfidenceBounds, NoGate
 from safebo.tuner import beliefs
@@ -46,13 +44,12 @@ def assess(knowledge: Knowledge, points: Points, *, aim: float = 1.0) -> Safety:
 def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
     seeds, barred, in_reach = knowledge.seeds, _barred(knowledge, points), knowledge.reach.contains(points)
     at_seeds = seeds.at(points)
-    is_seed, is_unread = at_seeds.any(axis=1), at_seeds[:, seeds.unread].any(axis=1)
-    vouched = is_seed & ~barred & ~at_seeds[:, seeds.suspicious & seeds.unread].any(axis=1)
+    is_seed = at_seeds.any(axis=1)
+    vouched = is_seed & ~barred
 
-    def under(surrogate: Surrogate, vouched: Mask) -> tuple[ByOutput, Mask, Mask, Mask]:
+    def under(surrogate: Surrogate) -> tuple[ByOutput, Mask, Mask]:
         tuning, prediction = knowledge.tuning, surrogate.predict(points, limited=True)
         chance = prediction.chance_outside(tuning.low, tuning.high)
-        vouched = vouched & ~_refuted(knowledge, surrogate, prediction) if vouched.any() else vouched
         is_tightened = surrogate is knowledge.surrogate and knowledge.is_grid(points)
         bounds = (
             knowledge.grid_bounds
@@ -68,13 +65,12 @@ def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
         certified = proven = keeps_fixed.all(axis=1) & is_unlikely & in_reach
         if type(tuning.certificate) not in (ConfidenceBounds, NoGate):  # Those two ask only the model.
             certified, proven = beliefs.certify(knowledge, surrogate, points, certified, vouched)
-        return chance, certified, proven, vouched
+        return chance, certified, proven
 
-    chance, certified, proven, vouched = under(knowledge.surrogate, vouched)
+    chance, certified, proven = under(knowledge.surrogate)
     if knowledge.supposed is not None:
         # Until its check, a reading in doubt may be true or false, and a setting must be safe either way.
-        _, holds, _, still_vouched = under(knowledge.supposed, vouched)
-        certified, vouched = certified & holds, vouched & (still_vouched | ~is_unread)
+        certified = certified & under(knowledge.supposed)[1]
     trip_chance = np.zeros(len(points))
     if knowledge.boundaries is not None:
         # A seed is suspect only if it has failed itself.
@@ -85,22 +81,8 @@ def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
     )
 
 
-def _refuted(knowledge: Knowledge, surrogate: Surrogate, prediction: Prediction) -> Mask:
-    """Where the readings together break a limit as clearly as one barring reading would."""
-    margins, std = knowledge.tuning.margins(prediction.table("mean").T).T, prediction.table("std")
-    is_informed = (2 * std**2 < prediction.table("prior_std") ** 2) & (surrogate.counts > 0)[:, None]
-    return (is_informed & (margins < -constants.CLEAR_BREACH * std)).any(axis=0)
-
-
 def _barred(knowledge: Knowledge, points: Points) -> Mask:
-    axes, seeds, trials = knowledge.axes, knowledge.seeds, knowledge.trials
-    barred = np.zeros(len(points), bool)
-    if trials.barred.any():
-        places = trials.places(trials.barred)
-        is_forgiven = axes.among(places, seeds.points[seeds.recovered], near=True, in_context=False)
-        barred = axes.among(points, places[~is_forgiven], near=True, in_context=False)
-        barred |= axes.among(points, places[is_forgiven], in_context=False)
-        barred &= ~seeds.among(points, seeds.spared)
+    axes, barred = knowledge.axes, knowledge.bars.cover(points)
     for exclusion in knowledge.tuning.exclusions:
         barred |= exclusion.excludes(axes, points, points[:0])
     return barred | ~axes.contains(points)

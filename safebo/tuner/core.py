@@ -26,9 +26,9 @@ from safebo.tuner.explorer import Explorer
 from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.precedence import Situation, affordable, precedence
 from safebo.tuner.seeds import Seeds
-from safebo.tuner.surprises import judge
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
 from safebo.tuner.tuning import Tuning
+from safebo.tuner.verdicts import judge
 
 _KNOWN, _KNOWN_FOR_BEST, _ROUNDS_FOR_BEST = 64, 192, 8
 _FORECAST_AHEAD = 64
@@ -142,11 +142,7 @@ class Tuner:
                 f"There is room for at most {MOST_TRIALS:,} trials, not {first + len(points):,}."
             )
         asked = points if batch.asked is None else self._rows(batch.asked)
-        is_unasked = np.isnan(asked[:, :1])
-        asked, noise_std = (
-            np.where(is_unasked, points, asked),
-            np.broadcast_to(batch.noise_std, readings.shape),
-        )
+        is_unasked, noise_std = np.isnan(asked[:, 0]), np.broadcast_to(batch.noise_std, readings.shape)
         # A Lipschitz set carries a bound far, so an experiment from elsewhere starts the bounds afresh.
         spreads = isinstance(self.tuning.certificate.safeguarded(True), LipschitzFromReadings)
         restart, order = batch.restart or (spreads and is_unasked.any()), [0]
@@ -173,12 +169,14 @@ class Tuner:
     def _forecast(self, rows: list[_Row]) -> list[Forecast]:
         """One forecast for each of as many rows as the model can foresee together."""
         self._update_model()
+        values, widths = self.trials.sensors.intervals(np.array([row.readings for row in rows]), True)
         upcoming = Observations(
             points=np.array([row.point for row in rows]),
             times=len(self.trials) + np.arange(len(rows)),
             epochs=np.full(len(rows), self.trials.changes),
-            values=np.array([row.readings for row in rows]),
+            values=values,
             noise_std=np.array([row.noise_std for row in rows]),
+            widths=widths,
         )
         return [Forecast(*each) for each in zip(*self.surrogate.forecast(upcoming), strict=True)]
 

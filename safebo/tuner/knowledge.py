@@ -4,6 +4,7 @@ import numpy as np
 
 from safebo.gp.surrogate import Surrogate
 from safebo.tuner.axes import Points
+from safebo.tuner.bars import Bars
 from safebo.tuner.bounds import Bounds, beta_after
 from safebo.tuner.reach import Reach
 from safebo.tuner.seeds import Seeds
@@ -27,11 +28,8 @@ class Knowledge:
         self, tuning: Tuning, trials: Trials, seeds: Points, surrogate: Surrogate, grid_bounds: Bounds | None
     ) -> None:
         self.tuning, self.trials, self.surrogate, self.grid_bounds = tuning, trials, surrogate, grid_bounds
-        self.axes, self.seeds, self.reach = (
-            tuning.axes,
-            Seeds(seeds, tuning.axes, trials),
-            Reach(tuning, trials),
-        )
+        self.axes, self.seeds = tuning.axes, Seeds(seeds, tuning.axes, trials)
+        self.reach, self.bars = Reach(tuning, trials), Bars(tuning.axes, trials, self.seeds)
         self.beta = beta_after(tuning, surrogate, trials.rounds, len(trials))
         self.risk = float(np.asarray(tuning.safeguards.risk))
         is_wary = tuning.safeguards.avoid_trips and trials.hazard.any()

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from scipy.special import ndtr
 
 from safebo import constants
+from safebo.tuner import frozen
 from safebo.tuner.axes import Mask, Points, Values
 from safebo.tuner.certification import Safety
 from safebo.tuner.knowledge import Knowledge
@@ -46,7 +47,7 @@ def affordable(knowledge: Knowledge, points: Points, safety: Safety, pending: in
     budget, harmed = tuning.safeguards.max_violations, trials.violated | trials.tripped
     if budget is None:
         return np.ones(len(points), bool)
-    inside = trials.points[(trials.margins >= 0).all(axis=1) & trials.kept_limits]
+    inside = trials.points[((trials.margins >= 0) & ~trials.stale).all(axis=1) & trials.kept_limits]
     was_inside = knowledge.axes.among(points, inside) & ~trials.at(points, harmed)
     spent, budget = harmed.sum(), int(np.asarray(budget))
     accepted = np.where(tuning.is_learned, tuning.safeguards.risk, ndtr(-knowledge.beta))
@@ -61,7 +62,7 @@ def precedence(
     """The first of these groups that has a member, and its scores, unless the choice is the rule's.
 
     1. Seeds that have not been read, in their order.
-    2. After a surprise, settings that can serve as a check.
+    2. After a surprise, or readings that repeat, settings that can serve as a check.
     3. Safe settings that are affordable, within a step, and not beyond a trip.
     4. The same with redundant ones: those that are pending, or known exactly.
     5. Seeds, however far they are from the last trial.
@@ -83,6 +84,12 @@ def precedence(
             worth = np.zeros(len(points))
             worth[group] = _worth_as_check(knowledge, points[group], is_seed[group])
             return group, worth
+    for output in np.flatnonzero(trials.repeated.any(axis=0)):
+        others = frozen.witnesses(trials, output)
+        group = in_step & trials.at(points, others, in_context=False)
+        if group.any() and not trials.at(pending, others, in_context=False).any():
+            repeated = trials.readings[trials.repeated[:, output], output][-1]
+            return group, np.abs(knowledge.surrogate.single_gp(int(output), points).mean - repeated)
     is_exact = in_step.any() and _readings_are_exact(knowledge, points[in_step][:1])
     is_redundant = axes.among(points, pending)
     if is_exact:

@@ -9,7 +9,7 @@ from safebo.tuner.tuning import Tuning
 
 
 class Reach:
-    """Balls around the trials that kept every limit."""
+    """Balls around the trials that kept every limit. None reaches more than halfway to one that broke a limit."""
 
     def __init__(self, tuning: Tuning, trials: Trials) -> None:
         self._axes, outputs, kept = tuning.axes, tuning.is_limited & tuning.is_learned, trials.kept_limits
@@ -31,13 +31,18 @@ class Reach:
         self._lengths = (
             np.asarray(tuning.safeguards.reach) * share * len(self._axes.span) ** 0.5 * self._axes.span
         )
-        self._is_needed, self._radii = True, np.ones(len(self._centres))
+        self._is_needed = True
+        breaches = trials.points[trials.barred & ~trials.failed & trials.current]
+        self._radii = np.minimum(self._distances(breaches).min(axis=0, initial=np.inf) / 2, 1)
+        # Even then, the next level along some axis stays within reach.
+        steps = self._axes.steps_at(self._centres)
+        self._radii = np.maximum(self._radii, (steps / np.maximum(self._lengths, steps)).min(axis=1))
         if tuning.table is not None and not self._axes.contexts:
             # In a sparse table, each reading reaches as far as the nearest untried setting.
             untried = tuning.table[~trials.at(tuning.table, np.ones(len(trials), bool))]
             parts = np.array_split(untried, 1 + len(untried) * len(self._centres) // 2**22)
             nearest = np.min([self._distances(each).min(axis=0, initial=np.inf) for each in parts], axis=0)
-            self._radii = np.maximum(nearest, 1)
+            self._radii = np.maximum(nearest, self._radii)
 
     def _distances(self, points: Points) -> np.ndarray:
         # On a coarse axis, the next level is within reach.

@@ -1,4 +1,4 @@
-"""The verdict on each trial: surprises, checks, confirmations, changes of the machine, penalties and bars.
+"""Surprises, and what follows them: checks, confirmations and changes of the machine.
 
 A surprising reading is held in doubt, and the next trial is a check at a setting that was read before. If the
 check is surprising too, the machine has changed. If not, the reading stays out of the model until another one
@@ -18,51 +18,6 @@ from safebo.tuner.tuning import Tuning
 ByOutput = Bool[np.ndarray, " outputs"]
 
 
-def judge(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> bool:
-    """Fill in the verdicts on the newest trial. Say whether the model simply takes its readings.
-
-    `expected` is the forecast of that one trial.
-    """
-    trials.deviations[-1] = np.nan_to_num(expected.deviation)
-    is_surprise, is_plain = np.abs(trials.deviations[-1]) > SURPRISE, True
-    trials.restart[-1] |= trials.violated[-1] or is_surprise.any()
-    if tuning.safeguards.doubt_surprises:
-        is_plain = not _note_penalties(tuning, trials, expected)
-        if is_surprise.any() or trials.unchecked.any():
-            is_surprise &= ~_is_first_at_seed(tuning, trials, seeds)
-            _doubt(tuning, trials, expected, is_surprise)
-            is_plain = False
-        # Bounds can be tightened only by readings that join the end of those taken.
-        trials.restart[-1] |= not is_plain
-    trials.barred[-1] = trials.tripped[-1] or (
-        trials.violated[-1] and _is_clear_breach(tuning, trials, expected)
-    )
-    if trials.changed[-1]:
-        trials.mark_change()
-    return is_plain
-
-
-def _note_penalties(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
-    """Find an objective's penalty values, such as -1e9, and say whether that has changed any verdict.
-
-    The first few readings cannot show what is usual, so earlier ones are looked at again.
-    """
-    output = tuning.model.objective
-    if output is None or tuning.is_limited[output] or np.isnan(trials.readings[-1, output]):
-        return False
-    rows = np.flatnonzero(trials.current & ~np.isnan(trials.readings[:, output]))
-    falls = trials.readings[rows[0], output] - trials.readings[rows, output]
-    # Repeats of the first setting differ only by noise, which says nothing of what is usual.
-    sizes = np.sort(np.abs(falls[(falls != 0) & (trials.points[rows] != trials.points[rows[0]]).any(axis=1)]))
-    if not len(sizes):
-        return False
-    usual = max(sizes[(len(sizes) - 1) // 2], 0 if tuning.is_learned[output] else expected.prior_std[output])
-    is_penalty = falls > constants.PENALTY * usual
-    has_changed = (is_penalty != trials.penalty[rows, output]).any()
-    trials.penalty[rows, output] = is_penalty
-    return bool(has_changed)
-
-
 def _is_first_at_seed(tuning: Tuning, trials: Trials, seeds: Points) -> ByOutput:
     """Nothing could check an output's first reading at a seed, so it is never in doubt."""
     same = tuning.axes.same
@@ -71,15 +26,22 @@ def _is_first_at_seed(tuning: Tuning, trials: Trials, seeds: Points) -> ByOutput
     return (~(visits[:, :-1] @ ~np.isnan(trials.readings[:-1]))).any(axis=0)
 
 
-def _doubt(tuning: Tuning, trials: Trials, expected: Forecast, is_surprise: ByOutput) -> None:
-    """The newest trial may be a check, may confirm earlier surprises, and may be held in doubt itself."""
+def doubt(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> bool:
+    """The newest trial may be a check, may confirm earlier surprises, and may be held in doubt itself.
+
+    Say whether any of that was in question.
+    """
+    is_surprise = np.abs(trials.deviations[-1]) > SURPRISE
+    if not (is_surprise.any() or trials.unchecked.any()):
+        return False
+    is_surprise &= ~_is_first_at_seed(tuning, trials, seeds)
     earlier = np.arange(len(trials)) < trials.batch[-1]
     if _is_check(tuning, trials, earlier):
         trials.changed[-1] = is_surprise.any() or _differs_from_last(tuning, trials, expected)
         if not trials.changed[-1]:
             _pass_check(trials, trials.unchecked & earlier)
     if not is_surprise.any():
-        return
+        return True
     confirmed = _confirmed(tuning, trials, expected) & ~trials.changed[-1]
     trials.in_doubt[confirmed] = trials.bad_news[confirmed] = trials.unchecked[confirmed] = False
     if not confirmed.any():
@@ -89,19 +51,36 @@ def _doubt(tuning: Tuning, trials: Trials, expected: Forecast, is_surprise: ByOu
         )
         trials.bad_news[-1] = (is_surprise & (trials.margins[-1] < tuning.margins(expected.mean))).any()
         trials.unchecked[-1] = True
+        if constants.TAKE:
+            widest = trials.margins.max(axis=0, where=trials.trusted, initial=0)
+            small = (
+                tuning.is_learned
+                & tuning.is_limited
+                & (np.abs(trials.readings[-1] - expected.mean) < constants.TAKE * widest)
+                & (trials.margins[-1] < tuning.margins(expected.mean))
+            )
+            vars(trials).setdefault("small", {})[len(trials) - 1] = small
+    return True
 
 
 def _is_check(tuning: Tuning, trials: Trials, earlier: Rows) -> bool:
     """Whether a surprise awaits its check, and the newest trial read a limit where one was kept before."""
     reads_limit = (~np.isnan(trials.readings[-1]) & tuning.is_limited).any() or not tuning.is_limited.any()
     places = np.array([trials.points[-1], trials.asked[-1]])
-    is_repeat = trials.at(places, trials.kept_limits & earlier, near=True, in_context=False).any()
+    # An experiment from elsewhere may miss its setting a little, and has no other word of what was meant.
+    near = not trials.was_asked[-1]
+    is_repeat = trials.at(places, trials.kept_limits & earlier, near=near, in_context=False).any()
     return bool((trials.unchecked & earlier).any() and reads_limit and is_repeat)
 
 
 def _pass_check(trials: Trials, checked: Rows) -> None:
     """Free the readings that were held back only for sharing a trial with a surprise."""
     trials.in_doubt[checked] &= np.abs(trials.deviations[checked]) > SURPRISE
+    for row in np.flatnonzero(checked):
+        small = vars(trials).get("small", {}).get(row)
+        if small is not None and small.any():
+            trials.in_doubt[row] &= ~small
+            trials.bad_news[row] = False
     trials.unchecked[checked] = False
 
 
@@ -130,15 +109,3 @@ def _confirmed(tuning: Tuning, trials: Trials, expected: Forecast) -> Rows:
     is_nearby = axes.distances(point, trials.points)[0] <= constants.NEARBY
     is_close = axes.same(point, trials.points, near=True)[0] | (is_nearby & is_plausible)
     return trials.in_doubt.any(axis=1) & trials.current & agrees & is_close & ~trials.penalty[-1].any()
-
-
-def _is_clear_breach(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
-    """Whether the newest trial broke a limit by more than noise explains: alone, or with its repeats."""
-    margins, own = trials.margins[-1], trials.noise_std[-1]
-    excused = constants.CLEAR_BREACH * np.where(np.isnan(own), expected.noise_std, own)
-    repeats = tuning.axes.same(trials.asked[-1:], trials.asked[:-1], in_context=False).T & trials.trusted[:-1]
-    total = margins + trials.margins[:-1].sum(axis=0, where=repeats)
-    is_clear = margins < -np.minimum(excused, np.asarray(tuning.safeguards.noise_bound))
-    adds_up = total < -excused * np.sqrt(1 + repeats.sum(axis=0))
-    is_wild = trials.in_doubt[-1] & (np.abs(trials.deviations[-1]) > SURPRISE)
-    return bool(((margins < 0) & (is_clear | adds_up | is_wild)).any())

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from safebo.gp.groups import Observations
 from safebo.tuner.axes import Mask, Points
+from safebo.tuner.sensors import Sensors
 from safebo.tuner.tuning import Tuning
 
 Rows = Bool[np.ndarray, " trials"]
@@ -42,16 +43,23 @@ class Trials:
         batch: The first row of its batch.
         epoch: How many changes of the machine came before it.
         asked: Where it was asked for; failing that, where it was run.
+        was_asked: Whether it was asked for.
         margins: How far each reading lay inside its limits: NaN if it is missing, infinite without limits.
         deviations: How many standard deviations each reading lay from its prediction.
         in_doubt: The surprising readings, and those of their trial, that are held back from the model.
         penalty: The readings that stand for a failure, and measure nothing.
+        fails: The fails of outputs that only pass or fail. They count as trips do.
+        tied: The readings that equal, to the bit, an earlier one at another setting.
+        repeated: The readings that are held back, since their sensor may have frozen.
+        frozen: Those whose sensor had frozen; `found_frozen` are the ones that showed it.
+        overrules: The readings that put their output's first reading in doubt.
         barred: Whether it bars its setting, by a trip or by clearly breaking a limit.
         unchecked: Whether it was a surprise that no check has followed yet.
         bad_news: Whether it was a surprise for the worse that nothing has confirmed.
         changed: Whether it was a check that showed the machine to have changed.
         restart: Whether bounds that are intersected over time start afresh after its batch.
         crossed: Whether those bounds crossed after it.
+        sensors: What the readings have shown of each output's sensor.
         changes: How often the machine has changed, and so the present epoch.
     """
 
@@ -66,6 +74,13 @@ class Trials:
     deviations: Table
     in_doubt: Cells
     penalty: Cells
+    fails: Cells
+    tied: Cells
+    repeated: Cells
+    frozen: Cells
+    found_frozen: Cells
+    overrules: Cells
+    was_asked: Rows
     tripped: Rows
     violated: Rows
     barred: Rows
@@ -76,17 +91,16 @@ class Trials:
     crossed: Rows
 
     def __init__(self, tuning: Tuning) -> None:
-        self._tuning, self.changes = tuning, 0
+        self._tuning, self.changes, self.sensors = tuning, 0, Sensors(tuning)
         dims, outputs = len(tuning.axes.span), len(tuning.low)
         shapes = {
             ("told", "batch", "epoch"): ((), int),
             ("points", "asked"): ((dims,), float),
             ("readings", "noise_std", "margins", "deviations"): ((outputs,), float),
-            ("in_doubt", "penalty"): ((outputs,), bool),
-            ("tripped", "violated", "barred", "unchecked", "bad_news", "changed", "restart", "crossed"): (
-                (),
-                bool,
-            ),
+            ("in_doubt", "penalty", "fails", "overrules"): ((outputs,), bool),
+            ("tied", "repeated", "frozen", "found_frozen"): ((outputs,), bool),
+            ("was_asked", "tripped", "violated", "barred", "unchecked", "bad_news"): ((), bool),
+            ("changed", "restart", "crossed"): ((), bool),
         }
         # The system provides memory only for the rows that are written.
         self._columns: dict[str, np.ndarray] = {
@@ -112,17 +126,16 @@ class Trials:
         noise_std: np.ndarray,
         restart: bool,
     ) -> None:
-        """Add a trial, with no verdict on it yet."""
+        """Add a trial, with no verdict on it yet. `asked` is NaN if it was not asked for."""
         self._resize(len(self) + 1)
         self.told[-1], self.batch[-1], self.epoch[-1], self.restart[-1] = told, batch, self.changes, restart
-        self.points[-1], self.asked[-1], self.readings[-1], self.noise_std[-1] = (
-            point,
-            asked,
-            readings,
-            noise_std,
-        )
+        self.was_asked[-1] = not np.isnan(asked[0])
+        self.points[-1], self.asked[-1] = point, asked if self.was_asked[-1] else point
+        self.readings[-1], self.noise_std[-1] = readings, noise_std
         self.margins[-1] = margins = self._tuning.margins(readings)
         self.tripped[-1], self.violated[-1] = np.isnan(readings).all(), (margins < 0).any()
+        if (is_equal := self.readings[:-1] == readings).any():
+            self.tied[-1] = is_equal[~self._tuning.axes.same(point[None], self.points[:-1])[0]].any(axis=0)
 
     def mark_change(self) -> None:
         """Let the readings so far certify nothing. Bars and trips stay."""
@@ -137,7 +150,18 @@ class Trials:
     @property
     def taken(self) -> Cells:
         """The readings that the model takes. Those from before a change teach it only its hyperparameters."""
-        return ~(np.isnan(self.readings) | self.in_doubt | self.penalty | self.changed[:, None])
+        left_out = self.in_doubt | self.penalty | self.fails | self.stale | self.changed[:, None]
+        return ~(np.isnan(self.readings) | left_out)
+
+    @property
+    def stale(self) -> Cells:
+        """The readings whose sensor has frozen, or may have."""
+        return self.repeated | self.frozen
+
+    @property
+    def failed(self) -> Rows:
+        """The trials that tripped, or failed a test that only passes or fails."""
+        return self.tripped | self.fails.any(axis=1)
 
     @property
     def trusted(self) -> Cells:
@@ -152,7 +176,7 @@ class Trials:
     @property
     def hazard(self) -> Rows:
         """The trials that are evidence of a boundary that no output shows."""
-        return self.tripped | self.bad_news | (self.penalty.any(axis=1) & self.current)
+        return self.failed | self.bad_news | (self.penalty.any(axis=1) & self.current)
 
     @property
     def rounds(self) -> int:
@@ -162,8 +186,8 @@ class Trials:
     def observations(self, cells: Cells) -> Observations:
         """Some of the readings, for the model."""
         rows = np.flatnonzero(cells.any(axis=1))
-        values = np.where(cells[rows], self.readings[rows], np.nan)
-        return Observations(self.points[rows], rows, self.epoch[rows], values, self.noise_std[rows])
+        values, widths = self.sensors.intervals(np.where(cells[rows], self.readings[rows], np.nan), self.tied[rows])
+        return Observations(self.points[rows], rows, self.epoch[rows], values, self.noise_std[rows], widths)
 
     def places(self, rows: Rows) -> Points:
         """Where some trials were run and, if that differs, where they were asked for.
