@@ -12,7 +12,7 @@ RISK = 0.00135
 REACH = 0.04
 # Margins that have hardly varied cannot show a lengthscale. The reach starts at this share of its length,
 # and is whole once they have varied by this share of the widest.
-LEAST_REACH, FULL_VARIATION = 0.6, 0.35
+LEAST_REACH, FULL_VARIATION = 0.5, 0.35
 # A machine that has changed may be steeper than the one that the prior was learned on, so the reach shrinks.
 REACH_AFTER_CHANGE = 0.55
 # The gate admits the whole risk, but a search of a box aims for this share. It looks for the very edge of the
@@ -28,7 +28,6 @@ LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 1.0, 0.35
 # Whoever chooses a grid expects its neighbouring values to differ little, so a limit's lengthscale is guessed
 # to be at least this many steps. A spacing coarser than this is chosen for other reasons, and says no more.
 STEPS_PER_LENGTHSCALE, COARSEST_SPACING = 30, 0.05
-KINK, DISCOUNT, NU0, MAXED, CAP, TAKE = 0.0, 0.0, 4.0, True, 1e9, 0.0
 # The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
 SCALE_FREEDOM = 2.0
 # Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.
@@ -37,6 +36,9 @@ SCALE_PER_SCATTER = 4.0
 NOISE_RATIO, NOISE_SPREAD = 0.03, 1.5
 # Rates of drift, in scales per trial, with their chances. Most machines are steady.
 DRIFTS = {0.0: 0.95, 0.002: 0.035, 0.01: 0.013, 0.05: 0.002}
+# The odds that an output has kinks. If it has, this share of its forecasts miss by this many times the usual,
+# and its tails are those of a t with so few degrees of freedom.
+KINK_ODDS, KINK_SHARE, KINK_SPREAD, KINK_FREEDOM = 0.3, 0.1, 3.0, 4.0
 # Predictions leave out a limit's least likely GPs, up to this weight in all: far below any usual risk.
 NEGLIGIBLE_WEIGHT = 5e-5
 
@@ -53,6 +55,8 @@ CLEAR_BREACH = 3.0
 CLEARLY_DIFFERENT = 12.0
 # Trials this near may show one feature of the machine.
 NEARBY = 0.1
+# Surprising bad news within this many of the widest margins is a kink, once a check has ruled out a change.
+KINK_MARGINS = 3.0
 # A surprise of more scales than this is confirmed only by a repeat, since a neighbour may be a glitch too.
 PLAUSIBLE_SCALES = 10.0
 # An objective that falls this many times further than is usual stands for a failure, and measures nothing.

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from safebo import constants
 from safebo._memory import require_memory
 from safebo.gp import panels
 from safebo.gp.mixture import Mixture
@@ -236,38 +235,23 @@ class Bank:
         cross, diagonal = self.cross_covariance(points, now)
         return panels.whiten(self.panels, cross), diagonal
 
-    def predict(self, points: Points, now: tuple[int, int], kept: np.ndarray, kinks: bool = False) -> Mixture:
+    def predict(self, points: Points, now: tuple[int, int], kept: np.ndarray) -> Mixture:
         """The residuals at some points, under the GPs that are `kept` for each output."""
         outputs, gps = np.nonzero(kept.T)
         means = np.empty((len(gps), len(points)))
         variances, diagonals = np.empty((2, len(kept), len(points)))
         size = max(64, _ENTRIES_AT_ONCE // max(self.innovations[..., 0].size, kept.size))
         for part in (slice(start, start + size) for start in range(0, len(points), size)):
-            cross, diagonals[:, part] = self.cross_covariance(points[part], now)
-            nearest = cross.max(axis=1, initial=0)
-            projection = panels.whiten(self.panels, cross)
+            projection, diagonals[:, part] = self.project(points[part], now)
             means[:, part] = (self.innovations.swapaxes(1, 2) @ projection)[gps, outputs]
             variances[:, part] = diagonals[:, part] - np.einsum("grp,grp->gp", projection, projection)
-            if kinks and len(self):
-                variances[:, part] += constants.KINK**2 * 2 * np.maximum(diagonals[:, part] - nearest, 0)
-        weights, scales, freedom = (self.weights * kept)[..., None], self.scales, self.freedom[None]
-        if kinks and len(self) and constants.DISCOUNT and np.isfinite(self.hypotheses.freedom):
-            n = len(self)
-            w = constants.DISCOUNT ** np.arange(n)[::-1, None] * np.isfinite(self.readings.widths)
-            recent = np.einsum("gro,gro,ro->go", self.innovations[:, :n], self.innovations[:, :n], w)
-            local = np.sqrt((constants.NU0 * scales**2 + recent) / (constants.NU0 + w.sum(0)))
-            scales = np.maximum(local, scales) if constants.MAXED else local
-            freedom = np.minimum(freedom, constants.NU0 + w.sum(0))
-        if kinks:
-            freedom = np.minimum(freedom, constants.CAP)
+        weights, scales, freedom = (
+            (self.weights * kept)[..., None],
+            self.scales[..., None],
+            self.freedom[:, None],
+        )
         return self._mixture(
-            kept,
-            weights / weights.sum(axis=0),
-            means,
-            variances,
-            diagonals,
-            scales[..., None],
-            freedom[0][:, None],
+            kept, weights / weights.sum(axis=0), means, variances, diagonals, scales, freedom
         )
 
     def forecast(self, new: Readings) -> Mixture:

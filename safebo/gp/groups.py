@@ -154,10 +154,7 @@ class Group(abc.ABC):
 
     def predict(self, points: Points) -> Mixture:
         bank, kept = self._likely
-        return self._completed(
-            bank.predict(points, self.now, kept, self.is_limited and bank.hypotheses.stretches is not None),
-            points,
-        )
+        return self._completed(bank.predict(points, self.now, kept), points)
 
     def forecast(self, readings: Readings) -> Mixture:
         return self._completed(self.bank.forecast(readings), readings.points, np.arange(len(readings.times)))

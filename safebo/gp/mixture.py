@@ -79,6 +79,12 @@ class Mixture(NamedTuple):
     def prior_std(self) -> ByOutput:
         return self.average(self.prior_stds)
 
+    def capped(self, freedom: Float[np.ndarray, " outputs"]) -> "Mixture":
+        """The mixture with tails at least as heavy as those of so many degrees. A Gaussian one stays so."""
+        if np.isinf(self.freedom).all():
+            return self
+        return self._replace(freedom=np.minimum(self.freedom, self._each(freedom[:, None])))
+
     def chance_beyond(self, values: Float[np.ndarray, "outputs #points"], sign: int) -> ByOutput:
         """The probability that the output, without its noise, is below (sign 1) or above (-1) a value."""
         if np.isinf(values).all():

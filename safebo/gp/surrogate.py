@@ -70,6 +70,9 @@ class Surrogate:
         point: Any point of the domain. A guessed kernel's variance is taken there.
         grid: Points that are looked at in every round, if there are any.
         spacing: The finest step of any parameter, as a share of its range; zero if one is continuous.
+
+    Attributes:
+        most_freedom: For each learned output, a cap on the degrees of freedom of its predictions.
     """
 
     def __init__(
@@ -106,7 +109,7 @@ class Surrogate:
                 if (how := learned[each])
             ]
             self.groups.append(LearnedGroup(outputs, own, guesses, variance, len(point)))
-        self.size = len(priors)
+        self.size, self.most_freedom = len(priors), np.full(len(priors), np.inf)
 
     def follow(self, observations: Observations, now: Now) -> None:
         """Make these all of the readings. The work that their common start has taken is not done again."""
@@ -127,7 +130,10 @@ class Surrogate:
     def predict(self, points: Points, *, limited: bool | None = None) -> Prediction:
         """Of all outputs, or at least of those that have limits, or of those that have none."""
         wanted = [each for each in self.groups if limited in (None, each.is_limited)]
-        return Prediction([(each.outputs, each.predict(points)) for each in wanted], (self.size, len(points)))
+        mixtures = [
+            (each.outputs, each.predict(points).capped(self.most_freedom[each.outputs])) for each in wanted
+        ]
+        return Prediction(mixtures, (self.size, len(points)))
 
     def forecast(self, upcoming: Observations) -> Forecast:
         """As many of the next trials as can be forecast together, which is at least one."""

@@ -35,5 +35,9 @@ class ChangeWarning(StudyWarning):
     """The machine is no longer what it was, so earlier readings certify nothing."""
 
 
+class FrozenWarning(StudyWarning):
+    """A sensor repeats its last reading to the bit, so its readings certify nothing."""
+
+
 class RevokedWarning(StudyWarning):
     """A pending trial was certified when it was suggested, and no longer is."""

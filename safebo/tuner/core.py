@@ -17,7 +17,7 @@ from safebo.gate import Status, gate
 from safebo.gp.groups import Now, Observations
 from safebo.gp.surrogate import Forecast, Surrogate
 from safebo.safety import LipschitzFromReadings
-from safebo.tuner import batches, beliefs, rays
+from safebo.tuner import batches, beliefs, kinks, rays
 from safebo.tuner.acquisition import choose_by_rule
 from safebo.tuner.axes import Mask, Point, Points
 from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
@@ -115,6 +115,7 @@ class Tuner:
                 waiting += self._ordered(step, len(self.trials) + len(waiting))
         self._judge(waiting)
         self._update_model()
+        self.surrogate.most_freedom = kinks.most_freedom(self.trials)
         bounds = self._grid_bounds.follow(self.trials, self.surrogate) if self._grid_bounds else None
         self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, bounds)
         self._grid_safety: Safety | None = None

@@ -72,7 +72,9 @@ class Sensors:
             self._table[:, output] = step, *ends, constant
         return not np.array_equal(before, self._table, equal_nan=True)
 
-    def intervals(self, readings: Table, tied: Bool[np.ndarray, "trials outputs"] | bool) -> tuple[Table, Table]:
+    def intervals(
+        self, readings: Table, tied: Bool[np.ndarray, "trials outputs"] | bool
+    ) -> tuple[Table, Table]:
         """The values that the model takes for some readings, and the widths of what they stand for.
 
         The first readings at a floor or a ceiling, before it was tied, count as plain ones: they are all that

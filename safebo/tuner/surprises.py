@@ -2,7 +2,7 @@
 
 A surprising reading is held in doubt, and the next trial is a check at a setting that was read before. If the
 check is surprising too, the machine has changed. If not, the reading stays out of the model until another one
-confirms it.
+confirms it, unless it looks like a kink.
 """
 
 import numpy as np
@@ -51,15 +51,7 @@ def doubt(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> 
         )
         trials.bad_news[-1] = (is_surprise & (trials.margins[-1] < tuning.margins(expected.mean))).any()
         trials.unchecked[-1] = True
-        if constants.TAKE:
-            widest = trials.margins.max(axis=0, where=trials.trusted, initial=0)
-            small = (
-                tuning.is_learned
-                & tuning.is_limited
-                & (np.abs(trials.readings[-1] - expected.mean) < constants.TAKE * widest)
-                & (trials.margins[-1] < tuning.margins(expected.mean))
-            )
-            vars(trials).setdefault("small", {})[len(trials) - 1] = small
+        trials.kinked[-1] = is_surprise & _may_be_kink(tuning, trials, expected)
     return True
 
 
@@ -73,14 +65,17 @@ def _is_check(tuning: Tuning, trials: Trials, earlier: Rows) -> bool:
     return bool((trials.unchecked & earlier).any() and reads_limit and is_repeat)
 
 
+def _may_be_kink(tuning: Tuning, trials: Trials, expected: Forecast) -> ByOutput:
+    """Bad news of about the size of a margin is more often the machine's doing than its sensor's."""
+    widest = trials.margins.max(axis=0, where=trials.trusted, initial=0)
+    loss = tuning.margins(expected.mean) - trials.margins[-1]
+    return tuning.is_learned & (loss > 0) & (loss < constants.KINK_MARGINS * widest)
+
+
 def _pass_check(trials: Trials, checked: Rows) -> None:
-    """Free the readings that were held back only for sharing a trial with a surprise."""
-    trials.in_doubt[checked] &= np.abs(trials.deviations[checked]) > SURPRISE
-    for row in np.flatnonzero(checked):
-        small = vars(trials).get("small", {}).get(row)
-        if small is not None and small.any():
-            trials.in_doubt[row] &= ~small
-            trials.bad_news[row] = False
+    """Free the kinks, and the readings that were held back only for sharing a trial with a surprise."""
+    trials.in_doubt[checked] &= (np.abs(trials.deviations[checked]) > SURPRISE) & ~trials.kinked[checked]
+    trials.bad_news[checked] &= trials.in_doubt[checked].any(axis=1)
     trials.unchecked[checked] = False
 
 

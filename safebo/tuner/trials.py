@@ -47,6 +47,7 @@ class Trials:
         margins: How far each reading lay inside its limits: NaN if it is missing, infinite without limits.
         deviations: How many standard deviations each reading lay from its prediction.
         in_doubt: The surprising readings, and those of their trial, that are held back from the model.
+        kinked: The surprising readings that the model takes once their check has passed.
         penalty: The readings that stand for a failure, and measure nothing.
         fails: The fails of outputs that only pass or fail. They count as trips do.
         tied: The readings that equal, to the bit, an earlier one at another setting.
@@ -73,6 +74,7 @@ class Trials:
     margins: Table
     deviations: Table
     in_doubt: Cells
+    kinked: Cells
     penalty: Cells
     fails: Cells
     tied: Cells
@@ -97,7 +99,7 @@ class Trials:
             ("told", "batch", "epoch"): ((), int),
             ("points", "asked"): ((dims,), float),
             ("readings", "noise_std", "margins", "deviations"): ((outputs,), float),
-            ("in_doubt", "penalty", "fails", "overrules"): ((outputs,), bool),
+            ("in_doubt", "kinked", "penalty", "fails", "overrules"): ((outputs,), bool),
             ("tied", "repeated", "frozen", "found_frozen"): ((outputs,), bool),
             ("was_asked", "tripped", "violated", "barred", "unchecked", "bad_news"): ((), bool),
             ("changed", "restart", "crossed"): ((), bool),
@@ -186,7 +188,9 @@ class Trials:
     def observations(self, cells: Cells) -> Observations:
         """Some of the readings, for the model."""
         rows = np.flatnonzero(cells.any(axis=1))
-        values, widths = self.sensors.intervals(np.where(cells[rows], self.readings[rows], np.nan), self.tied[rows])
+        values, widths = self.sensors.intervals(
+            np.where(cells[rows], self.readings[rows], np.nan), self.tied[rows]
+        )
         return Observations(self.points[rows], rows, self.epoch[rows], values, self.noise_std[rows], widths)
 
     def places(self, rows: Rows) -> Points:
