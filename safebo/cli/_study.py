@@ -49,6 +49,11 @@ def add_context_option(parser: argparse.ArgumentParser) -> None:
     add_values_option(parser, "--context", "the value of each context, if the study has any")
 
 
+def add_risk_option(parser: argparse.ArgumentParser) -> None:
+    note = "the accepted chance of breaking a learned limit, for this call alone: above 0 and below 0.5"
+    parser.add_argument("--risk", type=float, metavar="CHANCE", help=note)
+
+
 def add_notes_option(parser: argparse.ArgumentParser) -> None:
     add_values_option(parser, "--note", "text to store and export with the trial")
 
@@ -165,7 +170,7 @@ def change(
     def acknowledge(reply: "Reply[Any]") -> None:
         acknowledged.append(reply)
         line = json.dumps(reply.json()) if options.json else text(reply)
-        is_open = options.json and reply.alarms is not None
+        is_open = options.json and reply.is_checked
         _write_after_commit(line[: line.rindex(', "warnings": [')] if is_open else f"{line}\n", text(reply))
 
     alarms = [StudyWarning("The change is stored, but checking it for alarms was interrupted. See status.")]
@@ -176,11 +181,11 @@ def change(
             acknowledge(reply)
     finally:
         if acknowledged and acknowledged[0].alarms is not None:
-            if options.json:
+            if options.json and acknowledged[0].is_checked:
                 ending = f', "warnings": {json.dumps(list(map(alarm_json, alarms)))}}}\n'
                 _write_after_commit(ending, text(acknowledged[0]))
             with contextlib.suppress(OSError):
-                print_alarms(alarms)
+                print_alarms(alarms if acknowledged[0].is_checked else acknowledged[0].alarms)
 
 
 def _write_after_commit(output: str, summary: str) -> None:

@@ -6,6 +6,7 @@ from safebo.cli._shared import Commands, print_json
 from safebo.cli._study import (
     add_command,
     add_context_option,
+    add_risk_option,
     format_values,
     open_service,
     parse_values,
@@ -14,15 +15,18 @@ from safebo.cli._study import (
 
 
 def register(commands: Commands) -> None:
-    add_context_option(add_command(commands, "best", "print the best safe setting of a study", run))
+    parser = add_command(commands, "best", "print the best safe setting of a study", run)
+    add_context_option(parser)
+    add_risk_option(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     service = open_service(options.study)
-    reply = service.best(parse_values(service, options.context))
+    reply = service.best(parse_values(service, options.context), options.risk)
     if options.json:
         print_json(reply.json())
         return
     best = reply.value
-    print(f"{format_values(best.params)} ({'certified' if best.certified else 'a seed: not certified'})")
+    certified = "certified" if options.risk is None else f"certified at risk={options.risk:g}"
+    print(f"{format_values(best.params)} ({certified if best.certified else 'a seed: not certified'})")
     print_bounds(service.specification, best.mean, best.lower, best.upper)

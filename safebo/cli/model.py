@@ -10,7 +10,7 @@ from safebo.cli._study import (
 
 
 def register(commands: Commands) -> None:
-    add_command(commands, "model", "print the lengthscales, scale, noise and drift of each output", run)
+    add_command(commands, "model", "print what changes each output, and its hyperparameters", run)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -24,3 +24,11 @@ def run(options: argparse.Namespace) -> None:
         figures |= {"scale": model.scale, "noise_std": model.noise_std, "drift": model.drift}
         rows += [(name, "learned" if model.learned else "fixed", *each) for each in figures.items()]
     print_table(("output", "prior", "hyperparameter", "value (interval)"), rows)
+    effects = [
+        (name, axis, f"{effect:.3g}")
+        for name, model in reply.value.items()
+        for axis, effect in sorted(model.effect.items(), key=lambda each: -each[1])
+    ]
+    if effects:
+        print()
+        print_table(("output", "parameter", "effect over the values tried"), effects)

@@ -22,6 +22,9 @@ def register(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> None:
     service = open_service(options.study)
+    from safebo.study.entries import RISK_LIMIT
+    from safebo.study.summary import hindrance_text
+
     reply = service.status(parse_values(service, options.context) or None, options.tolerance)
     status, pending = reply.value, reply.content["pending_trials"]
     lines = [
@@ -34,10 +37,13 @@ def run(options: argparse.Namespace) -> None:
         lines.append(f"changes of the machine: found at trial {', '.join(map(str, status.changes))}")
     if status.violations_left is not None:
         lines.append(f"violations left in the budget: {status.violations_left}")
+    if status.held_back_by is not None:
+        lines.append(f"held back by: {hindrance_text(service.specification, status.held_back_by)}")
     if status.expected_gain is not None:
         lines.append(f"expected gain: {status.expected_gain:.3g}")
-    if status.risk_to_move is not None:
-        lines.append(f"smallest risk at which it could move: {status.risk_to_move:g}")
+    if (risk := status.risk_to_move) is not None:
+        advice = f" (ask --risk {risk:g} takes one step)" if risk < RISK_LIMIT else ""
+        lines.append(f"smallest risk at which it could move: {risk:g}{advice}")
     if status.settings is not None:
         lines.append(f"safe settings: {status.safe_settings} of {status.settings}")
     if status.best is not None:
@@ -45,7 +51,8 @@ def run(options: argparse.Namespace) -> None:
             f"best: {format_values(status.best.params | status.best.context)} (about {status.best.value:.6g})"
         )
     for trial in pending:
-        note = "" if trial["safe"] else " (no longer certified: do not run it)"
+        note = f" (at risk={trial['risk']:g})" if "risk" in trial else ""
+        note += "" if trial["safe"] else " (no longer certified: do not run it)"
         setting = format_values(trial["params"] | trial["context"])
         lines.append(f"pending trial {trial['id']}: {setting}{note}")
     report(options, reply.json(), "\n".join(lines))

@@ -7,7 +7,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from safebo.errors import InputError
-from safebo.integrations._shared import readings_from
+from safebo.integrations._shared import readings_from, warn
 from safebo.problem.values import Setting, located
 from safebo.study import Study, StudyWarning
 
@@ -65,19 +65,26 @@ class Mirror:
     def open(self, trial: FrozenTrial, wanted: Setting | None = None) -> Setting:
         """Have the gate choose a trial's setting, or pass the `wanted` one, and tell the other workers."""
 
-        def decide(others: dict[int, Run]) -> Setting:
+        def decide(others: dict[int, Run]) -> tuple[Setting, list[StudyWarning]]:
             self._follow(others)
-            pending = self.study.ask() if wanted is None else self.study._service.admit(wanted).value
+            if wanted is None:
+                reply = self.study._service.ask()
+                pending, alarms = reply.value[0], reply.alarms or []
+            else:
+                pending, alarms = self.study._service.admit(wanted).value, []
             setting = wanted or pending.params
             self._held[trial.number], self._ids[trial.number] = Run(setting), pending.id
             self._just_opened = trial.number
             self.storage.set_trial_system_attr(trial._trial_id, SUGGESTED, dict(setting))
-            return setting
+            return setting, alarms
 
-        setting = decide(others := self._runs(without=trial.number))
+        setting, alarms = decide(others := self._runs(without=trial.number))
         # Optuna's storage has no transactions. But each worker writes its claim and then looks again, so of
         # any two, at least one sees the other's claim and counts it against the budget.
-        return setting if (now := self._runs(without=trial.number)) == others else decide(now)
+        if (now := self._runs(without=trial.number)) != others:
+            setting, alarms = decide(now)
+        warn(alarms)  # Last of all, since the user may have made warnings into errors.
+        return setting
 
     def close(
         self, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None

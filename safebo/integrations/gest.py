@@ -148,12 +148,14 @@ class SafeGenerator(Generator):
                 "readings)."
             )
         try:
-            trials = self._study.ask_batch(1 if num_points is None else num_points, self.context)
+            reply = self._study._service.ask(num_points, self.context)
         except NoSafeSettingError as error:
             raise _NoSuggestionError(str(error)) from None
+        trials = reply.value
         self._suggested |= {trial.id for trial in trials}
         if host_call("xopt.base", "step"):
             self._stepped |= {trial.id for trial in trials}
+        warn(reply.alarms or ())
         constants = {name: constant.value for name, constant in self._vocs.constants.items()}
         return [trial.params | constants for trial in trials]
 

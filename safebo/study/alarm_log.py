@@ -49,7 +49,9 @@ class AlarmLog:
         """Every alarm, oldest first. No `id` comes twice, even after the file is restored from a copy."""
         known, then = self._worked_out | self._stored(), Replay(replay.first, replay.own_code)
         for event in replay.events:
-            if event.number not in known and event.kind not in _SILENT:
+            if event.kind in _SILENT:  # Such an event is never checked, but may hold a warning itself.
+                known[event.number] = [Alarm("caution", text) for text in event.data.get("warnings", ())]
+            elif event.number not in known:
                 engine.follow(replay)
                 is_newest = event is replay.events[-1]
                 if not is_newest:

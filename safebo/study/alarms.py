@@ -14,6 +14,7 @@ from safebo.study.decisions import spent_budget
 from safebo.study.engine import Engine
 from safebo.study.errors import ChangeWarning, RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
 from safebo.study.events import trial_ids
+from safebo.study.passing import pending_passes
 from safebo.study.records import Record
 from safebo.study.replay import Replay
 from safebo.study.storage import Event
@@ -238,10 +239,7 @@ def _model_alarms(engine: Engine, records: Sequence[Record], changed: set[int] |
 
 def pending_alarms(engine: Engine, replay: Replay) -> Iterator[Alarm]:
     """A change may take away the certificate of a trial that was handed out."""
-    safe = engine.view(np.array(replay.pending_rows)).safe
-    lost = [
-        each.trial.id for each, is_safe in zip(replay.in_state("pending"), safe, strict=True) if not is_safe
-    ]
+    lost = [number for number, passes in pending_passes(engine, replay).items() if not passes]
     advice = "Do not run them: withdraw each, which is to fail it with retry, and ask again."
     if lost:
         yield Alarm("revoked", f"The pending trials {lost} are no longer certified. {advice}", lost)

@@ -14,7 +14,7 @@ from safebo.problem.documents import from_stored, own_parts
 from safebo.problem.objects import Absent
 from safebo.problem.priors import absent
 from safebo.problem.wording import change_in_words
-from safebo.study import cautions, decisions, entries
+from safebo.study import cautions, decisions, entries, repeats
 from safebo.study.engine import Engine, require_room
 from safebo.study.files import Imported
 from safebo.study.records import INFINITE
@@ -26,14 +26,19 @@ def _with_warnings(data: dict[str, Any], warnings: Sequence[str]) -> dict[str, A
     return data | {"warnings": list(warnings)} if warnings else data
 
 
-def ask(engine: Engine, replay: Replay, size: Any, context: Any) -> Entry:
+def ask(engine: Engine, replay: Replay, size: Any, context: Any, risk: Any) -> Entry:
     space, rule = replay.specification.space, replay.specification.rule
     size, where = values.whole_number("The batch's size", size, 1, 256), entries.context_row(space, context)
+    risk = entries.own_risk(replay.specification, risk)
     if isinstance(rule, Absent):
         raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
     require_room(replay, size)
-    numbered = enumerate(decisions.suggest_batch(engine, replay, where, size), replay.next_id)
-    return "ask", {"trials": [entries.setting_entry(space, number, row) for number, row in numbered]}
+    batch = decisions.suggest_batch(engine.at_risk(replay, risk), replay, where, size)
+    trials = [
+        entries.setting_entry(space, number, row) | ({} if risk is None else {"risk": risk})
+        for number, row in enumerate(batch, replay.next_id)
+    ]
+    return "ask", _with_warnings({"trials": trials}, repeats.about_repeats(engine, replay, where, batch))
 
 
 def enqueue(replay: Replay, params: Any, context: Any) -> Entry:

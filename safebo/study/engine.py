@@ -3,7 +3,8 @@
 When anything changes but that steps were appended to the log, the replay starts again from the prior.
 """
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -77,6 +78,15 @@ class Engine:
         self.records = [self._told[row] for row in self.trials.told]
         self.row_of = {record.trial.id: row for row, record in enumerate(self.records)}
         self._basis, self._keys, self._followed = basis, keys, (replay, len(replay.events))
+
+    def at_risk(self, replay: Replay, risk: float | None) -> Self:
+        """Catch up, and give an engine that certifies at any given `risk`. It holds until the next event."""
+        self.follow(replay)
+        if risk is None:
+            return self
+        engine = copy.copy(self)
+        engine.tuner = self.tuner.at_risk(risk)
+        return engine
 
     def _start(self, seeds: Rows) -> None:
         space, self.grid = self.space, self.space.grid

@@ -21,6 +21,8 @@ from safebo.study.results import Trial
 
 _MAX_POINTS = 1_000_000
 _MAX_NOTES = 100_000  # Characters of JSON, for one trial.
+RISK_LIMIT = 0.5
+"""The risk of a single call lies below this, so that a setting is at least more likely safe than not."""
 
 Entry = dict[str, Any]
 """What one event says about one trial."""
@@ -37,6 +39,19 @@ def context_row(space: Space, context: Any, *, anywhere: bool = False) -> Row:
     with located("context"):
         given = by_name("context", given, [axis.name for axis in space.contexts])
         return space.row(given, space.contexts, anywhere=anywhere, near=True)
+
+
+def own_risk(specification: Specification, risk: Any) -> float | None:
+    """The risk of a single call, or None for the study's."""
+    if risk is None:
+        return None
+    remedy = f"Give a chance above 0 and below {RISK_LIMIT}."
+    checked = values.number("risk", risk, remedy)
+    if not 0 < checked < RISK_LIMIT:
+        raise InputError(f"risk is {values.shown(checked)}. {remedy}")
+    if not any(output.learned and output.sides for output in specification.outputs):
+        raise InputError("risk applies only to learned constraints, and this study has none. Leave it out.")
+    return checked
 
 
 def find_record(replay: Replay, trial: Any) -> Record:

@@ -84,6 +84,11 @@ def _describe_trials(event: Event) -> str:
     return f"the {event.kind} of {_which(event)}{readings}"
 
 
+def _describe_ask(event: Event) -> str:
+    risk = event.data["trials"][0].get("risk")
+    return _describe_trials(event) + ("" if risk is None else f" (at {describe({'risk': risk})})")
+
+
 def _describe_failure(event: Event) -> str:
     return f"the fail of {_which(event)} ({'blameless' if event.data['trials'][0]['retry'] else 'a trip'})"
 
@@ -93,7 +98,7 @@ def _listing(event: Event) -> str:
 
 
 KINDS = {
-    "ask": Kind(_ask, _describe_trials),
+    "ask": Kind(_ask, _describe_ask),
     "tell": Kind(_close, _describe_trials),
     "add": Kind(_close, _describe_trials),
     "fail": Kind(_close, _describe_failure),

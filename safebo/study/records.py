@@ -77,6 +77,7 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
         noise_std=own_noise,
         notes=facts.get("notes", {}),
         unused_readings={name: unused[name] for name in names if unused.get(name) is not None},
+        risk=facts.get("risk"),
     )
     return Record(
         trial,

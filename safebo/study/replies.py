@@ -18,16 +18,25 @@ class Reply(Generic[Value]):
         value: The result for Python.
         content: The same for JSON. It may hold dataclasses and arrays.
         alarms: Warnings, which were not raised. None for a call that never has any.
+        is_final: Whether the alarms were known before the change was stored, and `content` has any.
     """
 
     value: Value
     content: Any
     alarms: list[StudyWarning] | None = None
+    is_final: bool = False
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether its alarms come from a check that follows the change."""
+        return self.alarms is not None and not self.is_final
 
     def json(self) -> Any:
         """Strict JSON, in which NaN and infinity are null, with any alarms under `warnings`."""
         content = as_json(self.content)
-        return content if self.alarms is None else content | {"warnings": list(map(alarm_json, self.alarms))}
+        return (
+            content | {"warnings": list(map(alarm_json, self.alarms or ()))} if self.is_checked else content
+        )
 
 
 class Request(NamedTuple):

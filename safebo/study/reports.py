@@ -1,6 +1,7 @@
 """Predictions, status and the model, assembled for the user."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,20 +10,30 @@ from safebo.constants import SURPRISE
 from safebo.errors import InputError
 from safebo.problem.priors import lengthscales
 from safebo.problem.space import Rows
-from safebo.study import decisions, entries, plausibility
+from safebo.study import decisions, entries, passing, plausibility
 from safebo.study.diagnosis import Diagnosis, diagnose
+from safebo.study.effects import effects
 from safebo.study.engine import Engine
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.replay import Replay
-from safebo.study.results import Estimate, OutputModel, Prediction, StudyStatus
+from safebo.study.results import Estimate, OutputModel, Prediction, StudyStatus, Trial
 
 
-def predict(engine: Engine, replay: Replay, rows: Rows) -> Prediction:
+def predict(engine: Engine, replay: Replay, rows: Rows, points: Iterable[Any] = ()) -> Prediction:
+    """`points` are what the rows were made from. A pending trial among them is judged at its own risk."""
     engine.follow(replay)
     seen, outputs = engine.view(rows), list(enumerate(engine.outputs))
     mean, std, lower, upper = ({output.name: table[at] for at, output in outputs} for table in seen[:4])
     chance = {output.name: seen.chance[at] for at, output in outputs if output.sides}
-    return Prediction(seen.safe, mean, std, lower, upper, chance)
+    safe = seen.safe.copy()
+    safe[seen.safe] = passing.passes(engine, replay, rows[seen.safe])
+    if trials := {at: point.id for at, point in enumerate(points) if isinstance(point, Trial)}:
+        verdicts = passing.pending_passes(engine, replay)
+        for at, number in trials.items():
+            # A trial of another study may have the same id.
+            if number in verdicts and np.array_equal(rows[at], replay.records[number].row):
+                safe[at] = verdicts[number]
+    return Prediction(safe, mean, std, lower, upper, chance)
 
 
 def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None) -> StudyStatus:
@@ -39,7 +50,7 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
             best = decisions.best(engine, replay, where)
         diagnosis = diagnose(engine, where, best, tolerance)
         if engine.grid is not None:
-            safe_settings = int(engine.view(space.with_context(engine.grid, where)).safe.sum())
+            safe_settings = int(passing.passes(engine, replay, space.with_context(engine.grid, where)).sum())
             settings = len(engine.grid)
     complete = replay.in_state("complete")
     pending, failed, violations, surprises, changes = (
@@ -76,7 +87,11 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
 
 
 def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
-    space, models = engine.space, {}
+    space, models, sizes = engine.space, {}, None
+    # Without the user's own kernel there is no posterior, but what was stated can still be shown.
+    with contextlib.suppress(InputError):
+        engine.follow(replay)
+        sizes = effects(engine)
     for at, output in enumerate(engine.outputs):
         fit = replay.fits.get(output.name)
         lengths = np.outer(np.ones(3), lengthscales(space, output, fit))
@@ -96,5 +111,6 @@ def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
                 if not axis.is_named and isinstance(output.kernel, str)
             },
             *(Estimate(*each.tolist()) for each in numbers),
+            effect={} if sizes is None else dict(zip(space.names, sizes[at].tolist(), strict=True)),
         )
     return models

@@ -28,6 +28,7 @@ class Trial:
         notes: Whatever else was stored with the trial. The model never sees it.
         unused_readings: For a failed trial, what was read all the same, with "inf" or "-inf" for a reading
             that ran off the scale. The model never sees these either.
+        risk: The risk that `ask` was given for this trial; None if it took the study's.
     """
 
     id: int
@@ -42,6 +43,7 @@ class Trial:
     noise_std: dict[str, float] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
     unused_readings: dict[str, float | str] = field(default_factory=dict)
+    risk: float | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Prediction:
     """The model's view of some settings.
 
     Attributes:
-        safe: Whether each is certified or is a seed, lies inside the ranges, and is not barred.
+        safe: Whether the gate would pass each, step limits apart: it is certified or is a seed, lies inside
+            the ranges, and no bar, trip or budget rules it out. For a pending `Trial`, whether it may still
+            be run, at its own risk.
         mean: The posterior mean of each output.
         std: Its standard deviation, without the noise of a reading.
         lower: The lower confidence bound that the gate uses.
@@ -176,6 +180,8 @@ class OutputModel:
     Attributes:
         lengthscale: By numeric parameter and context; empty for a kernel object.
         drift: The rate at which the output changes by itself, in scales per trial.
+        effect: By parameter and context, how much it changes the output where the study has been: the span
+            of the posterior mean as it alone moves over the values tried, averaged over the settings tried.
     """
 
     learned: bool
@@ -183,3 +189,4 @@ class OutputModel:
     scale: Estimate
     noise_std: Estimate
     drift: Estimate
+    effect: dict[str, float] = field(default_factory=dict)

@@ -19,14 +19,14 @@ from safebo.errors import InputError, SafeBOError
 from safebo.problem import documents, values
 from safebo.problem.amendments import with_fields
 from safebo.problem.specification import Specification
-from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, reports
+from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, passing, reports
 from safebo.study.alarm_log import AlarmLog
 from safebo.study.engine import Engine
 from safebo.study.errors import StudyWarning
 from safebo.study.events import describe_event, trial_ids
 from safebo.study.fitting import fit_outputs
 from safebo.study.replay import Replay
-from safebo.study.replies import Reply, Request, as_json
+from safebo.study.replies import Reply, Request, alarm_json, as_json
 from safebo.study.results import Best, Fitted, HistoryEntry, OutputModel, Prediction, StudyStatus, Trial
 from safebo.study.shared_log import SharedLog
 from safebo.study.storage import Entry, Event, FileLog, MemoryLog, refuse_replacing_database
@@ -116,7 +116,7 @@ class Service:
             reply = answer(then, event)
             if request.on_stored is not None:
                 request.on_stored(reply)
-            if reply.alarms is None:
+            if not reply.is_checked:
                 return reply
             try:
                 engine = self._engine if is_latest else Engine(then.specification)
@@ -126,20 +126,22 @@ class Service:
                 raise
             return dataclasses.replace(reply, alarms=alarms.as_warnings(found))
 
-    def ask(self, count: Any = None, context: Any = None, *, request: Request = _PLAIN) -> Reply[list[Trial]]:
-        """Without a count, the JSON is one trial and not a list."""
+    def ask(
+        self, count: Any = None, context: Any = None, risk: Any = None, *, request: Request = _PLAIN
+    ) -> Reply[list[Trial]]:
+        """Without a count, the JSON is one trial and not a list. The first trial carries any `warnings`."""
 
         def answer(replay: Replay, event: Event) -> Reply[list[Trial]]:
-            trials = _copies(replay, trial_ids(event))
-            contents = [
-                {"id": trial.id, "params": trial.params}
-                | ({"context": trial.context} if trial.context else {})
-                for trial in trials
-            ]
-            return Reply(trials, contents[0] if count is None else contents)
+            trials, found = _copies(replay, trial_ids(event)), event.data.get("warnings", ())
+            contents, warnings = list(map(_suggestion, trials)), list(map(StudyWarning, found))
+            if warnings:
+                contents[0]["warnings"] = list(map(alarm_json, warnings))
+            return Reply(trials, contents[0] if count is None else contents, warnings, is_final=True)
 
         size = 1 if count is None else count
-        return self._change(request, lambda replay: changes.ask(self._engine, replay, size, context), answer)
+        return self._change(
+            request, lambda replay: changes.ask(self._engine, replay, size, context, risk), answer
+        )
 
     def enqueue(self, params: Any, context: Any = None, *, request: Request = _PLAIN) -> Reply[Trial]:
         """Log a pending trial that another tool has already chosen. It does not pass the gate."""
@@ -351,20 +353,21 @@ class Service:
 
     def predict(self, points: Any, context: Any = None) -> Reply[Prediction]:
         with self.current() as replay:
+            points = points if isinstance(points, Mapping) else entries.as_rows("points", points)
             rows = entries.point_rows(replay.specification.space, points, context)
-            return _plain(reports.predict(self._engine, replay, rows))
+            return _plain(reports.predict(self._engine, replay, rows, points))
 
     def safe(self, points: Any) -> Any:
-        """`predict(points).safe` alone, which is far quicker with many outputs."""
+        """`predict(points).safe` alone, which is far quicker with many outputs. Trials count as settings."""
         with self.current() as replay:
             rows = entries.point_rows(replay.specification.space, points, None)
-            self._engine.follow(replay)
-            return self._engine.tuner.safe(self._engine.space.coordinates(rows))
+            return passing.passes(self._engine, replay, rows)
 
-    def best(self, context: Any = None) -> Reply[Best]:
+    def best(self, context: Any = None, risk: Any = None) -> Reply[Best]:
         with self.current() as replay:
             where = entries.context_row(replay.specification.space, context, anywhere=True)
-            return _plain(decisions.best(self._engine, replay, where))
+            engine = self._engine.at_risk(replay, entries.own_risk(replay.specification, risk))
+            return _plain(decisions.best(engine, replay, where))
 
     def model(self) -> Reply[dict[str, OutputModel]]:
         with self.current() as replay:
@@ -374,15 +377,12 @@ class Service:
         """The JSON also lists the pending trials, and whether each may still be run."""
         tolerance = None if tolerance is None else values.positive("tolerance", tolerance)
         with self.current() as replay:
-            status, waiting = reports.status(self._engine, replay, context, tolerance), []
-            if pending := [record.trial for record in replay.in_state("pending")]:
-                rows = entries.point_rows(replay.specification.space, pending, None)
-                waiting = [
-                    {"id": trial.id, "params": trial.params, "context": trial.context, "safe": safe}
-                    for trial, safe in zip(
-                        pending, reports.predict(self._engine, replay, rows).safe, strict=True
-                    )
-                ]
+            status = reports.status(self._engine, replay, context, tolerance)
+            safe = passing.pending_passes(self._engine, replay)
+            waiting = [
+                _suggestion(trial) | {"context": trial.context, "safe": safe[trial.id]}
+                for trial in _copies(replay, safe)
+            ]
         return Reply(status, as_json(status) | {"pending_trials": as_json(waiting)})
 
     def _table(self) -> tuple[list[str], list[list[Any]]]:
@@ -425,6 +425,11 @@ def _plain(value: Value) -> Reply[Value]:
 def _copies(replay: Replay, ids: Iterable[int]) -> list[Trial]:
     # Pickling makes a deep copy several times faster than `copy.deepcopy` does.
     return pickle.loads(pickle.dumps([replay.records[number].trial for number in ids]))
+
+
+def _suggestion(trial: Trial) -> dict[str, Any]:
+    extras = {"context": trial.context, "risk": trial.risk}
+    return {"id": trial.id, "params": trial.params} | {name: each for name, each in extras.items() if each}
 
 
 def _one_trial(replay: Replay, event: Event) -> Reply[Trial]:

@@ -114,17 +114,26 @@ class Study:
         """The trials that were asked for and await `tell` or `fail`."""
         return self._service.pending().value
 
-    def ask(self, context: Values | None = None) -> Trial:
+    def ask(self, context: Values | None = None, *, risk: float | None = None) -> Trial:
         """The next setting to try. It is stored before it is returned, and pending until it is told.
+
+        If the study has come to repeat itself because it cannot move, this warns once, and says why.
+
+        Args:
+            context: The value of each context.
+            risk: In place of the study's, for this trial alone: above 0 and below 0.5. It needs a learned
+                constraint, and relaxes neither the reach, bars, trips nor the budget.
 
         Raises:
             NoSafeSettingError: If no setting passes the gate.
         """
-        return self.ask_batch(1, context)[0]
+        return _warned(self._service.ask(1, context, risk))[0]
 
-    def ask_batch(self, size: int, context: Values | None = None) -> list[Trial]:
+    def ask_batch(
+        self, size: int, context: Values | None = None, *, risk: float | None = None
+    ) -> list[Trial]:
         """Settings that are informative together, each certified without the others' readings."""
-        return self._service.ask(size, context).value
+        return _warned(self._service.ask(size, context, risk))
 
     def tell(
         self,
@@ -246,16 +255,19 @@ class Study:
         return _warned(self._service.fit(noise))
 
     def model(self) -> dict[str, OutputModel]:
-        """By output, the lengthscales, scale, noise and drift, with intervals, in the user's units."""
+        """By output, each parameter's effect, and the lengthscales, scale, noise and drift, in its units."""
         return self._service.model().value
 
     def predict(self, points: Iterable[Values | Trial] | Values, context: Values | None = None) -> Prediction:
         """The model's view of any settings: a list of dicts or trials, one dict, or a dict of columns."""
         return self._service.predict(points, context).value
 
-    def best(self, context: Values | None = None) -> Best:
-        """The safe setting whose objective has the best confidence bound. It need not have been tried."""
-        return self._service.best(context).value
+    def best(self, context: Values | None = None, *, risk: float | None = None) -> Best:
+        """The safe setting whose objective has the best confidence bound. It need not have been tried.
+
+        `risk` is as in `ask`. The bounds of learned outputs are then quantiles at that risk.
+        """
+        return self._service.best(context, risk).value
 
     def status(self, context: Values | None = None, *, tolerance: float | None = None) -> StudyStatus:
         """Whether the study is progressing, has converged or is stuck, and why.

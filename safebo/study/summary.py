@@ -1,11 +1,27 @@
-"""A study in a few lines of HTML, for notebooks."""
+"""A study in a few lines of HTML, for notebooks, and the wording that other displays share with it."""
 
 from collections.abc import Iterable
 from html import escape
 
 from safebo.errors import SafeBOError
+from safebo.problem.specification import Specification
 from safebo.problem.values import describe
 from safebo.study.service import Service
+
+_HINDRANCES = {
+    "noise": "the readings scatter too much for the margin that is left",
+    "reach": "a learned prior is trusted only near its readings",
+    "grid": "the next setting is too far away to certify",
+    "budget": "max_violations leaves little or no room for risk",
+    "trip": "it keeps away from where trials have failed",
+}
+
+
+def hindrance_text(specification: Specification, held_back_by: str | None) -> str:
+    """A status's `held_back_by` with what it means, or nothing."""
+    limits = {each.name: f"its limit is {each.limit_text}" for each in specification.outputs if each.sides}
+    meaning = (_HINDRANCES | limits).get(held_back_by or "")
+    return f"{held_back_by} ({meaning})" if meaning else held_back_by or ""
 
 
 def summary_html(service: Service) -> str:
@@ -36,6 +52,7 @@ def _standing(service: Service) -> dict[str, str]:
     status, budget = service.status().value, service.specification.max_violations
     rows = {
         "State": str(status),
+        "Held back by": hindrance_text(service.specification, status.held_back_by),
         "Trials": f"{status.complete} complete, {len(status.pending)} pending, {len(status.failed)} failed",
         "Violations": _counted(status.violations)
         + ("" if budget is None else f", with a budget of {budget}"),

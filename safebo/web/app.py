@@ -66,7 +66,7 @@ _FAILURE = Body((), ("id", "retry", "readings", "params", "context", "notes"))
 _CORRECTION = Body(("id",), ("readings", "retry", "since", *_EXTRAS))
 _AMENDABLE = ("parameters", "objective", "constraints", "risk", "max_violations", "so_far")
 _CHANGES = {
-    "ask": _Change("Suggest the next safe setting", Service.ask, Body((), ("count", "context")), Any),
+    "ask": _Change("Suggest the next safe setting", Service.ask, Body((), ("count", "context", "risk")), Any),
     "tell": _Change("Store a trial's readings", Service.tell, Body(("id", "readings"), _EXTRAS), Trial),
     "fail": _Change("Close a trial with no reading", Service.fail, _FAILURE, Trial),
     "add": _Change("Add experiments, or a seed", _add, Body((), ("rows", "noise_std", "notes", "seed"))),
@@ -95,6 +95,7 @@ _Key = Annotated[
     ),
 ]
 _Context = Annotated[str | None, Query(description='A JSON object, such as {"load": 0.2}.')]
+_Risk = Annotated[float | None, Query(description="For this call alone: above 0 and below 0.5.")]
 
 
 def create_app(study: Service, watcher: Watcher, access: Access) -> FastAPI:
@@ -163,8 +164,8 @@ def _route_reading(app: FastAPI, watcher: Watcher) -> None:
         )
 
     @app.get("/api/best", summary="The best safe setting", responses={200: {"model": Best}})
-    async def best(request: Request, context: _Context = None) -> Response:
-        return await _watch(watcher, "best", context=parsed(request, context))
+    async def best(request: Request, context: _Context = None, risk: _Risk = None) -> Response:
+        return await _watch(watcher, "best", context=parsed(request, context, "risk"), risk=risk)
 
     @app.get("/api/trials", summary="Every trial, oldest first", responses={200: {"model": list[Trial]}})
     async def trials() -> Response:

@@ -45,7 +45,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
     "parameters": _by_name("Each parameter's range or values, as in a TOML specification.", "object"),
     "objective": {"type": "object"},
     "constraints": {"type": "array", "items": {"type": "object"}},
-    "risk": {"type": "number"},
+    "risk": {"type": "number", "description": "The accepted chance that a trial breaks a learned limit."},
     "max_violations": {"type": ["integer", "null"], "minimum": 0},
 }
 

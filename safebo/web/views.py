@@ -16,7 +16,9 @@ from safebo.problem.parameters import Range
 from safebo.problem.specification import Specification
 from safebo.problem.values import Setting
 from safebo.study import Study, Trial, slices
+from safebo.study.entries import RISK_LIMIT
 from safebo.study.results import OutputModel
+from safebo.study.summary import hindrance_text
 from safebo.web.specification import specification_rows
 
 # A report holds a map for every pair of parameters, so with many of them each map is coarser.
@@ -70,12 +72,7 @@ def _output_view(output: Output, trials: list[Trial]) -> dict[str, Any]:
 
 
 def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) -> dict[str, Any]:
-    """Hyperparameters in an engineer's terms: influences for lengthscales, and drift as a distance."""
-
-    def influence(axis: Axis) -> dict[str, Any]:
-        length, extent = model.lengthscale[axis.name], axis.stop - axis.start
-        ratios = {"value": extent / length.value, "low": extent / length.upper, "high": extent / length.lower}
-        return {"name": axis.name, "lengthscale": length.value} | ratios
+    """The model in an engineer's terms: effects in place of lengthscales, and drift as a distance."""
 
     def wander(rate: float, apart: int) -> float:
         """The standard deviation of the change in the output at one setting, over so many trials."""
@@ -89,7 +86,7 @@ def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) ->
     return {
         "name": name,
         "learned": model.learned,
-        "influences": [influence(axis) for axis in axes if axis.name in model.lengthscale],
+        "effects": [{"name": axis.name, "value": model.effect.get(axis.name)} for axis in axes],
         "noise": {"value": noise.value, "low": noise.lower, "high": noise.upper},
         "drift_in_ten_trials": wander(model.drift.value, 10) if drifts else None,
     }
@@ -157,6 +154,7 @@ class Views:
         space, status, history = specification.space, service.status().json(), service.history().json()
         with service.current() as replay:
             is_fitted = bool(replay.fits)
+        risk = status["risk_to_move"]
         return {
             "revision": self._revision,
             "name": os.path.basename(service.log.name),
@@ -164,6 +162,8 @@ class Views:
             "axes": [_axis_view(axis, at >= space.size) for at, axis in enumerate(space.axes)],
             "outputs": [_output_view(output, trials) for output in specification.outputs],
             "status": status,
+            "hindrance": hindrance_text(specification, status["held_back_by"]),
+            "risk_of_a_step": risk if risk is not None and risk < RISK_LIMIT else None,
             "max_violations": specification.max_violations,
             "pending": self._pending([trial for trial in trials if trial.state == "pending"]),
             "trials": service.trials().json(),
@@ -210,6 +210,7 @@ class Views:
                 "id": trial.id,
                 "params": trial.params,
                 "context": trial.context,
+                "risk": trial.risk,
                 "safe": bool(seen.safe[at]),
                 "seed": bool(is_seed[at]),
                 "harmed_before": harmed_before(at),

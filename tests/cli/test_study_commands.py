@@ -14,7 +14,7 @@ from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.cli import main
 from safebo.plotting.study import plot_study
 from safebo.problem.specification import ARGUMENTS
-from tests.study.problems import assert_same_beliefs, parabola, read, run
+from tests.study.problems import assert_same_beliefs, coarse, diagnosed_as, parabola, read, run
 
 SPECIFICATION = """rule = "vtl"
 [parameters]
@@ -350,3 +350,28 @@ def test_a_stored_change_does_not_look_failed_when_standard_output_is_full(
     monkeypatch.setattr(sys, "stdout", Full())
     assert main(["add", "s.db", "data.csv"]) == 0
     assert "stored, but standard output failed (No space left on device): Added 3" in capsys.readouterr().err
+
+
+def test_a_stuck_study_warns_and_takes_one_step_at_another_risk(safebo, capsys, monkeypatch):
+    study = coarse(storage="c.db")
+    run(study, 5)
+    assert main(["ask", "c.db", "--json"]) == 0
+    out, error = capsys.readouterr()
+    (warning,) = json.loads(out)["warnings"]
+    assert error == f"safebo: warning: {warning['message']}\n"
+    safebo("tell c.db 5 f=0 g=1")
+    assert "risk is 0.5." in safebo("ask c.db --risk 0.5", fails=True)
+    assert "learned constraints" in safebo("best s.db --risk 0.1", fails=True)
+    diagnosed_as(monkeypatch, held_back_by="grid", gap=float("inf"))
+    risk, status = study.status().risk_to_move, safebo("status c.db")
+    assert "\nheld back by: grid (" in status
+    assert f"ask --risk {risk} takes" in status
+    assert "inf" not in status
+    assert [safebo("status c.db --json")[name] for name in ("gap", "held_back_by")] == [None, "grid"]
+    step = safebo(f"ask c.db --risk {risk} --json")
+    assert (step["risk"], abs(step["params"]["x"])) == (risk, 0.6)
+    assert safebo("status c.db").endswith(f"(at risk={risk})\n")
+    assert f"the ask of trial 6 (at risk = {risk})" in safebo("history c.db")
+    safebo("tell c.db 6 f={f} g={g}".format(**read(step["params"])))
+    assert "(certified at risk=0.3)" in safebo("best c.db --risk 0.3")
+    assert safebo("model c.db").split()[-3:] == ["g", "x", f"{study.model()['g'].effect['x']:.3g}"]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from safebo import Constraint, Objective, Range, Study
+from safebo.study import reports
 
 NOISE = 0.02
 GRID = [{"x": x} for x in np.linspace(-3, 3, 101)]
@@ -64,3 +65,14 @@ def assert_same_beliefs(first, second, points=GRID):
     np.testing.assert_array_equal(ours.safe, theirs.safe)
     for field in ("mean", "std", "lower", "upper"):
         np.testing.assert_equal(getattr(ours, field), getattr(theirs, field))
+
+
+def coarse(**changes):
+    """So few steps that no neighbour of the seed can be certified at the default risk."""
+    return learning(Range(-3, 3, steps=11), **changes)
+
+
+def diagnosed_as(monkeypatch, **fields):
+    """Give every status these fields, so that their display is tested whatever the model makes of a study."""
+    real = reports.diagnose
+    monkeypatch.setattr(reports, "diagnose", lambda *given: real(*given)._replace(**fields))

@@ -1,12 +1,13 @@
 """How a study shows itself in a notebook."""
 
+import math
 from xml.etree import ElementTree
 
 import pytest
 
 from safebo import Range
 from safebo.study import StudyWarning
-from tests.study.problems import parabola
+from tests.study.problems import diagnosed_as, parabola
 
 
 def rows_of(study):
@@ -23,3 +24,12 @@ def test_the_summary_gives_the_state_the_best_setting_and_the_violations_as_text
     assert (rows["Parameters"], rows["Objective"], rows["Limits"]) == (name, "maximize f", "g at least 0")
     assert (rows["State"], rows["Violations"]) == (str(study.status()), "1 (trial 1)")
     assert rows["Best"].startswith(f"{name} = {study.best().params[name]:g}: f about")
+
+
+def test_the_summary_says_what_holds_the_study_back(monkeypatch):
+    study = parabola()
+    for cause, text in [("g", "g (its limit is at least 0)"), ("trip", "trip (it keeps away"), (None, "")]:
+        diagnosed_as(monkeypatch, held_back_by=cause, gap=math.inf)
+        shown = rows_of(study).get("Held back by", "")
+        assert (shown.startswith(text), bool(shown)) == (True, bool(cause))
+        monkeypatch.undo()

@@ -3,6 +3,7 @@
 
 const ALARMS = new Map([
   ["change", ["bad", "The machine has changed"]],
+  ["frozen", ["bad", "A sensor is frozen"]],
   ["marked", ["bad", "The machine was marked as changed"]],
   ["restored", ["bad", "The study was restored from a copy"]],
   ["revoked", ["bad", "A pending trial is revoked"]],

@@ -153,6 +153,7 @@ function listen() {
     showNext(view);
   });
   on("alarm-strip", "click", () => scrollTo(0, 0));
+  on("step", "click", () => confirmStep(view.risk_of_a_step));
   on("undo", "click", () => confirmUndo(view));
   on("amend", "click", () => openAmendment(view));
   on("vouch", "click", () => vouchForSetting(view));

@@ -38,6 +38,7 @@ function limitRow(output, seen) {
 function standingOf(trial) {
   if (!trial.safe) return element("span.tag.bad", "Revoked: do not run");
   if (trial.harmed_before !== null) return element("span.tag.bad", `Went wrong in trial ${trial.harmed_before}`);
+  if (trial.risk !== null && !trial.seed) return element("span.tag.warn", `Certified at a risk of ${riskText(trial.risk)}`);
   return element("span.tag.good", trial.seed ? "You vouched for it" : "Certified safe");
 }
 
@@ -66,12 +67,23 @@ function showAskForm(view) {
   }
   form.lastChild.className = view.pending.length ? "quiet" : "primary";
   form.lastChild.textContent = view.pending.length ? "Suggest another, to run alongside" : "Suggest the next setting";
+  // One step is enough until its readings are in.
+  const risk = view.pending.some((trial) => trial.risk !== null) ? null : view.risk_of_a_step;
+  Object.assign(byId("step"), { hidden: risk === null, textContent: risk === null ? "" : `Take one step at a risk of ${riskText(risk)}…` });
 }
 
-async function ask() {
-  const trial = await submit(byId("ask"), "ask", typedGroups(byId("ask"), ["context"]));
+async function confirmStep(risk) {
+  const texts = [
+    `No new setting can be certified at the study's own risk. This one trial may have a chance of up to ${riskText(risk)} of breaking a limit.`,
+    "Later trials keep the study's own risk. The history records this step.",
+  ];
+  if (await confirmed(`Take one step at a risk of ${riskText(risk)}?`, texts, "Yes, suggest that step")) ask({ risk });
+}
+
+async function ask(more = {}) {
+  const trial = await submit(byId("ask"), "ask", { ...typedGroups(byId("ask"), ["context"]), ...more });
   if (!trial) return;
-  showReceipt("");
+  showReceipt("", trial);
   focusUnlessElsewhere(byId("ask"), cards.get(trial.id)?.querySelector("input"));
 }
 

@@ -13,21 +13,18 @@ function rangeText({ low, high }) {
   return low === high ? "" : ` (${number(low, 2)} to ${number(high, 2)})`;
 }
 
-/** An output changes markedly about `influence` times across a parameter's range. The bars are logarithmic. */
-function influenceBars(influences) {
-  const share = (influence) => Math.log(influence / 0.2) / Math.log(50 / 0.2);
-  const word = (influence) => (influence < 1 ? "weak" : influence < 4 ? "moderate" : "strong");
-  const bar = ({ name, value, low, high, lengthscale }) => [
+/** The longest bar is the largest effect, or the noise if that is more, so that a trifle does not look large. */
+function effectBars(view, { effects, noise }) {
+  const longest = Math.max(noise.value, ...effects.map(({ value }) => value)) || 1;
+  const read = view.trials.filter((trial) => trial.state === "complete").map(settingOf);
+  const wasVaried = (name) => read.some((setting) => own(setting, name) !== own(read[0], name));
+  const size = (value) => (value < longest / 1000 ? "about 0" : number(value, 2));
+  const bar = ({ name, value }) => [
     element("span", name),
-    element(
-      "div.gauge",
-      { title: `Lengthscale ${number(lengthscale, 2)}` },
-      span("div.fill", 0, Math.max(share(value), 0.02)),
-      low !== high && span("div.doubt", share(low), share(high)),
-    ),
-    element("span.hint", word(value)),
+    element("div.gauge", { "aria-hidden": "true" }, span("div.fill", 0, value / longest)),
+    element("span.hint", wasVaried(name) ? size(value) : "not varied yet"),
   ];
-  return element("div.bars", [...influences].sort((a, b) => b.value - a.value).map(bar));
+  return element("div.bars", [...effects].sort((a, b) => b.value - a.value).map(bar));
 }
 
 function driftText({ drift_in_ten_trials: drift, learned }) {
@@ -43,9 +40,9 @@ function showLearned(view) {
     element(
       "article",
       element("h3", model.name, " ", element("small", model.learned ? "learned from the readings" : "as you stated it, not learned")),
-      model.influences.length > 0 && [
-        element("p.hint", "How quickly it changes with each parameter.", model.learned && " The thin line shows the uncertainty."),
-        influenceBars(model.influences),
+      model.effects.length > 0 && [
+        element("p.hint", "How much each parameter changes it, over the values tried so far."),
+        effectBars(view, model),
       ],
       element("p", element("strong", "Noise. "), `Repeated readings scatter by about ${number(model.noise.value, 2)}${rangeText(model.noise)}.`),
       element("p", element("strong", "Drift. "), driftText(model)),

@@ -15,6 +15,7 @@ function showState(view) {
     element("h2", "Status"),
     element(`p.figure${{ stuck: ".warn", converged: ".good" }[state] ?? ""}`, isNew ? "Ready to start" : STATES[state]),
     element("p", reason),
+    view.hindrance !== "" && element("p", element("strong", "Held back by: "), view.hindrance),
     remarks.map(folded),
     isNew && element("p.hint", "It starts from a setting that you vouched for, and moves only where readings show room."),
   );

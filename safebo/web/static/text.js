@@ -84,6 +84,8 @@ function settingList(selector, view, setting) {
   return element(selector, view.axes.map(entry));
 }
 
+const riskText = (risk) => `${number(100 * risk, 6)}%`;
+
 function chanceText(chance) {
   if (chance >= 0.01) return `${number(100 * chance, 2)}%`;
   return chance < 1e-6 ? "under 1 in a million" : `1 in ${Number((1 / chance).toPrecision(2)).toLocaleString("en")}`;

@@ -11,6 +11,7 @@ function marks(view, trial, surprises, revoked) {
     surprises.has(trial.id) && tag(".warn", "surprise"),
     trial.state === "failed" && (trial.retry ? tag("", "withdrawn") : tag(".warn", "failed")),
     trial.state === "pending" && (revoked.has(trial.id) ? tag(".bad", "revoked") : tag("", "pending")),
+    trial.risk !== null && tag("", `risk ${riskText(trial.risk)}`),
   ];
 }
 
