@@ -8,8 +8,8 @@ difference before the average keeps the effect of a parameter that acts only tog
 import numpy as np
 from jaxtyping import Float
 
+from safebo.problem.space import Rows
 from safebo.study.engine import Engine
-from safebo.tuner.axes import Points
 
 # About this many points are predicted, however many parameters share them.
 _POINTS = 2048
@@ -54,7 +54,7 @@ def _names(column: np.ndarray) -> np.ndarray:
     return codes[np.argsort(-counts, kind="stable")[:_MOST_NAMES]]
 
 
-def _means(engine: Engine, points: Points) -> Float[np.ndarray, "outputs points"]:
+def _means(engine: Engine, points: Rows) -> Float[np.ndarray, "outputs points"]:
     # A view would also find each output's bounds, which takes many times as long.
     parts, surrogate = engine.tuner.knowledge.in_parts(points), engine.tuner.surrogate
     return np.concatenate([surrogate.predict(part).table("mean") for part in parts], axis=1)

@@ -24,8 +24,8 @@ from safebo.study.replay import Replay
 _DIAGNOSED_AT = 5 * 2 ** np.arange(10)
 # After one of these the study may be able to move again, so the count of repeats starts afresh.
 _FRESH_STARTS = ("amend", "seed", "fit", "change")
-# Repeats average the noise away. They get this many trials to do so, as long as a margin is known to no
-# better than this share of itself.
+# Repeats that may still teach something get this many trials. A margin is vague if its standard deviation is
+# more than this share of it.
 _PATIENCE, _VAGUE = 20, 0.1
 # The repeat that comes with a warning will change the model a little. So that the advised risk still works
 # after its reading, it asks for only this share of the margin, in standard deviations, that the least does.
@@ -39,7 +39,7 @@ def about_repeats(engine: Engine, replay: Replay, context: Row, batch: Sequence[
     after = before + len(batch)
     if not any(before < length <= after for length in _DIAGNOSED_AT) or engine.trials.unchecked.any():
         return []
-    if after < _PATIENCE and _is_margin_vague(engine, batch):
+    if after < _PATIENCE and _may_teach(engine, replay, batch):
         return []
     best = None
     with contextlib.suppress(NoSafeSettingError, InputError):
@@ -61,7 +61,10 @@ def _are_repeats(engine: Engine, replay: Replay, rows: Sequence[Row]) -> bool:
     return bool(engine.space.among(np.array(rows)[:, : engine.space.size], replay.tried).all())
 
 
-def _is_margin_vague(engine: Engine, rows: Sequence[Row]) -> bool:
+def _may_teach(engine: Engine, replay: Replay, rows: Sequence[Row]) -> bool:
+    """Away from the seeds, repeats may settle where a limit lies. At a seed, they average out noise."""
+    if not engine.space.among(np.array(rows)[:, : engine.space.size], replay.seeds).all():
+        return True
     view = engine.view(np.array(rows))
     return bool((view.std > _VAGUE * margins(engine.outputs, view.mean, view.mean)).any())
 

@@ -103,6 +103,7 @@ def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
                 lengths * found.stretch,
                 [unit * found.scale, unit * found.noise_std, found.drift],
             )
+        scale, noise_std, drift = (Estimate(*each.tolist()) for each in numbers)
         models[output.name] = OutputModel(
             output.learned,
             {
@@ -110,7 +111,9 @@ def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
                 for axis, column in zip(space.axes, lengths.T, strict=True)
                 if not axis.is_named and isinstance(output.kernel, str)
             },
-            *(Estimate(*each.tolist()) for each in numbers),
-            effect={} if sizes is None else dict(zip(space.names, sizes[at].tolist(), strict=True)),
+            scale,
+            noise_std,
+            drift,
+            {} if sizes is None else dict(zip(space.names, sizes[at].tolist(), strict=True)),
         )
     return models

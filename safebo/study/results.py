@@ -189,4 +189,5 @@ class OutputModel:
     scale: Estimate
     noise_std: Estimate
     drift: Estimate
-    effect: dict[str, float] = field(default_factory=dict)
+    # Two models are equal if their priors are. The effects follow from those and the readings.
+    effect: dict[str, float] = field(default_factory=dict, compare=False)

@@ -70,11 +70,12 @@ def test_a_batch_carries_its_warning_in_its_first_trial_and_a_repeated_request_g
     assert again == first
 
 
-def test_a_study_that_has_converged_is_not_warned_and_seldom_diagnosed(diagnoses):
-    study = parabola(rule="safe-ucb")
+@pytest.mark.parametrize("rule", ["safe-ucb", "vtl"])
+def test_a_study_that_has_converged_is_not_warned_and_seldom_diagnosed(diagnoses, rule):
+    study = parabola(rule=rule)
     assert warnings_in(lambda: study, 45) == {}
     assert study.status().state == "converged"
-    assert 1 <= len(diagnoses) <= 4
+    assert 1 <= len(diagnoses) <= 2
 
 
 def test_repeats_that_average_the_noise_at_a_seed_are_not_warned_of():

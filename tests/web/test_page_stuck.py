@@ -41,7 +41,7 @@ def test_the_page_says_why_and_takes_one_step_once_that_is_confirmed(page, path,
     with showing(page, path):
         expect(page.locator("#state")).to_contain_text("Held back by: grid (")
         expect(page.locator("#alarm-list")).to_contain_text("only repeat")
-        expect(page.locator("#learned")).to_contain_text("not varied yet")
+        expect(page.locator("#learned")).to_contain_text("none seen yet")
         assert not re.search(r"\b(null|inf|Infinity|NaN)\b", page.locator("main").inner_text())
         press(page, "Take one step")
         press(dialog(page), "Cancel")

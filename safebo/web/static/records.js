@@ -14,15 +14,13 @@ function rangeText({ low, high }) {
 }
 
 /** The longest bar is the largest effect, or the noise if that is more, so that a trifle does not look large. */
-function effectBars(view, { effects, noise }) {
+function effectBars({ effects, noise }) {
   const longest = Math.max(noise.value, ...effects.map(({ value }) => value)) || 1;
-  const read = view.trials.filter((trial) => trial.state === "complete").map(settingOf);
-  const wasVaried = (name) => read.some((setting) => own(setting, name) !== own(read[0], name));
-  const size = (value) => (value < longest / 1000 ? "about 0" : number(value, 2));
+  const size = (value) => (!value ? "none seen yet" : value < longest / 1000 ? "about 0" : number(value, 2));
   const bar = ({ name, value }) => [
     element("span", name),
     element("div.gauge", { "aria-hidden": "true" }, span("div.fill", 0, value / longest)),
-    element("span.hint", wasVaried(name) ? size(value) : "not varied yet"),
+    element("span.hint", size(value)),
   ];
   return element("div.bars", [...effects].sort((a, b) => b.value - a.value).map(bar));
 }
@@ -42,7 +40,7 @@ function showLearned(view) {
       element("h3", model.name, " ", element("small", model.learned ? "learned from the readings" : "as you stated it, not learned")),
       model.effects.length > 0 && [
         element("p.hint", "How much each parameter changes it, over the values tried so far."),
-        effectBars(view, model),
+        effectBars(model),
       ],
       element("p", element("strong", "Noise. "), `Repeated readings scatter by about ${number(model.noise.value, 2)}${rangeText(model.noise)}.`),
       element("p", element("strong", "Drift. "), driftText(model)),
