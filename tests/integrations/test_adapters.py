@@ -24,7 +24,7 @@ from optuna.trial import TrialState
 from safebo import Choice, Constraint, InputError, Objective, Range, Study
 from safebo.integrations.gest import SafeGenerator
 from safebo.integrations.optuna import SafeSampler
-from safebo.study import NoSafeSettingError, ViolationWarning
+from safebo.study import NoSafeSettingError, StudyWarning, ViolationWarning
 from tests.test_docs import BLOCK, ROOT
 from tests.web.servers import serving
 
@@ -308,3 +308,24 @@ def test_the_manuals_shell_rig_tunes_its_plant(tmp_path):
     assert (kp - 12) ** 2 / 100 + (kd - 2) ** 2 / 5 < 0.2
     assert kp - kd <= 9
     assert [(trial.state, trial.violations) for trial in study.trials] == [("complete", ())] * 25
+
+
+def test_both_adapters_pass_on_the_warning_of_a_stuck_study():
+    generator = generator_for([{"x": 0}], variables={"x": {-2, 0, 2}})
+    space = {"x": IntDistribution(-2, 2, step=2)}
+    sampler = SafeSampler(space, ["g"], [{"x": 0}])
+
+    def objective(trial):
+        readings = read(trial.suggest_int("x", -2, 2, step=2))
+        trial.set_constraint("g", readings["g"])
+        return readings["f"]
+
+    def generate():
+        for _ in range(7):
+            (setting,) = generator.suggest(1)
+            generator.ingest([setting | read(setting["x"])])
+
+    for loop in (generate, lambda: optuna.create_study(sampler=sampler).optimize(objective, n_trials=7)):
+        with pytest.warns(StudyWarning, match="only repeat") as caught:
+            loop()
+        assert sum("only repeat" in str(each.message) for each in caught) == 1

@@ -50,6 +50,7 @@ def test_the_page_says_why_and_takes_one_step_once_that_is_confirmed(page, path,
         press(dialog(page), "Yes, suggest that step")
         expect(page.locator(".facts")).to_contain_text(f"Certified at a risk of {100 * risk:g}%")
         expect(page.locator("#step")).to_be_hidden()
+        expect(page.locator("#history")).to_contain_text(f"Suggested trial 6 (at risk = {risk})")
         expect(page.locator("#alarm-list")).not_to_contain_text("Do not run")
     (step,) = study.pending
     assert (step.risk, abs(step.params["x"])) == (risk, 0.6)

@@ -55,7 +55,9 @@ function showSpecification(view) {
 
 function showHistory(view) {
   byId("undo").disabled = !latestChange(view);
-  const changes = view.history.filter((entry) => byId("routine").checked || entry.undone || !ROUTINE.has(entry.kind));
+  const atOwnRisk = new Set(view.trials.filter((trial) => trial.risk !== null).map((trial) => trial.id));
+  const isRoutine = ({ kind, trials }) => ROUTINE.has(kind) && !(kind === "ask" && atOwnRisk.has(trials[0]));
+  const changes = view.history.filter((entry) => byId("routine").checked || entry.undone || !isRoutine(entry));
   const alarms = allAlarms(view).map(({ event, time, message }) => ({ number: event + 0.5, time, text: message, isAlarm: true }));
   const row = (entry) =>
     element(
