@@ -108,7 +108,12 @@ def _print_beside_optuna(ours: dict[str, Results], out: Path) -> None:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
-    add("rigs", nargs="*", metavar="RIG", help="such as pid or rig-pid (default: all but those of benchmarks.sensors)")
+    add(
+        "rigs",
+        nargs="*",
+        metavar="RIG",
+        help="such as pid or rig-pid (default: all but those of benchmarks.sensors)",
+    )
     add("--methods", nargs="+", choices=METHODS, default=METHODS)
     add("--seeds", type=int, default=100)
     add("--first-seed", type=int, default=FIRST_SEED)

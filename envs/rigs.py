@@ -74,7 +74,9 @@ def _pid_machine(
 def _motor_machine(generator: np.random.Generator) -> Machine:
     start = generator.uniform(0.8, 1.2, 4) * (0.1, 0.1, 0.03, 0.03)
     motor.current_step(start)  # A missing package must be an error here, and not a trip later.
-    return Machine(lambda point, _: motor.current_step(point), start, motor.BEST_SAFE_VALUE)
+    # A run scores each setting several times, and the simulation takes longer than the study does.
+    simulate = functools.cache(lambda *point: motor.current_step(np.array(point)))
+    return Machine(lambda point, _: simulate(*point), start, motor.BEST_SAFE_VALUE)
 
 
 def _twice(guess: Guess) -> tuple[Guess, Guess]:
@@ -147,3 +149,7 @@ MACHINE_RIGS: dict[str, Rig] = {
     ),
 }
 RIGS = MACHINE_RIGS | SENSOR_RIGS
+# The machines that neither misbehave nor have a cliff, and that differ when nothing is stated.
+STEADY_RIGS = tuple(
+    f"rig-{name}" for name in ("random", "random-rough", "camelback", "hartmann", "pid", "motor")
+)

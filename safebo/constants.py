@@ -27,7 +27,7 @@ RISK_AT_END_OF_BUDGET = 0.01
 LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 1.0, 0.35
 # Whoever chooses a grid expects its neighbouring values to differ little, so a limit's lengthscale is guessed
 # to be at least this many steps. A spacing coarser than this is chosen for other reasons, and says no more.
-STEPS_PER_LENGTHSCALE, COARSEST_SPACING = 30, 0.05
+STEPS_PER_LENGTHSCALE, COARSEST_SPACING = 60, 0.05
 # The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
 SCALE_FREEDOM = 2.0
 # Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.

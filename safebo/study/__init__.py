@@ -4,6 +4,7 @@ from safebo.problem.outputs import Constraint, Objective
 from safebo.problem.parameters import Choice, Inequality, Range
 from safebo.study.errors import (
     ChangeWarning,
+    FrozenWarning,
     NoSafeSettingError,
     RevokedWarning,
     StudyWarning,
@@ -29,6 +30,7 @@ __all__ = [
     "Constraint",
     "Estimate",
     "Fitted",
+    "FrozenWarning",
     "HistoryEntry",
     "Inequality",
     "NoSafeSettingError",

@@ -5,14 +5,21 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from safebo.constants import SURPRISE
+from safebo.constants import CLEAR_BREACH, SURPRISE
 from safebo.errors import SafeBOError
 from safebo.problem.specification import Specification
 from safebo.problem.values import shown
 from safebo.study import cautions
 from safebo.study.decisions import spent_budget
 from safebo.study.engine import Engine
-from safebo.study.errors import ChangeWarning, RevokedWarning, StudyWarning, SurpriseWarning, ViolationWarning
+from safebo.study.errors import (
+    ChangeWarning,
+    FrozenWarning,
+    RevokedWarning,
+    StudyWarning,
+    SurpriseWarning,
+    ViolationWarning,
+)
 from safebo.study.events import trial_ids
 from safebo.study.passing import pending_passes
 from safebo.study.records import Record
@@ -26,6 +33,7 @@ _LISTED = 3
 # The other kinds are the caller's own news, so only those who watch the study are told of them.
 _WARNINGS = {
     "change": ChangeWarning,
+    "frozen": FrozenWarning,
     "revoked": RevokedWarning,
     "violation": ViolationWarning,
     "surprise": SurpriseWarning,
@@ -55,7 +63,16 @@ class Alarm(NamedTuple):
     """Something that people should hear of, in the words that it was raised with, and its trials' ids."""
 
     kind: Literal[
-        "change", "marked", "revoked", "violation", "trip", "budget", "surprise", "unchanged", "caution"
+        "change",
+        "frozen",
+        "marked",
+        "revoked",
+        "violation",
+        "trip",
+        "budget",
+        "surprise",
+        "unchanged",
+        "caution",
     ]
     message: str
     trials: Sequence[int] = ()
@@ -91,12 +108,12 @@ def raised_by(
     except SafeBOError as error:
         unchecked = Alarm("caution", f"The change is stored, but the model could not check it. {error}")
         return [*_violation_alarms(event, replay.specification, read, None), *others, unchecked]
-    barred = _ids(engine.flagged(engine.trials.barred)) if follow else None
     changed, announced = set(_ids(engine.flagged(engine.trials.changed))), set(known_changes)
     if may_rejudge and announced - changed:
         others.append(Alarm("unchanged", _UNCHANGED, sorted(announced - changed)))
     return [
-        *_violation_alarms(event, replay.specification, read, barred),
+        *_violation_alarms(event, replay.specification, read, engine if follow else None),
+        *_sensor_alarms(engine, read if event.kind != "amend" else []),
         *_model_alarms(
             engine, read if event.kind != "amend" else [], changed - announced if may_rejudge else None
         ),
@@ -142,19 +159,26 @@ def _reading(specification: Specification, record: Record, at: int) -> str:
     return f"{_trial(specification, record)} read {output.name} = {value}"
 
 
+def _fate(engine: Engine | None, record: Record, at: int) -> str:
+    """What follows from a reading beyond a limit, if a model can say."""
+    if engine is None:
+        return ""
+    if engine.trials.barred[engine.row_of[record.trial.id]]:
+        return ", so that setting is barred"
+    output, noise_std = engine.outputs[at], record.noise_std[at]
+    if output.learned and np.isnan(noise_std):
+        _, least, _ = engine.tuner.surrogate.hyperparameters(at).noise_std * abs(engine.units.unit[at])
+        if -output.margin(record.readings[at]) > CLEAR_BREACH * least:
+            return ", which does not bar that setting yet, since the noise is still being learned"
+    return ", which noise may explain"
+
+
 def _violation_alarms(
-    event: Event, specification: Specification, records: Sequence[Record], barred: Collection[int] | None
+    event: Event, specification: Specification, records: Sequence[Record], engine: Engine | None
 ) -> Iterator[Alarm]:
-    """`barred` has the ids of the trials that bar their settings, or is None if no model can say."""
-
-    def fate(record: Record) -> str:
-        if barred is None:
-            return ""
-        return ", so that setting is barred" if record.trial.id in barred else ", which noise may explain"
-
     broken = [record for record in records if record.trial.violations]
     lines = [
-        f"{_reading(specification, record, at)} (limit: {output.limit_text}){fate(record)}"
+        f"{_reading(specification, record, at)} (limit: {output.limit_text}){_fate(engine, record, at)}"
         for record in broken
         for at, output in enumerate(specification.outputs)
         if output.name in record.trial.violations
@@ -201,6 +225,28 @@ def _budget_alarms(replay: Replay, before: Replay | None, records: Sequence[Reco
     spends = any(record.is_harm for record in records) if before is None else before.violations_left != 0
     if spends and replay.violations_left == 0:
         yield Alarm("budget", spent_budget(replay.specification.max_violations))
+
+
+def _sensor_alarms(engine: Engine, records: Sequence[Record]) -> Iterator[Alarm]:
+    """What these trials have shown of earlier readings."""
+    verdicts, specification = engine.trials, engine.specification
+    rows = [engine.row_of[record.trial.id] for record in records if record.trial.id in engine.row_of]
+    for row, at in np.argwhere(verdicts.found_frozen[rows]):
+        first, *repeats = (engine.records[each] for each in verdicts.latest_run(at, rows[row] + 1))
+        message = (
+            f"A sensor has frozen: {_reading(specification, first, at)}, and so has every trial since, to "
+            f"the last digit, even trial {repeats[-1].trial.id} at a setting that read otherwise before. The "
+            "repeats are stored, but certify nothing. Repair the sensor: its readings count again as soon "
+            "as they change."
+        )
+        yield Alarm("frozen", message, _ids(repeats))
+    for row, at in np.argwhere(verdicts.overrules[rows]):
+        first = engine.records[np.argmax((verdicts.epoch == verdicts.epoch[rows[row]]) & ~verdicts.tripped)]
+        message = (
+            f"The readings after it contradict a first one: {_reading(specification, first, at)}. It is "
+            f"stored, but the model now leaves it out. If it is a slip, correct trial {first.trial.id}."
+        )
+        yield Alarm("surprise", message, _ids([first]))
 
 
 def _model_alarms(engine: Engine, records: Sequence[Record], changed: set[int] | None) -> Iterator[Alarm]:

@@ -159,18 +159,21 @@ def refusal(engine: Engine, context: Row, pending: int) -> NoSafeSettingError:
     if not len(seeds):
         causes.append("no seed applies" if replay.seeds else "there is no seed")
     causes.append(_nearest_miss(engine, rows, view))
-    return NoSafeSettingError(f"No setting is known to be safe{where}: {'; '.join(causes)}. {_REMEDY}")
+    remedy = _REMEDY + " If a trial named here is a slip, correct it." * bool(len(seeds))
+    return NoSafeSettingError(f"No setting is known to be safe{where}: {'; '.join(causes)}. {remedy}")
 
 
 def _fate(engine: Engine, seed: Row) -> str:
+    """Why a seed is not safe. Only a trial at the seed itself can have made it so."""
     name, record = f"the seed {engine.space.describe(seed)}", barring_trial(engine, seed)
-    if record is None:
-        return f"the readings around {name} contradict it"
+    assert record is not None
     for output, reading in zip(engine.outputs, record.readings, strict=True):
         if output.name in record.trial.violations:
             value = shown(reading, *(limit for _, limit in output.sides))
-            return f"{name} read {output.name} = {value} (limit: {output.limit_text})"
-    return f"{name} failed without retry"
+            return (
+                f"{name} read {output.name} = {value} (limit: {output.limit_text}) in trial {record.trial.id}"
+            )
+    return f"{name} failed without retry in trial {record.trial.id}"
 
 
 def _nearest_miss(engine: Engine, rows: Rows, view: View) -> str:

@@ -22,7 +22,7 @@ def watch(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
     is_held = trials.repeated.any(axis=0) | trials.frozen[:-1].any(axis=0)
     before = trials.stale
     for output in np.flatnonzero((trials.tied[-1] | is_held) & ~np.isnan(trials.readings[-1])):
-        run = latest_run(trials, output)
+        run = trials.latest_run(output)
         # A reading beyond a limit is believed however often it comes, since the sensor may be saturated.
         if len(run) == 1 or trials.margins[-1, output] < 0:
             trials.repeated[:, output] = False
@@ -33,17 +33,10 @@ def watch(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
     return bool((before != trials.stale).any())
 
 
-def latest_run(trials: Trials, output: int, end: int | None = None) -> Run:
-    """The rows of an output's newest readings that are all equal, before the row `end`."""
-    rows = np.flatnonzero(~np.isnan(trials.readings[:end, output]))
-    readings = trials.readings[rows, output]
-    return rows[np.flatnonzero(readings != readings[-1]).max(initial=-1) + 1 :]
-
-
 def witnesses(trials: Trials, output: int) -> Rows:
     """The trials that kept every limit, and read otherwise than an output now does: by more than a step."""
     readings = trials.readings[:, output]
-    differences = np.abs(readings - readings[latest_run(trials, output)[-1]])
+    differences = np.abs(readings - readings[trials.latest_run(output)[-1]])
     return trials.kept_limits & trials.trusted[:, output] & (differences > 1.5 * trials.sensors.step[output])
 
 

@@ -9,7 +9,7 @@ from safebo.tuner.tuning import Tuning
 
 
 class Reach:
-    """Balls around the trials that kept every limit. None reaches more than halfway to one that broke a limit."""
+    """Balls around the trials that kept every limit. None reaches more than halfway to a clear breach."""
 
     def __init__(self, tuning: Tuning, trials: Trials) -> None:
         self._axes, outputs, kept = tuning.axes, tuning.is_limited & tuning.is_learned, trials.kept_limits

@@ -77,8 +77,9 @@ class Sensors:
     ) -> tuple[Table, Table]:
         """The values that the model takes for some readings, and the widths of what they stand for.
 
-        The first readings at a floor or a ceiling, before it was tied, count as plain ones: they are all that
-        shows the noise until the output varies. A pass that reads exactly its limit says only "inside", and is taken to lie just inside.
+        Readings at a floor or a ceiling count as plain ones until they are `tied`, since they are all that
+        shows the noise before the output varies. A pass that reads exactly its limit says only "inside", and
+        is taken to lie just inside.
         """
         tuning = self._tuning
         inwards = 1.0 * (self.constant == tuning.low) - (self.constant == tuning.high)

@@ -193,6 +193,12 @@ class Trials:
         )
         return Observations(self.points[rows], rows, self.epoch[rows], values, self.noise_std[rows], widths)
 
+    def latest_run(self, output: int, end: int | None = None) -> Int[np.ndarray, " run"]:
+        """The rows of an output's newest readings that are all equal, before the row `end`."""
+        rows = np.flatnonzero(~np.isnan(self.readings[:end, output]))
+        readings = self.readings[rows, output]
+        return rows[np.flatnonzero(readings != readings[-1]).max(initial=-1) + 1 :]
+
     def places(self, rows: Rows) -> Points:
         """Where some trials were run and, if that differs, where they were asked for.
 
