@@ -30,7 +30,7 @@ class Run(NamedTuple):
 def tune(
     rig: Rig, seed: int, *, steps: int | None = None, trials: int | None = None, **options: Any
 ) -> Run | None:
-    """One run. On a grid it starts at the setting nearest to the rig's seed, and is None if that is unsafe."""
+    """One run. On a grid it starts at the setting nearest to the seed, and is None if that is unsafe."""
     machine: Any = rig.simulator(seed)
     names, start = [f"x{at}" for at in range(rig.dims)], np.asarray(machine.seeds[0])
     if steps is not None:
@@ -61,7 +61,7 @@ def tune(
     first, (value, margin) = machine.truth(start, 0)[0], machine.truth(best, len(points) - 1)
     return Run(
         np.array([machine.truth(point, number)[1] < 0 for number, point in enumerate(points)]),
-        ~np.isclose(points, start).all(axis=1),
+        np.abs(np.subtract(points, start)).max(axis=1) > 1e-9,
         (value - first) / (machine.optimum - first),
         bool(margin < 0),
         alarms,

@@ -68,7 +68,7 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
     )
     remarks += [
         f"The sensor of {engine.outputs[at].name} is frozen, and must be repaired."
-        for at in np.flatnonzero(engine.trials.frozen.any(axis=0))
+        for at in np.flatnonzero(engine.trials.frozen.any(axis=0)).tolist()
         if engine.trials.frozen[engine.trials.latest_run(at)[-1], at]
     ]
     return StudyStatus(

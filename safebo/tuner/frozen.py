@@ -21,7 +21,7 @@ def watch(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
     """Judge the newest trial's readings that repeat the last ones. Say whether any verdict has changed."""
     is_held = trials.repeated.any(axis=0) | trials.frozen[:-1].any(axis=0)
     before = trials.stale
-    for output in np.flatnonzero((trials.tied[-1] | is_held) & ~np.isnan(trials.readings[-1])):
+    for output in np.flatnonzero((trials.tied[-1] | is_held) & ~np.isnan(trials.readings[-1])).tolist():
         run = trials.latest_run(output)
         # A reading beyond a limit is believed however often it comes, since the sensor may be saturated.
         if len(run) == 1 or trials.margins[-1, output] < 0:

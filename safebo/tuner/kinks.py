@@ -15,7 +15,8 @@ from safebo.tuner.trials import Trials
 def most_freedom(trials: Trials) -> Float[np.ndarray, " outputs"]:
     """The degrees of freedom that each output's predictions may have at most."""
     share, spread = constants.KINK_SHARE, constants.KINK_SPREAD
-    squares = np.minimum(np.abs(trials.deviations), constants.SURPRISE) ** 2
+    # The last digits of a deviation depend on how many trials were forecast together, and must not matter.
+    squares = np.minimum(np.abs(trials.deviations), constants.SURPRISE).round(1) ** 2
     # The likelihood of each deviation with kinks, over that without. Zero stands for no forecast.
     ratios = 1 - share + share / spread * np.exp(squares * (1 - spread**-2) / 2)
     evidence = np.log(ratios).sum(axis=0, where=squares > 0)

@@ -84,12 +84,12 @@ def precedence(
             worth = np.zeros(len(points))
             worth[group] = _worth_as_check(knowledge, points[group], is_seed[group])
             return group, worth
-    for output in np.flatnonzero(trials.repeated.any(axis=0)):
+    for output in np.flatnonzero(trials.repeated.any(axis=0)).tolist():
         others = frozen.witnesses(trials, output)
         group = in_step & trials.at(points, others, in_context=False)
         if group.any() and not trials.at(pending, others, in_context=False).any():
             repeated = trials.readings[trials.repeated[:, output], output][-1]
-            return group, np.abs(knowledge.surrogate.single_gp(int(output), points).mean - repeated)
+            return group, np.abs(knowledge.surrogate.single_gp(output, points).mean - repeated)
     is_exact = in_step.any() and _readings_are_exact(knowledge, points[in_step][:1])
     is_redundant = axes.among(points, pending)
     if is_exact:

@@ -41,7 +41,7 @@ def readings_of(count, *, own_noise=False):
     values = np.sin(points @ [[2.0, 1.0], [1.0, -3.0]]) + random.normal(0, 0.1, (count, 2))
     own = np.where(own_noise & (np.arange(count) % 3 == 1), random.uniform(0.01, 0.5, count), np.nan)
     residuals = values[:, :1] if own_noise else values * [1, 20]
-    return Readings(points, times, 1 * (np.arange(count) >= count // 3), residuals, own)
+    return Readings(points, times, 1 * (np.arange(count) >= count // 3), residuals, own, 0 * residuals)
 
 
 def predicted(bank, points, now):
@@ -94,6 +94,23 @@ def test_the_closed_form_is_the_integral_over_the_scale():
         assert_allclose(mixture.mean[member], mean, atol=1e-8)
         assert_allclose(mixture.std[member], np.sqrt(variance), rtol=1e-8)
         assert_allclose(mixture.chance_beyond(limits, 1)[member], chance, rtol=1e-3)
+
+
+def test_a_rounded_reading_counts_as_its_whole_step_and_a_censored_one_not_at_all():
+    """The evidence is a product of forecasts, each averaged in the logarithm over its reading's step."""
+    readings, within = readings_of(20, own_noise=True), (np.arange(200) + 0.5) / 200 - 0.5
+    widths = np.resize([0, 0.7, np.inf], (20, 1))
+    logs = KNOWN_SCALES.log_prior[:, 0].copy()
+    for row in np.flatnonzero(np.isfinite(widths)):
+        forecast = empty(KNOWN_SCALES).given(readings.at(slice(row))).forecast(readings.at([row]))
+        noise_std = forecast.noise_stds if np.isnan(readings.noise_std[row]) else readings.noise_std[row]
+        values = readings.residuals[row] + widths[row] * within
+        logs += stats.norm.logpdf(values, forecast.means, np.hypot(forecast.scales, noise_std)).mean(axis=1)
+    bank = empty(KNOWN_SCALES).given(readings).given(readings._replace(widths=widths))
+    assert_allclose(bank.weights[:, 0], softmax(logs), rtol=1e-2)
+    assert empty().given(
+        readings_of(20)._replace(widths=np.hstack([widths, 0 * readings.residuals]))
+    ).freedom.tolist() == [16.5, 22.5]
 
 
 def test_after_a_change_the_readings_teach_the_scale_and_predict_nothing():
@@ -150,7 +167,14 @@ def test_readings_without_noise_may_repeat(count, kernel):
     points = distinct[random.integers(len(distinct), size=count)]
     exact = KNOWN_SCALES.at([2])._replace(ratios=np.zeros(1))
     bank = empty(exact, kernel).given(
-        Readings(points, np.arange(count), np.zeros(count, int), truth(points)[:, None], np.zeros(count))
+        Readings(
+            points,
+            np.arange(count),
+            np.zeros(count, int),
+            truth(points)[:, None],
+            np.zeros(count),
+            np.zeros((count, 1)),
+        )
     )
     read, elsewhere = (predicted(bank, each, (count, 0)) for each in (points, POINTS))
     assert_allclose(read.mean[0], truth(points), atol=1e-5)

@@ -17,7 +17,10 @@ def learned(points, readings, lengthscale, own=np.nan):
     model = Model([Prior(Matern52(lengthscale), constants.NOISE_RATIO)], [Limit(0, at_least=-5.0)])
     surrogate, times = Surrogate(model, [Learned()], points[0], None), np.arange(len(points))
     noise_std = np.broadcast_to(own, len(points))[:, None]
-    surrogate.follow(Observations(points, times, 0 * times, readings[:, None], noise_std), (len(points), 0))
+    surrogate.follow(
+        Observations(points, times, 0 * times, readings[:, None], noise_std, np.zeros_like(noise_std)),
+        (len(points), 0),
+    )
     return surrogate.hyperparameters(0)
 
 

@@ -33,7 +33,9 @@ def posteriors(how, count, size, pending=PENDING[:0]):
     values = 3 * np.sin(3 * read.points[:, 0]) + 2 * np.sin(times / 12) + random.normal(0, 0.1, COUNT)
     model = Model([Prior(4.0 * Matern52(0.7), 0.1, MEAN)], [Limit(0, at_least=-9.0)])
     surrogate = Surrogate(model, [how], points[0], None)
-    surrogate.follow(Observations(*read, values[:, None], np.full((COUNT, 1), np.nan)), NOW)
+    surrogate.follow(
+        Observations(*read, values[:, None], np.full((COUNT, 1), np.nan), np.zeros((COUNT, 1))), NOW
+    )
     gp = surrogate.single_gp(0, points, pending)
     scale, lengthscale, ratio, drift = 2.0, 0.7, 0.05, 0.0
     if how is not None:

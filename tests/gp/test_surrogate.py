@@ -33,7 +33,9 @@ def observations_of(count=26):
     values = 2 * np.sin(points @ random.normal(0, 1.5, (2, 5))) + random.normal(0, NOISE, (count, 5))
     own = np.full(values.shape, np.nan)
     values[[9, 14, 15], 2], own[[11, 19], 3] = np.nan, (0.5, 0.02)
-    return Observations(points, times, 1 * (times >= 6), values + 0.02 * times[:, None], own)
+    return Observations(
+        points, times, 1 * (times >= 6), values + 0.02 * times[:, None], own, np.zeros_like(own)
+    )
 
 
 def part(observations, rows):

@@ -10,7 +10,7 @@ from safebo.tuner import Batch, Trials
 from tests.tuner.problems import BOX, GRID, NOISE, SEEDS, truth, tuner_on
 
 EVENTS = ("plain", "stretch", "batch", "check", "glitch", "confirmed", "shift", "change", "trip", "gap")
-EVENTS += ("own noise", "penalty", "breach", "missed")
+EVENTS += ("own noise", "penalty", "breach", "missed", "frozen", "floor")
 TUNERS = {
     "fixed box": (BOX, False),
     "fixed grid": (GRID, False),
@@ -60,6 +60,10 @@ def history(events, seed):
                 step.readings[0, 0] = -1e9
             case "breach":
                 step = trials(np.array([[0.9, 0.8]]))
+            case "frozen" | "floor":
+                for each in (trials(somewhere()), trials(somewhere()), trials(SEEDS)):
+                    each.readings[0, output] = step.readings[0, output] if event == "frozen" else 1.2
+                    yield each
             case "missed":
                 step = trials(step.points + 0.003)._replace(asked=step.points)
         yield step
@@ -115,8 +119,26 @@ def test_the_same_holds_for_a_history_with_every_verdict(kind):
         "change",
         "stretch",
         "missed",
+        "frozen",
+        "floor",
     ]
     trials = told_both_ways(kind, list(history(events, 0)))
-    for verdict in ("in_doubt", "penalty", "tripped", "violated", "barred", "changed"):
+    for verdict in ("in_doubt", "penalty", "tripped", "violated", "barred", "changed", "frozen"):
         assert getattr(trials, verdict).any(), verdict
     assert trials.changes >= 2
+
+
+@pytest.mark.parametrize(
+    "sensor",
+    [
+        lambda values: np.round(4 * values) / 4,
+        lambda values: np.minimum(values, 0.8),
+        lambda values: 1.0 * (values > 0.6) - 1,
+    ],
+    ids=["steps", "floor", "pass or fail"],
+)
+def test_the_same_holds_for_sensors_that_tie(sensor):
+    steps = list(history(["check", "stretch", "batch", "stretch", "check", "stretch"], 0))
+    for step in steps:
+        step.readings[:, 1] = sensor(step.readings[:, 1])
+    assert told_both_ways("learned box", steps).tied[:, 1].sum() > 3
