@@ -26,8 +26,8 @@ RISK_AT_END_OF_BUDGET = 0.01
 # A first guess at a lengthscale, the spread around it, and how far one parameter's differs from another's.
 LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 1.0, 0.35
 # Whoever chooses a grid expects its neighbouring values to differ little, so a limit's lengthscale is guessed
-# to be at least this many steps. A spacing coarser than this is chosen for other reasons, and says no more.
-STEPS_PER_LENGTHSCALE, COARSEST_SPACING = 60, 0.05
+# to be at least this many steps. A spacing coarser than this lists a few options, and says no such thing.
+STEPS_PER_LENGTHSCALE, COARSEST_SPACING = 60, 0.07
 # The guess at the scale counts as this many readings. So few give the first steps very heavy tails.
 SCALE_FREEDOM = 2.0
 # Safe samples cluster near the seed, so an output varies over its range by this many times their scatter.

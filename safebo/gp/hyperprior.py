@@ -95,7 +95,7 @@ class Hyperprior:
         )
         self.stride = 1 if len(residuals) >= _READINGS_FOR_FINE_LATTICE else 2
         drift_chances = np.add.reduceat(_DRIFT_CHANCES, np.arange(0, len(DRIFTS), self.stride))
-        spacing = min(guesses[0].spacing, constants.COARSEST_SPACING)
+        spacing = guesses[0].spacing if guesses[0].spacing <= constants.COARSEST_SPACING else 0
         stretch = max(1, constants.STEPS_PER_LENGTHSCALE * spacing * constants.LENGTHSCALES_PER_RANGE)
         self._logs = (
             -0.5 * (np.log(STRETCHES / stretch) / constants.LENGTHSCALE_SPREAD) ** 2,

@@ -164,9 +164,10 @@ def refusal(engine: Engine, context: Row, pending: int) -> NoSafeSettingError:
 
 
 def _fate(engine: Engine, seed: Row) -> str:
-    """Why a seed is not safe. Only a trial at the seed itself can have made it so."""
+    """Why a seed is not safe."""
     name, record = f"the seed {engine.space.describe(seed)}", barring_trial(engine, seed)
-    assert record is not None
+    if record is None:
+        return f"{name} is unread, and a trial near it broke a limit"
     for output, reading in zip(engine.outputs, record.readings, strict=True):
         if output.name in record.trial.violations:
             value = shown(reading, *(limit for _, limit in output.sides))

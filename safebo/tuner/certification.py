@@ -45,7 +45,7 @@ def _assess(knowledge: Knowledge, points: Points, aim: float) -> Safety:
     seeds, barred, in_reach = knowledge.seeds, _barred(knowledge, points), knowledge.reach.contains(points)
     at_seeds = seeds.at(points)
     is_seed = at_seeds.any(axis=1)
-    vouched = is_seed & ~barred
+    vouched = at_seeds[:, ~seeds.deferred].any(axis=1) & ~barred
 
     def under(surrogate: Surrogate) -> tuple[ByOutput, Mask, Mask]:
         tuning, prediction = knowledge.tuning, surrogate.predict(points, limited=True)

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Bool
 
+from safebo import constants
 from safebo.tuner.axes import Axes, Mask, Points
 from safebo.tuner.trials import Trials
 
@@ -20,6 +21,7 @@ class Seeds:
         spared: Whether a trip does not bar it, since it has worked and has not failed twice since. Such a
             failure was probably chance. The seed stays safe, but is suggested only as a last resort.
         recovered: Whether it has worked since its last failure, whose bar then leaves its surroundings alone.
+        deferred: Whether it is unread, lies near a clear breach, and can wait since another seed does not.
     """
 
     def __init__(self, points: Points, axes: Axes, trials: Trials) -> None:
@@ -36,6 +38,11 @@ class Seeds:
         self.breached: Flags = (in_any_context & trials.barred & ~failed).any(axis=1)
         self.spared: Flags = (last_worked >= 0) & (self.failures < 2) & ~self.breached
         self.recovered: Flags = self.spared & (self.failures == 0)
+        breaches = trials.points[trials.barred & ~failed & trials.current]
+        offsets = np.nan_to_num(axes.offsets(points[:, None], breaches) / axes.span)
+        is_doubtful = self.unread & (np.linalg.norm(offsets, axis=2) <= constants.NEARBY / 2).any(axis=1)
+        stands = ~(is_doubtful | self.breached) & (self.spared | (self.failures == 0))
+        self.deferred: Flags = is_doubtful & stands.any()
 
     def at(self, points: Points) -> Bool[np.ndarray, "points seeds"]:
         return self._axes.same(points, self.points)

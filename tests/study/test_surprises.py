@@ -214,14 +214,14 @@ def test_a_seed_that_has_worked_survives_one_failure_but_not_two():
 
 
 @pytest.mark.parametrize("failed", [0.0, 0.02])
-def test_a_failure_at_or_beside_a_seed_bars_its_surroundings_only_until_the_seed_works_again(failed):
+def test_a_failure_bars_only_halfway_to_a_seed_and_at_the_seed_only_until_that_works_again(failed):
     study, around = parabola(Range(-3, 3)), [{"x": -0.02}, {"x": 0.04}]
     run(study, 1)
     assert study.predict(around).safe.all()
     study.tell(study.ask(), {"f": 0.0, "g": -np.inf}, params={"x": failed})
-    assert not study.predict(around).safe.any()
+    assert study.predict(around).safe.tolist() == [failed > 0, False]
     study.add({"x": 0.0, **read({"x": 0.0})})
-    assert study.predict(around).safe.all()
+    assert study.predict(around).safe.tolist() == [True, failed == 0]
     assert study.predict({"x": failed}).safe[0] == (failed == 0)
 
 

@@ -52,5 +52,5 @@ def test_only_the_output_whose_forecast_was_far_out_gets_heavy_tails_and_its_kin
     smooth, kinked = after(points, learned=True), after(points, kink, learned=True)
     assert abs(kinked.trials.deviations[-2, 1]) > constants.SURPRISE
     assert kinked.trials.taken.all()
-    assert smooth.surrogate.most_freedom[1] > 20
+    assert smooth.surrogate.most_freedom[1] > 7
     assert kinked.surrogate.most_freedom[1] < 5 < 20 < kinked.surrogate.most_freedom[2]

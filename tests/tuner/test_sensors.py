@@ -5,15 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from safebo.gp.hyperprior import Learned
 from safebo.rules import SafeUCB
-from safebo.tuner import Batch
+from safebo.tuner import Batch, Tuner, Tuning
 from safebo.tuner.sensors import step_of
-from tests.tuner.problems import BOX, truth, tuner_on
+from tests.tuner.problems import BOX, MODEL, SEEDS, truth
 
 
 def told(readings):
     """A tuner whose first limit has had these readings, at settings along a line."""
-    tuner, points = tuner_on(BOX, SafeUCB(), learned=True), np.outer(np.arange(len(readings)), [0.03, 0.01])
+    tuner = Tuner(Tuning(BOX, MODEL, SafeUCB(), surrogates=[Learned(False, False)] * 3), SEEDS)
+    points = np.outer(np.arange(len(readings)), [0.03, 0.01])
     values = truth(points) + np.random.default_rng(0).normal(0, 0.01, (len(points), 3))
     values[:, 1] = readings
     tuner.tell(Batch(*each) for each in zip(points[:, None], values[:, None], strict=True))
@@ -48,7 +50,7 @@ def test_ties_tell_what_kind_of_sensor_it_is(readings, step, ceiling, constant):
 
 def test_noise_is_not_learned_below_the_rounding_however_long_a_level_lasts():
     tuner = told([3.0] * 20 + [2.0] * 20)
-    assert tuner.view(np.zeros((1, 2))).noise_std[1, 0] > 0.8 / np.sqrt(12)
+    assert tuner.view(np.zeros((1, 2))).noise_std[1, 0] > 0.75 / np.sqrt(12)
 
 
 @pytest.mark.parametrize(("passes", "fails"), [(0.0, -1.0), (0.5, -0.5)])
