@@ -35,7 +35,7 @@ SCALE_PER_SCATTER = 4.0
 # The noise as a share of the scale, unless it is stated, and the spread around that.
 NOISE_RATIO, NOISE_SPREAD = 0.03, 1.5
 # Rates of drift, in scales per trial, with their chances. Most machines are steady.
-DRIFTS = {0.0: 0.95, 0.002: 0.035, 0.01: 0.013, 0.05: 0.002}
+DRIFTS = {0.0: 0.95, 0.002: 0.035, 0.01: 0.015}
 # The odds that an output has kinks. If it has, this share of its forecasts miss by this many times the usual,
 # and its tails are those of a t with so few degrees of freedom.
 KINK_ODDS, KINK_SHARE, KINK_SPREAD, KINK_FREEDOM = 0.3, 0.1, 3.0, 4.0
