@@ -1,0 +1,99 @@
+"""A sample of the whole space in one context, and what the tuner makes of each setting in it."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from safebo.problem.priors import lengthscales
+from safebo.problem.space import Row, Rows, Space
+from safebo.study.engine import Engine
+
+Indices = Int[np.ndarray, " settings"]
+Distances = Float[np.ndarray, " settings"]
+
+_SCATTERED, _PROJECTIONS = 320, 20
+# In lengthscales: how far apart unrelated names count as, and the least move on a continuous range.
+UNRELATED, _LEAST_MOVE = 1e3, 0.02
+
+
+class Survey:
+    """All of a grid; or else the next suggestion's candidates, and settings scattered over the ranges.
+
+    Attributes:
+        rows: The settings, of which the first is `best` if that is given. `points` are their coordinates.
+        is_open: Which of them the gate would pass, step limits apart.
+        lengthscales: The limits' shortest along each parameter.
+        least_move: Settings that are no further apart than this count as one.
+        to_open: Each setting's distance to the nearest open one, which is its `source`.
+    """
+
+    def __init__(self, engine: Engine, context: Row, best: Row | None) -> None:
+        self.engine, self.context, space = engine, context, engine.space
+        rows = engine.candidates(context, len(engine.replay.records))
+        if engine.grid is None:
+            rows = np.concatenate([rows, _scattered(engine, rows[0] if best is None else best)])
+        # Inequalities cut nothing off, since what they leave is convex. So they are no obstacle to model.
+        rows = rows[space.contains(rows)]
+        self.rows = rows if best is None else np.vstack([best, rows[~space.among(rows, [best])]])
+        self.points, self.view = space.coordinates(self.rows), engine.view(self.rows)
+        self.is_open = engine.tuner.passes(self.points)
+        self.lengthscales = _shortest_lengthscales(engine)
+        self.least_move = _LEAST_MOVE if engine.grid is None else 0.0
+        self.to_open, nearest = self.nearest(self.points, self.points[self.is_open])
+        self.source = np.flatnonzero(self.is_open)[nearest] if self.is_open.any() else nearest
+
+    def distances(self, points: Rows, others: Rows) -> Float[np.ndarray, "points others"]:
+        """In lengthscales, whatever the contexts. Rounding makes equal distances equal in any unit."""
+        space = self.engine.space
+        squares = np.zeros((len(points), len(others)))
+        for at, length in enumerate(self.lengthscales):
+            apart = space.apart(at, points[:, at, None], others[:, at])
+            squares += ((apart != 0 if space.is_named[at] else apart) / length) ** 2
+        return np.sqrt(squares).round(6)
+
+    def nearest(self, points: Rows, others: Rows) -> tuple[Distances, Indices]:
+        """For each point, the distance to the nearest of `others`, and its index."""
+        if not len(others) or not len(points):
+            return np.full(len(points), np.inf), np.zeros(len(points), int)
+        blocks = np.array_split(points, 1 + len(points) * len(others) // 2**18)
+        found = [(each.min(axis=1), each.argmin(axis=1)) for each in (self.distances(b, others) for b in blocks)]
+        distances, indices = map(np.concatenate, zip(*found, strict=True))
+        return distances, indices
+
+
+def _shortest_lengthscales(engine: Engine) -> Row:
+    lengths, space = [], engine.space
+    for at, output in enumerate(engine.outputs):
+        if output.sides or not any(each.sides for each in engine.outputs):
+            lengths.append(lengthscales(space, output, engine.replay.fits.get(output.name)))
+            if output.learned:
+                stretch = engine.tuner.surrogate.hyperparameters(at).stretch[0]
+                lengths[-1] = lengths[-1] * np.where(space.is_named, 1, stretch)
+    shortest = np.min(lengths, axis=0)[: space.size]
+    return np.where(shortest > 0, shortest, 1 / UNRELATED)
+
+
+def _scattered(engine: Engine, centre: Row) -> Rows:
+    """Half of them lie anywhere, and the rest are drawn towards `centre` by factors of up to 30."""
+    space, axes = engine.space, engine.tuner.tuning.axes
+    # Unlike the newer generators, this one promises the same stream in every NumPy release.
+    random, origin = np.random.RandomState(0), space.coordinates(centre)
+    # Optima often lie on a face of the box, so the draws overshoot it and are clipped.
+    anywhere = axes.low + (axes.high - axes.low) * random.uniform(-0.1, 1.1, (_SCATTERED, len(origin)))
+    shares = np.minimum(30 ** random.uniform(-1, 1, (_SCATTERED, 1)), 1)
+    points = origin + np.where(axes.is_parameter, shares * (anywhere - origin), 0)
+    rows = _within_inequalities(space, engine.rows(axes.settable(points)))
+    rows = engine.rows(axes.settable(space.coordinates(rows)))
+    return space.with_context(rows[:, : space.size], centre[space.size :])
+
+
+def _within_inequalities(space: Space, rows: Rows) -> Rows:
+    """Project the rows on each inequality in turn, since hardly any would fall in a narrow band by chance."""
+    low, high = np.array([(axis.low, axis.high) for axis in space.parameters]).T
+    settings = rows[:, : space.size]
+    for _ in range(_PROJECTIONS):
+        for weights, bound in zip(*space.inequalities, strict=True):
+            direction = weights * (high - low) ** 2
+            # Aiming a little inside keeps rounding from deciding on which side a row ends.
+            excess = np.maximum(settings @ weights - bound + 1e-9 * np.abs(weights) @ (high - low), 0)
+            settings = (settings - np.outer(excess, direction) / (weights @ direction or 1)).clip(low, high)
+    return np.hstack([settings, rows[:, space.size :]])
