@@ -43,13 +43,18 @@ class Reachable:
             else:
                 values = np.array([_safe_value(truth, each) for each in visited])
                 starts = [self._start, *visited[np.argsort(-values)[:_CLIMBS]]]
-                self._found[state] = max(self._climb(truth, each, 0.1 * (self._high - self._low)) for each in starts)
+                self._found[state] = max(
+                    self._climb(truth, each, 0.1 * (self._high - self._low)) for each in starts
+                )
         return self._found[state]
 
     def _on_lattice(self, truth: Truth, visited: np.ndarray) -> float:
         # A safe region may be tiny beside the ranges, so the lattice is also fine where the study went.
         spread = np.ptp(visited, axis=0)
-        near = np.maximum(visited.min(axis=0) - spread, self._low), np.minimum(visited.max(axis=0) + spread, self._high)
+        near = (
+            np.maximum(visited.min(axis=0) - spread, self._low),
+            np.minimum(visited.max(axis=0) + spread, self._high),
+        )
         marks = [
             np.unique([*np.linspace(low, high, _LATTICE), *np.linspace(first, last, _LATTICE // 4), start])
             for low, high, first, last, start in zip(self._low, self._high, *near, self._start, strict=True)

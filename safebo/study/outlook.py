@@ -1,176 +1,124 @@
-"""What more trials may bring: whether the safe set can grow, and how much there is to gain."""
+"""How much there is to gain, in machines drawn from the model.
 
-from collections.abc import Iterator, Sequence
+Each draw has an objective and a safe region on the survey's settings. What is left to gain in it is the best
+of that region's part that is connected to the open settings.
+"""
 
 import numpy as np
+from jaxtyping import Bool, Float
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.special import ndtr
 
-from safebo.problem.outputs import margins
-from safebo.problem.priors import lengthscales
-from safebo.problem.space import Row, Rows
-from safebo.safety import BoundedNoise
-from safebo.study.engine import Engine
+from safebo.problem.space import RowMask, Rows
+from safebo.study.survey import UNRELATED, Indices, Survey
 
-# The set can grow if this many more readings at each setting on its edge might certify a new one.
-_REPEATS = 10
-_FRONTIER, _COMPARED, _SAMPLES = 96, 255, 256
-# The next three are in lengthscales.
-_LEAST_GROWTH, _LIKELY_GROWTH, _UNRELATED = 0.02, 0.25, 1e3
+ByDraw = Float[np.ndarray, " draws"]
+Table = Float[np.ndarray, "settings draws"]
+Flags = Bool[np.ndarray, "settings draws"]
+
+# The trials that `expected_gain` looks ahead.
+HORIZON = 20
+# On the rigs, those trials find about as much as lies within this share of the ranges of a past trial, times
+# √dimensions. Where the ranges are far too wide, a step is limited by the lengthscale instead.
+_NEAR, _NEAR_IN_LENGTHSCALES = 0.03, 0.5
+_MOST_SETTINGS, _DRAWS, _NEIGHBOURS, _JITTER = 512, 256, 6, 1e-4
 
 
 class Outlook:
-    """The model's view of a sample of settings in one context: all of a grid, or three draws of rays.
+    """Gains over the survey's first setting. Without an objective, a gain is a distance from the open ones.
 
     Attributes:
-        safe: The indices of the settings that could be suggested; `undecided` are those that may yet be.
-        to_safe: For each undecided setting, the distance in lengthscales to `source`, the nearest safe one.
-        to_unsafe: Likewise to the nearest that is known to be unsafe.
-        reachable: Which undecided settings do not lie behind unsafe ones.
+        left: By draw, the most that can be gained safely.
+        near: The part of that which lies near the trials so far, and `certified` among the open settings.
+        hopes: For each of the survey's settings, what it gains on average if it can be reached.
+        is_exhausted: Whether the space is finite, and all of it that may be reached has been tried.
     """
 
-    def __init__(self, engine: Engine, context: Row) -> None:
-        self.engine, draws = engine, range(3 if engine.grid is None else 1)
-        self.rows = np.concatenate(
-            [engine.candidates(context, len(engine.replay.records) + each) for each in draws]
-        )
-        self.view = view = engine.view(self.rows)
-        self.lengthscales = self._shortest_lengthscales()
-        self.safe = np.flatnonzero(
-            view.safe & ~view.suspect if (view.safe & ~view.suspect).any() else view.safe
-        )
-        unsafe = (
-            (margins(engine.outputs, view.upper, view.lower) < 0).any(axis=0) | view.barred | view.suspect
-        )
-        self.undecided = np.flatnonzero(~view.safe & ~unsafe)
-        self.to_safe, nearest = self._nearest(self.rows[self.undecided], self.rows[self.safe])
-        self.source = self.safe[nearest] if len(self.safe) else nearest
-        self.to_unsafe, _ = self._nearest(self.rows[self.undecided], self.rows[unsafe])
-        least = _LEAST_GROWTH if engine.grid is None else 0
-        self.reachable = (self.to_safe <= self.to_unsafe * (1 + 1e-9)) & (self.to_safe >= least)
-
-    def _shortest_lengthscales(self) -> np.ndarray:
-        """For each parameter, over the constraints if there are any; zero for names that are unrelated."""
-        engine, lengths = self.engine, []
-        for at, output in enumerate(engine.outputs):
-            if output.sides or not any(each.sides for each in engine.outputs):
-                lengths.append(lengthscales(engine.space, output, engine.replay.fits.get(output.name)))
-                if output.learned:
-                    stretch = engine.tuner.surrogate.hyperparameters(at).stretch[0]
-                    lengths[-1] = lengths[-1] * np.where(engine.space.is_named, 1, stretch)
-        return np.min(lengths, axis=0)[: engine.space.size]
-
-    def _nearest(self, rows: Rows, others: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the distance in lengthscales to the nearest of `others`, and its index."""
-        if not len(others) or not len(rows):
-            return np.full(len(rows), np.inf), np.zeros(len(rows), int)
-        space, distances, indices = self.engine.space, [], []
-        rows, others = space.coordinates(rows), space.coordinates(others)
-        for block in np.array_split(rows, 1 + len(rows) * len(others) // 2**21):
-            squared = np.zeros((len(block), len(others)))
-            for at, length in enumerate(self.lengthscales):
-                apart = space.apart(at, block[:, at, None], others[:, at])
-                squared += ((apart != 0 if space.is_named[at] else apart) / (length or 1 / _UNRELATED)) ** 2
-            distances.append(np.sqrt(squared.min(axis=1)))
-            indices.append(squared.argmin(axis=1))
-        return np.concatenate(distances), np.concatenate(indices)
-
-    @property
-    def slopes(self) -> np.ndarray | None:
-        """The certificate's Lipschitz constants in the optimizer's units, if it has any."""
-        lipschitz = getattr(self.engine.tuner.tuning.certificate, "lipschitz", None)
-        return None if lipschitz is None else np.asarray(lipschitz.constants)
-
-    def prospects(self, which: np.ndarray) -> np.ndarray:
-        """By output, the certified margin of some undecided settings after a lucky run of readings nearby."""
-        engine, view, frontier, sources = self.engine, self.view, self.undecided[which], self.source[which]
-        points, scales = engine.space.coordinates(self.rows), np.abs(engine.units.unit)[:, None]
-        means, noise = margins(engine.outputs, view.mean, view.mean), view.noise_std[:, sources[:1]]
-        learned = np.array([[output.learned] for output in engine.outputs])
-        beta = np.where(
-            learned,
-            ((view.upper - view.lower) / np.maximum(2 * view.std, 1e-300))[:, frontier],
-            engine.tuner.knowledge.beta[:, None],
-        )
-        certificate = engine.tuner.tuning.certificate
-        if (slopes := self.slopes) is not None:
-            norm = certificate.lipschitz.norm  # type: ignore[attr-defined]
-            drops = np.linalg.norm(slopes[:, None] * (points[frontier] - points[sources]), ord=norm, axis=2)
-            std = np.maximum(view.std[:, sources], 1e-12 * scales)
-            doubt = beta * (std**-2.0 + _REPEATS / noise**2) ** -0.5
-            if isinstance(certificate, BoundedNoise):
-                doubt = np.asarray(certificate.noise_bound)[:, None] * scales - noise
-            return (means[:, sources] + std - doubt) / scales - drops
-        read = np.unique(sources)
-        joint, count = (
-            np.array([each for _, each in self._joint(points[np.concatenate([read, frontier])])]),
-            len(read),
-        )
-        cross, floor = joint[:, :count, count:], 1e-12 * joint.max(axis=(1, 2))[:, None]
-        among = (
-            joint[:, :count, :count] + np.eye(count) * ((noise / scales) ** 2 / _REPEATS + floor)[:, :, None]
-        )
-        explained = np.maximum((cross * np.linalg.solve(among, cross)).sum(axis=1), 0)
-        left = np.sqrt(np.maximum((view.std[:, frontier] / scales) ** 2 - explained, 0))
-        return means[:, frontier] / scales + np.sqrt(explained) - beta * left
-
-    def may_be_certified(self) -> np.ndarray:
-        """The indices of some undecided settings that more readings at the edge might certify."""
-        order = np.flatnonzero(self.reachable)[np.argsort(self.to_safe[self.reachable], kind="stable")]
-        if not len(order) or not len(self.safe):
-            return order[:0]
-        # Settings at every distance are tried, since the nearest may all lie where the limit really is.
-        least_likely_unsafe = np.argsort(
-            self.view.chance.sum(axis=0)[self.undecided[order]].round(12), kind="stable"
-        )
-        tried = np.union1d(order[: _FRONTIER // 2], order[least_likely_unsafe[: _FRONTIER // 2]])
-        return self.undecided[tried[(self.prospects(tried) >= 0).all(axis=0)]]
-
-    def expected_gain(self, best: Row, frontier: np.ndarray) -> float:
-        """By how much the best setting in or next to the safe set beats `best`, over joint samples."""
-        engine, view = self.engine, self.view
-        nearby = (
-            self.undecided[self.reachable & (self.to_safe <= _LIKELY_GROWTH)] if len(frontier) else frontier
-        )
-        chosen = np.union1d(np.union1d(self.safe, frontier), nearby)
-        hopes = (view.upper if engine.outputs[0].direction > 0 else -view.lower)[0, chosen]
-        chosen = chosen[np.argsort(-hopes, kind="stable")[:_COMPARED]]
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._chosen = survey, _choose(survey)
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
-        random, is_feasible = np.random.RandomState(0), np.ones((len(chosen) + 1, _SAMPLES), bool)
-        # A limit that all of these settings are almost sure to keep is not worth sampling.
-        outputs = [0, *(1 + np.flatnonzero(view.chance[1:, chosen].max(axis=1, initial=0) > 1 / _SAMPLES))]
-        points, tuning = engine.space.coordinates(np.vstack([best, self.rows[chosen]])), engine.tuner.tuning
-        for at, (mean, covariance) in zip(outputs, self._joint(points, outputs), strict=True):
-            variances, directions = np.linalg.eigh(covariance)
-            root = (directions * np.sqrt(np.maximum(variances, 0))) @ directions.T
-            draws = mean[:, None] + root @ random.normal(size=is_feasible.shape)
-            is_feasible &= (tuning.low[at] <= draws) & (draws <= tuning.high[at])
-            if at == 0:
-                gains = abs(engine.units.unit[0]) * (draws - draws[:1])
-        return float(np.where(is_feasible, gains, 0).max(axis=0).clip(0).mean())
+        self._random, self._points = np.random.RandomState(0), survey.points[self._chosen]
+        gains, is_open = self._gains(), survey.is_open[self._chosen]
+        reached = _connected(survey, self._points, self._safe(), is_open)
+        safe_gains = np.where(reached, gains, 0)
+        self.left: ByDraw = safe_gains.max(axis=0, initial=0)
+        self.near: ByDraw = safe_gains[is_open | self._is_near()].max(axis=0, initial=0)
+        self.certified: ByDraw = gains[is_open].max(axis=0, initial=0)
+        self.hopes = np.zeros(len(survey.rows))
+        self.hopes[self._chosen] = gains.clip(0).mean(axis=1)
+        self.is_exhausted = survey.engine.grid is not None and not reached[survey.is_new[self._chosen]].any()
 
-    def _joint(
-        self, points: Rows, outputs: Sequence[int] | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each output's mean and covariance in the tuner's units, under the GP that rules see."""
-        for at in range(len(self.engine.outputs)) if outputs is None else outputs:
-            gp = self.engine.tuner.surrogate.single_gp(at, points)
-            yield gp.mean, gp.covariance(points)
+    def _deviates(self, output: int) -> Table:
+        """Standard normal draws, correlated as the output's posterior is."""
+        covariance = self._survey.engine.tuner.surrogate.single_gp(output, self._points).covariance(
+            self._points
+        )
+        # Exact readings leave variances that are mere rounding errors, and so may be negative.
+        covariance += 1e-9 * np.abs(covariance).max() * np.eye(len(covariance))
+        std = np.sqrt(np.abs(np.diag(covariance)) + 1e-300)
+        correlation = covariance / std / std[:, None]
+        try:
+            root = np.linalg.cholesky(correlation + _JITTER * np.eye(len(std)))
+        except np.linalg.LinAlgError:
+            root = np.eye(len(std))
+        return root @ self._random.normal(size=(len(std), _DRAWS))
 
-    def risk_to_move(self) -> float | None:
-        """The smallest `risk`, rounded up to two digits, at which a new setting would be certified."""
-        engine, view = self.engine, self.view
-        learned = np.array([output.learned and bool(output.sides) for output in engine.outputs])
-        if not learned.any() or self.slopes is not None:
-            return None
-        keeps_fixed = (margins(engine.outputs, view.lower, view.upper)[~learned] >= 0).all(axis=0)
-        is_open = ~view.safe & ~view.barred & ~view.suspect & view.in_reach & keeps_fixed & ~self.is_tried
-        if engine.grid is None:
-            is_open[self.undecided[self.to_safe < _LEAST_GROWTH]] = False
-        least = view.chance[learned].sum(axis=0)[is_open].min(initial=1.0)
-        if not engine.specification.risk < least < 0.99:
-            return None
-        digit = 10 ** (np.floor(np.log10(least)) - 1)
-        return float(f"{(np.floor(least / digit) + 1) * digit:.2g}")
+    def _gains(self) -> Table:
+        survey, chosen, direction = self._survey, self._chosen, self._survey.engine.outputs[0].direction
+        if not direction:
+            return np.repeat(survey.to_open[chosen, None], _DRAWS, axis=1)
+        draws = direction * survey.view.mean[0, chosen, None] + survey.view.std[
+            0, chosen, None
+        ] * self._deviates(0)
+        return draws - draws[0]
 
-    @property
-    def is_tried(self) -> np.ndarray:
-        return self.engine.space.among(self.rows, self.engine.replay.tried)
+    def _safe(self) -> Flags:
+        """Each setting is unsafe with the chance of its likeliest breach, so that many limits cost as one."""
+        survey, chosen = self._survey, self._chosen
+        by_output, boundaries = survey.view.chance[:, chosen], survey.engine.tuner.knowledge.boundaries
+        chance = by_output.max(axis=0)
+        if boundaries is not None:
+            chance = np.maximum(chance, boundaries.chance_beyond(self._points))
+        chance = np.where(survey.is_open[chosen], 0, np.where(survey.view.barred[chosen], 1, chance))
+        return ndtr(self._deviates(int(by_output.mean(axis=1).round(9).argmax()))) >= chance[:, None]
+
+    def _is_near(self) -> RowMask:
+        survey, points, trials = self._survey, self._points, self._survey.engine.trials
+        axes, to_open = survey.engine.tuner.tuning.axes, survey.to_open[self._chosen]
+        read = axes.in_context(trials.points[trials.kept_limits], points[0, ~axes.is_parameter])
+        distances = axes.distances(points, read).min(axis=1, initial=np.inf).round(6)
+        is_near = (distances <= _NEAR * axes.is_parameter.sum() ** 0.5) & (to_open <= _NEAR_IN_LENGTHSCALES)
+        if survey.engine.grid is None:
+            return is_near
+        # However coarse a grid is, its next settings are near.
+        return is_near | (to_open <= 2 * to_open.min(where=to_open > 0, initial=np.inf))
+
+
+def _choose(survey: Survey) -> Indices:
+    """The first setting; the most hopeful open ones; those nearest to the open ones; and any others."""
+    count, view, direction = len(survey.rows), survey.view, survey.engine.outputs[0].direction
+    if count <= _MOST_SETTINGS:
+        return np.arange(count)
+    order = np.random.RandomState(0).permutation(count)
+    is_open, hopes = survey.is_open[order], (direction * view.mean[0] + 2 * view.std[0])[order]
+    hopes = ((hopes - hopes[0]) / (np.ptp(hopes) or 1)).round(6)
+    hopeful = order[is_open][np.argsort(-hopes[is_open], kind="stable")]
+    beside = order[~is_open][np.argsort(survey.to_open[order[~is_open]], kind="stable")]
+    ranked = np.concatenate([[0], hopeful[: _MOST_SETTINGS // 4], beside[: _MOST_SETTINGS // 4], order])
+    return np.sort(ranked[np.sort(np.unique(ranked, return_index=True)[1])[:_MOST_SETTINGS]])
+
+
+def _connected(survey: Survey, points: Rows, is_safe: Flags, starts: RowMask) -> Flags:
+    """In each draw, the safe points that a path of safe neighbours joins to any of the `starts`."""
+    distances = survey.distances(points, points)
+    # A spanning tree joins the clusters. Along a single parameter, any other link would jump over a point.
+    count = min(_NEIGHBOURS, len(points) - 1) if survey.engine.space.size > 1 else 0
+    links = (minimum_spanning_tree(distances).toarray() > 0) | (distances <= np.sort(distances)[:, [count]])
+    origins, neighbours = np.nonzero((links | links.T) & (distances < UNRELATED))
+    firsts = np.searchsorted(origins, np.arange(len(distances)))
+    # With a bit for each draw, one pass takes a step in all of them.
+    safe = np.packbits(is_safe, axis=1).view(np.uint64)
+    reached = safe * starts[:, None]
+    while ((further := np.bitwise_or.reduceat(reached[neighbours], firsts) & safe) != reached).any():
+        reached = further
+    return np.unpackbits(reached.view(np.uint8), axis=1).astype(bool)

@@ -4,13 +4,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from safebo.problem.priors import lengthscales
-from safebo.problem.space import Row, Rows, Space
+from safebo.problem.space import Row, RowMask, Rows, Space
 from safebo.study.engine import Engine
 
 Indices = Int[np.ndarray, " settings"]
 Distances = Float[np.ndarray, " settings"]
 
-_SCATTERED, _PROJECTIONS = 320, 20
+_SCATTERED, _PROJECTIONS, _REPEATS = 320, 20, 3
 # In lengthscales: how far apart unrelated names count as, and the least move on a continuous range.
 UNRELATED, _LEAST_MOVE = 1e3, 0.02
 
@@ -22,8 +22,8 @@ class Survey:
         rows: The settings, of which the first is `best` if that is given. `points` are their coordinates.
         is_open: Which of them the gate would pass, step limits apart.
         lengthscales: The limits' shortest along each parameter.
-        least_move: Settings that are no further apart than this count as one.
         to_open: Each setting's distance to the nearest open one, which is its `source`.
+        is_new: Which settings differ from all that were tried.
     """
 
     def __init__(self, engine: Engine, context: Row, best: Row | None) -> None:
@@ -35,11 +35,28 @@ class Survey:
         rows = rows[space.contains(rows)]
         self.rows = rows if best is None else np.vstack([best, rows[~space.among(rows, [best])]])
         self.points, self.view = space.coordinates(self.rows), engine.view(self.rows)
-        self.is_open = engine.tuner.passes(self.points)
-        self.lengthscales = _shortest_lengthscales(engine)
-        self.least_move = _LEAST_MOVE if engine.grid is None else 0.0
+        passes = engine.tuner.passes(self.points)
+        self.is_open = passes if passes.any() else self.view.safe
+        limited = [at for at, output in enumerate(engine.outputs) if output.sides] or [0]
+        shortest = np.min([self.lengthscales_of(at) for at in limited], axis=0)
+        self.lengthscales = np.where(shortest > 0, shortest, 1 / UNRELATED)
         self.to_open, nearest = self.nearest(self.points, self.points[self.is_open])
         self.source = np.flatnonzero(self.is_open)[nearest] if self.is_open.any() else nearest
+        self.is_new = self.differ(self.rows, engine.replay.tried)
+
+    def differ(self, rows: Rows, others: Rows) -> RowMask:
+        """Which rows are none of `others`, in any context. On a continuous range, a tiny step is no step."""
+        space = self.engine.space
+        if self.engine.grid is not None:
+            return ~space.among(rows[:, : space.size], others)
+        return self.nearest(space.coordinates(rows), space.coordinates(others))[0] > _LEAST_MOVE
+
+    def is_idle(self) -> bool:
+        """Whether the newest trials, pending or not, only repeat seeds and earlier trials."""
+        replay, width = self.engine.replay, self.rows.shape[1]
+        rows = np.array([each.row for each in replay.records.values()]).reshape(-1, width)
+        earlier = np.array([*replay.seeds, *rows[:-_REPEATS]]).reshape(-1, width)
+        return not self.differ(rows[-_REPEATS:], earlier).any()
 
     def distances(self, points: Rows, others: Rows) -> Float[np.ndarray, "points others"]:
         """In lengthscales, whatever the contexts. Rounding makes equal distances equal in any unit."""
@@ -55,21 +72,20 @@ class Survey:
         if not len(others) or not len(points):
             return np.full(len(points), np.inf), np.zeros(len(points), int)
         blocks = np.array_split(points, 1 + len(points) * len(others) // 2**18)
-        found = [(each.min(axis=1), each.argmin(axis=1)) for each in (self.distances(b, others) for b in blocks)]
+        tables = (self.distances(block, others) for block in blocks)
+        found = [(table.min(axis=1), table.argmin(axis=1)) for table in tables]
         distances, indices = map(np.concatenate, zip(*found, strict=True))
         return distances, indices
 
-
-def _shortest_lengthscales(engine: Engine) -> Row:
-    lengths, space = [], engine.space
-    for at, output in enumerate(engine.outputs):
-        if output.sides or not any(each.sides for each in engine.outputs):
-            lengths.append(lengthscales(space, output, engine.replay.fits.get(output.name)))
-            if output.learned:
-                stretch = engine.tuner.surrogate.hyperparameters(at).stretch[0]
-                lengths[-1] = lengths[-1] * np.where(space.is_named, 1, stretch)
-    shortest = np.min(lengths, axis=0)[: space.size]
-    return np.where(shortest > 0, shortest, 1 / UNRELATED)
+    def lengthscales_of(self, at: int) -> Row:
+        """One output's, along each parameter; zero for names that are unrelated."""
+        engine, space, output = self.engine, self.engine.space, self.engine.outputs[at]
+        lengths = lengthscales(space, output, engine.replay.fits.get(output.name))
+        if output.learned:
+            lengths = lengths * np.where(
+                space.is_named, 1, engine.tuner.surrogate.hyperparameters(at).stretch[0]
+            )
+        return lengths[: space.size]
 
 
 def _scattered(engine: Engine, centre: Row) -> Rows:

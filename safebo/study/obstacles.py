@@ -1,0 +1,206 @@
+"""What keeps the safe set from growing, whether more readings would overcome it, and the remedy."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from safebo.gate import Status
+from safebo.problem.outputs import margins
+from safebo.study.survey import UNRELATED, Indices, Survey
+from safebo.tuner import MOST_TRIALS, Batch
+
+# The safe set may grow if so many lucky readings, shared among so many settings on its edge, would make it.
+_IMAGINED, _SOURCES, _FRONTIER = 40, 4, 96
+# Fewer readings than this do not show the noise, so there may be none.
+_READINGS_FOR_NOISE = 3
+# In noise deviations: a margin that is lost in the noise, and one that leaves room to move.
+_THIN, _AMPLE = 4, 10
+_HIGHEST_RISK, _RISKS_TRIED = 0.49, 4
+
+
+class Obstacle(NamedTuple):
+    """`name` is for `held_back_by`. `text` says what is wrong, and then in a sentence what to do."""
+
+    name: str | None
+    text: str
+
+
+def _frontier(survey: Survey) -> Indices:
+    """New settings that are not open: the nearest, and the likeliest to be safe."""
+    closed = np.flatnonzero(
+        ~survey.is_open & ~survey.view.barred & survey.is_new & (survey.to_open < UNRELATED)
+    )
+    nearest = closed[np.argsort(survey.to_open[closed], kind="stable")]
+    likeliest = nearest[np.argsort(survey.view.chance[:, nearest].sum(axis=0).round(9), kind="stable")]
+    return np.concatenate([likeliest[: _FRONTIER // 2], nearest[: _FRONTIER // 2]])
+
+
+def may_grow(survey: Survey) -> bool:
+    """Whether a copy of the tuner, told a lucky run of readings at the edge, certifies a new setting."""
+    tuner, frontier = survey.engine.tuner, _frontier(survey)
+    if not len(frontier) or len(tuner.trials) + _IMAGINED > MOST_TRIALS or _frozen(survey) is not None:
+        return False
+    points = survey.points[np.resize(list(dict.fromkeys(survey.source[frontier]))[:_SOURCES], _IMAGINED)]
+    view, tuning, read = tuner.view(points), tuner.tuning, tuner.trials.trusted.sum(axis=0)
+    noise = view.noise_std.T * np.where(tuning.is_learned & (read < _READINGS_FOR_NOISE), 1e-6, 1)
+    inwards = np.where(view.mean.T - tuning.low < tuning.high - view.mean.T, 1, -1)
+    # The same deviates for all outputs, turned towards safety, are the same in any unit and direction.
+    deviates = np.random.RandomState(0).normal(size=(_IMAGINED, 1))
+    readings = view.mean.T + inwards * (np.minimum(view.std.T, noise) + noise * (deviates - deviates.mean()))
+    lucky = copy.deepcopy(tuner, {id(tuning): tuning, id(tuning.grid): tuning.grid})
+    lucky.tell(
+        [Batch(points[[at]], np.where(tuning.is_limited, readings[[at]], np.nan)) for at in range(_IMAGINED)]
+        if tuning.is_limited.any()
+        else []
+    )
+    seen = lucky.view(survey.points[frontier])
+    return bool((seen.safe & ~seen.suspect).any())
+
+
+def risk_to_move(survey: Survey) -> float | None:
+    """A risk, of two digits and about as small as will do, at which the next suggestion is a new setting."""
+    engine, view, frontier = survey.engine, survey.view, _frontier(survey)
+    tuner, space, replay = engine.tuner, engine.space, engine.replay
+    frontier = (
+        frontier[tuner.at_risk(_HIGHEST_RISK).passes(survey.points[frontier])] if len(frontier) else frontier
+    )
+    if not len(frontier):
+        return None
+    least = max(view.chance[tuner.tuning.is_learned][:, frontier].sum(axis=0).min(), tuner.knowledge.risk)
+    pending, recent = (
+        space.coordinates(np.array(rows).reshape(-1, len(space.axes)))
+        for rows in (replay.pending_rows, replay.whereabouts)
+    )
+    # The search of a box aims well inside the risk, and a rule may prefer a repeat, so each is tried out.
+    for risk in np.geomspace(least, _HIGHEST_RISK, _RISKS_TRIED):
+        digit = 10 ** (np.floor(np.log10(risk)) - 1)
+        rounded = min(float(f"{(np.floor(risk / digit) + 1) * digit:.2g}"), _HIGHEST_RISK)
+        choice = tuner.at_risk(rounded).ask(
+            len(replay.records), engine.context_point(survey.context), pending, recent
+        )
+        if choice.status == Status.OK and survey.differ(engine.rows(choice.point[None]), replay.tried)[0]:
+            return rounded
+    return None
+
+
+def unrelated_name(survey: Survey) -> Obstacle | None:
+    """A category that no reading can certify."""
+    space, apart = survey.engine.space, np.flatnonzero((survey.to_open >= UNRELATED) & ~survey.view.barred)
+    if not len(apart) or not survey.is_open.any():
+        return None
+    target = apart[survey.to_open[apart].argmin()]
+    at = _widest_axis(survey, target)
+    if not (axis := space.parameters[at]).is_named:
+        return None
+    return Obstacle(
+        "reach",
+        f"nothing is known about {axis.name} = {axis.decode(survey.rows[target, at])}, and readings under "
+        f"other names cannot certify it. Add a seed there, or give {axis.name} a lengthscale.",
+    )
+
+
+def obstacle(survey: Survey, hopes: Float[np.ndarray, " settings"], is_idle: bool) -> Obstacle | None:
+    """What closes the most hopeful of the settings that lie next to the open ones."""
+    engine, view = survey.engine, survey.view
+    if (at := _frozen(survey)) is not None:
+        name = engine.outputs[at].name
+        return Obstacle(name, f"the sensor of {name} has frozen. Repair it, and call mark_change().")
+    closed = np.flatnonzero(~survey.is_open & survey.is_new & (survey.to_open < UNRELATED) & (hopes > 0))
+    if not len(closed):
+        return None
+    learned, chance = engine.tuner.tuning.is_learned, view.chance[:, closed]
+    is_beyond_limit = (margins(engine.outputs, view.lower, view.upper)[~learned][:, closed] < 0).any(axis=0)
+    is_beyond_limit |= chance[learned].sum(axis=0) > engine.tuner.knowledge.risk
+    is_beyond_limit |= (view.in_reach & ~view.safe & ~view.barred)[closed]
+    is_suspect = view.suspect[closed]
+    causes = np.array([
+        is_suspect,
+        (view.safe & ~view.suspect)[closed],
+        ~view.in_reach[closed],
+        *(is_beyond_limit & (chance.round(9).argmax(axis=0) == at) for at in range(len(chance))),
+    ])  # fmt: skip
+    # Far out, everything closes a setting at once. One that has a single cause shows which comes first.
+    votes = causes * hopes[closed] / survey.to_open[closed].clip(0.02) ** 2 * 0.01 ** causes.sum(axis=0)
+    if not votes.any():
+        return None
+    cause = int((votes.sum(axis=1) / votes.sum()).round(6).argmax())
+    if cause < len(_GUARDS):
+        return _GUARDS[cause]
+    target = closed[(votes[cause] / votes.max()).round(6).argmax()]
+    return _limit(survey, cause - len(_GUARDS), target, is_idle)
+
+
+_GUARDS = (
+    Obstacle(
+        "trip",
+        "the better settings lie towards trials that failed, or that read far worse than expected. If a "
+        "failure was not its setting's fault, correct that trial with retry=True.",
+    ),
+    Obstacle("budget", "each violation has made the gate stricter. Amend max_violations to allow more."),
+    Obstacle(
+        "reach",
+        "a learned prior is trusted only close to a trial that kept every limit. Add a seed nearer to where "
+        "you expect the best setting.",
+    ),
+)
+
+
+def _limit(survey: Survey, at: int, target: int, is_idle: bool) -> Obstacle:
+    """Why output `at` is not certified at a setting."""
+    engine, view, source = survey.engine, survey.view, survey.source[target]
+    space, output = engine.space, engine.outputs[at]
+    room = np.where(survey.is_open, output.margin(view.mean[at]) / view.noise_std[at], -np.inf)
+    if room.max() < _THIN and engine.trials.trusted[:, at].sum() >= (
+        _READINGS_FOR_NOISE if output.learned else 1
+    ):
+        widest = int(room.round(6).argmax())
+        noise = view.noise_std[at, widest]
+        return Obstacle(
+            "noise",
+            f"the margin is too thin for the noise. At {space.describe(survey.rows[widest])}, {output.name} is "
+            f"about {view.mean[at, widest]:.4g} (limit: {output.limit_text}), with noise_std {noise:.3g}. Add "
+            f"a seed that lies {_AMPLE * noise:.2g} or more inside the limit, or lower the noise, as by "
+            "telling the mean of many readings.",
+        )
+    margin, edge = output.margin(view.mean[at, source]), space.describe(survey.rows[source])
+    has_slopes = getattr(engine.tuner.tuning.certificate, "lipschitz", None) is not None
+    assumption, along = "Lipschitz constant" if has_slopes else "lengthscale", _widest_axis(survey, target)
+    axis = space.parameters[along]
+    if (
+        is_idle
+        and axis.levels is not None
+        and not axis.is_named
+        and room[source] >= _THIN
+        and output.margin(view.mean[at, target]) >= 0
+    ):
+        step = space.apart(along, survey.points[target, along], survey.points[source, along])
+        return Obstacle(
+            "grid",
+            f"the grid is too coarse for the {assumption}. From {edge}, the next {axis.name} is "
+            f"{step:.3g}{' decades' * axis.log} away, too far for a margin of {margin:.3g} in {output.name} to "
+            f"certify. Amend {axis.name} to have finer steps, or add a seed there.",
+        )
+    return Obstacle(
+        output.name,
+        f"at {edge}, {output.name} is {margin:.3g} from its limit ({output.limit_text}), which certifies no "
+        f"more under its {assumption}. Add a seed with more margin.",
+    )
+
+
+def _widest_axis(survey: Survey, target: int) -> int:
+    """The parameter in which a setting lies furthest from the nearest open one."""
+    space, here, there = survey.engine.space, survey.points[target], survey.points[survey.source[target]]
+    apart = np.array([space.apart(at, here[at], there[at]) for at in range(space.size)])
+    return int(
+        (np.where(space.is_named[: space.size], apart != 0, apart) / survey.lengthscales).round(6).argmax()
+    )
+
+
+def _frozen(survey: Survey) -> int | None:
+    """A limited output whose newest reading came from a frozen sensor."""
+    trials = survey.engine.trials
+    newest = trials.frozen[trials.current & ~trials.tripped][-1:].any(axis=0)
+    frozen = np.flatnonzero(newest & survey.engine.tuner.tuning.is_limited)
+    return int(frozen[0]) if len(frozen) else None
