@@ -17,6 +17,8 @@ from safebo.study.survey import Survey
 _SURE_OF_GAP, _SURE_OF_END = 0.975, 0.85
 # As shares of the gain so far: a gain nearby that no longer matters, and what may be left in all.
 _SMALL_SHARE, _SHARE_LEFT = 0.01, 0.05
+# The objective has levelled off once the gain nearby is within this many of those that no longer matter.
+_LEVEL = 2
 # Without an objective, the safe set is whole once it can grow by no more than this many lengthscales.
 _SMALL_GROWTH = 0.1
 
@@ -74,7 +76,9 @@ def _weigh(survey: Survey, has_best: bool, tolerance: float | None) -> Diagnosis
     else:
         progress = Progress(survey)
         small = tolerance or max(_SMALL_SHARE * progress.so_far, progress.resolution)
-        is_bounded = progress.knows_scale or outlook.is_exhausted
+        # A GP ends every trend within a lengthscale, so a learned one bounds nothing while a trend lasts.
+        has_levelled = not objective.learned or outlook.near.mean() <= _LEVEL * small
+        is_bounded = (progress.knows_scale and has_levelled) or outlook.is_exhausted
         is_done = is_bounded and _little_is_left(outlook, progress, small, tolerance, objective.learned)
         # On a box there is no end of new settings, and each may let the safe set grow.
         is_worth_trying = survey.engine.grid is None or not progress.knows_scale
@@ -89,7 +93,7 @@ def _weigh(survey: Survey, has_best: bool, tolerance: float | None) -> Diagnosis
         is_stuck = found is not None
     if is_stuck and gain is not None:
         gain = float(np.median(outlook.certified))
-    risk = obstacles.risk_to_move(survey) if is_stuck or (is_idle and not is_done and not has_new) else None
+    risk = obstacles.risk_to_move(survey) if is_stuck and found is not None else None
 
     state: Literal["progressing", "converged", "stuck"] = "progressing"
     if is_stuck and found is not None:
@@ -125,6 +129,8 @@ def _little_is_left(
 ) -> bool:
     if outlook.near.mean() > small:
         return False
+    if np.quantile(outlook.left, _SURE_OF_GAP) <= small:
+        return True
     # A learned prior is unsure of itself, so the trials must bear it out.
     if is_learned and progress.lately > 2 * small and not outlook.is_exhausted:
         return False

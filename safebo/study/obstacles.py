@@ -7,13 +7,15 @@ import numpy as np
 from jaxtyping import Float
 
 from safebo.gate import Status
+from safebo.lipschitz import Lipschitz
 from safebo.problem.outputs import margins
+from safebo.problem.space import Rows
 from safebo.study.survey import UNRELATED, Indices, Survey
-from safebo.tuner import MOST_TRIALS, Batch
+from safebo.tuner import MOST_TRIALS, Batch, Tuner
 
 # The safe set may grow if so many lucky readings, shared among so many settings on its edge, would make it.
 _IMAGINED, _SOURCES, _FRONTIER = 40, 4, 96
-# Fewer readings than this do not show the noise, so there may be none.
+# Fewer readings than this do not show a learned noise.
 _READINGS_FOR_NOISE = 3
 # In noise deviations: a margin that is lost in the noise, and one that leaves room to move.
 _THIN, _AMPLE = 4, 10
@@ -39,24 +41,45 @@ def _frontier(survey: Survey) -> Indices:
 
 def may_grow(survey: Survey) -> bool:
     """Whether a copy of the tuner, told a lucky run of readings at the edge, certifies a new setting."""
-    tuner, frontier = survey.engine.tuner, _frontier(survey)
+    tuner, tuning, frontier = survey.engine.tuner, survey.engine.tuner.tuning, _frontier(survey)
     if not len(frontier) or len(tuner.trials) + _IMAGINED > MOST_TRIALS or _frozen(survey) is not None:
         return False
-    points = survey.points[np.resize(list(dict.fromkeys(survey.source[frontier]))[:_SOURCES], _IMAGINED)]
-    view, tuning, read = tuner.view(points), tuner.tuning, tuner.trials.trusted.sum(axis=0)
-    noise = view.noise_std.T * np.where(tuning.is_learned & (read < _READINGS_FOR_NOISE), 1e-6, 1)
-    inwards = np.where(view.mean.T - tuning.low < tuning.high - view.mean.T, 1, -1)
-    # The same deviates for all outputs, turned towards safety, are the same in any unit and direction.
-    deviates = np.random.RandomState(0).normal(size=(_IMAGINED, 1))
-    readings = view.mean.T + inwards * (np.minimum(view.std.T, noise) + noise * (deviates - deviates.mean()))
+    # On a box, a learned prior creeps away from any setting that it has certified.
+    creeps = survey.engine.grid is None and (tuning.is_learned & tuning.is_limited).any()
+    if creeps and (survey.view.proven & ~survey.view.suspect).any():
+        return True
+    sources = np.resize(list(dict.fromkeys(survey.source[frontier]))[:_SOURCES], _IMAGINED)
+    points = survey.points[sources]
+    readings = _lucky_readings(tuner, points)
+    # Only the limits decide what is safe, so the objective need not be modelled again.
+    readings[:, ~tuning.is_limited & tuning.is_limited.any()] = np.nan
     lucky = copy.deepcopy(tuner, {id(tuning): tuning, id(tuning.grid): tuning.grid})
-    lucky.tell(
-        [Batch(points[[at]], np.where(tuning.is_limited, readings[[at]], np.nan)) for at in range(_IMAGINED)]
-        if tuning.is_limited.any()
-        else []
-    )
-    seen = lucky.view(survey.points[frontier])
-    return bool((seen.safe & ~seen.suspect).any())
+    lucky.tell(Batch(point[None], reading[None]) for point, reading in zip(points, readings, strict=True))
+    seen = lucky.view(survey.points[np.union1d(frontier, sources) if creeps else frontier])
+    return bool((seen.proven & ~seen.suspect).any())
+
+
+def _lucky_readings(tuner: Tuner, points: Rows) -> Float[np.ndarray, "points outputs"]:
+    """Noisy readings of outputs that are a standard deviation safer than they seem."""
+    view, tuning, trials = tuner.view(points), tuner.tuning, tuner.trials
+    noise = np.where(tuning.is_learned, _scatter_of_repeats(tuner), view.noise_std.T)
+    # The same deviates for all outputs, turned towards safety, are the same in any unit and direction.
+    inwards = np.where(view.mean.T - tuning.low < tuning.high - view.mean.T, 1, -1)
+    deviates = np.random.RandomState(0).normal(size=(len(points), 1))
+    readings = view.mean.T + inwards * (view.std.T + noise * (deviates - deviates.mean()))
+    # Without noise, a setting reads what it read before.
+    for at, row in zip(*np.nonzero(tuning.axes.same(points, trials.points)), strict=True):
+        readings[at] = np.where((noise[at] == 0) & trials.trusted[row], trials.readings[row], readings[at])
+    return readings
+
+
+def _scatter_of_repeats(tuner: Tuner) -> Float[np.ndarray, " outputs"]:
+    """Zero until repeats show otherwise. A learned noise is mostly its prior while the readings are few."""
+    trials = tuner.trials
+    places = np.unique(trials.points, axis=0, return_inverse=True)[1].ravel()
+    order = np.argsort(places, kind="stable")
+    steps = np.diff(np.where(trials.trusted, trials.readings, np.nan)[order], axis=0)[np.diff(places[order]) == 0]
+    return np.sqrt(np.nansum(steps**2, axis=0) / np.maximum(2 * (~np.isnan(steps)).sum(axis=0), 1))
 
 
 def risk_to_move(survey: Survey) -> float | None:
@@ -108,18 +131,18 @@ def obstacle(survey: Survey, hopes: Float[np.ndarray, " settings"], is_idle: boo
         name = engine.outputs[at].name
         return Obstacle(name, f"the sensor of {name} has frozen. Repair it, and call mark_change().")
     closed = np.flatnonzero(~survey.is_open & survey.is_new & (survey.to_open < UNRELATED) & (hopes > 0))
-    if not len(closed):
+    if not len(closed) or not survey.is_open.any():
         return None
     learned, chance = engine.tuner.tuning.is_learned, view.chance[:, closed]
     is_beyond_limit = (margins(engine.outputs, view.lower, view.upper)[~learned][:, closed] < 0).any(axis=0)
     is_beyond_limit |= chance[learned].sum(axis=0) > engine.tuner.knowledge.risk
-    is_beyond_limit |= (view.in_reach & ~view.safe & ~view.barred)[closed]
-    is_suspect = view.suspect[closed]
+    is_beyond_limit |= (view.in_reach & ~view.safe & ~view.barred)[closed] & engine.tuner.tuning.is_limited.any()
+    tightest = _tightest(survey, closed)
     causes = np.array([
-        is_suspect,
+        view.suspect[closed],
         (view.safe & ~view.suspect)[closed],
         ~view.in_reach[closed],
-        *(is_beyond_limit & (chance.round(9).argmax(axis=0) == at) for at in range(len(chance))),
+        *(is_beyond_limit & (tightest == at) for at in range(len(chance))),
     ])  # fmt: skip
     # Far out, everything closes a setting at once. One that has a single cause shows which comes first.
     votes = causes * hopes[closed] / survey.to_open[closed].clip(0.02) ** 2 * 0.01 ** causes.sum(axis=0)
@@ -130,6 +153,21 @@ def obstacle(survey: Survey, hopes: Float[np.ndarray, " settings"], is_idle: boo
         return _GUARDS[cause]
     target = closed[(votes[cause] / votes.max()).round(6).argmax()]
     return _limit(survey, cause - len(_GUARDS), target, is_idle)
+
+
+def _tightest(survey: Survey, targets: Indices) -> Indices:
+    """For each of some settings, the output whose limit is furthest from being certified there."""
+    engine, view, sources = survey.engine, survey.view, survey.source[targets]
+    room = margins(engine.outputs, view.mean, view.mean)
+    if (lipschitz := _lipschitz(survey)) is None:
+        return (room / np.maximum(view.std, 1e-300))[:, targets].round(6).argmin(axis=0)
+    offsets = survey.points[targets] - survey.points[sources]
+    drops = np.linalg.norm(np.asarray(lipschitz.constants)[:, None] * offsets, ord=lipschitz.norm, axis=2)
+    return (room[:, sources] / np.abs(engine.units.unit)[:, None] - drops).round(6).argmin(axis=0)
+
+
+def _lipschitz(survey: Survey) -> Lipschitz | None:
+    return getattr(survey.engine.tuner.tuning.certificate, "lipschitz", None)
 
 
 _GUARDS = (
@@ -165,7 +203,7 @@ def _limit(survey: Survey, at: int, target: int, is_idle: bool) -> Obstacle:
             "telling the mean of many readings.",
         )
     margin, edge = output.margin(view.mean[at, source]), space.describe(survey.rows[source])
-    has_slopes = getattr(engine.tuner.tuning.certificate, "lipschitz", None) is not None
+    has_slopes = _lipschitz(survey) is not None
     assumption, along = "Lipschitz constant" if has_slopes else "lengthscale", _widest_axis(survey, target)
     axis = space.parameters[along]
     if (

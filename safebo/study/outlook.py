@@ -6,7 +6,6 @@ of that region's part that is connected to the open settings.
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import ndtr
 
 from safebo.problem.space import RowMask, Rows
@@ -111,9 +110,12 @@ def _choose(survey: Survey) -> Indices:
 def _connected(survey: Survey, points: Rows, is_safe: Flags, starts: RowMask) -> Flags:
     """In each draw, the safe points that a path of safe neighbours joins to any of the `starts`."""
     distances = survey.distances(points, points)
-    # A spanning tree joins the clusters. Along a single parameter, any other link would jump over a point.
+    # Along a single parameter, a link to any but the next point would jump over that one.
     count = min(_NEIGHBOURS, len(points) - 1) if survey.engine.space.size > 1 else 0
-    links = (minimum_spanning_tree(distances).toarray() > 0) | (distances <= np.sort(distances)[:, [count]])
+    links = distances <= np.partition(distances, count)[:, [count]]
+    # Linking each point to the nearest of those that are nearer to the first joins the clusters.
+    is_homeward = distances[0] < distances[:, [0]]
+    links |= is_homeward & (distances == distances.min(axis=1, where=is_homeward, initial=np.inf, keepdims=True))
     origins, neighbours = np.nonzero((links | links.T) & (distances < UNRELATED))
     firsts = np.searchsorted(origins, np.arange(len(distances)))
     # With a bit for each draw, one pass takes a step in all of them.

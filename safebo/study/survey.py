@@ -12,7 +12,7 @@ Distances = Float[np.ndarray, " settings"]
 
 _SCATTERED, _PROJECTIONS, _REPEATS = 320, 20, 3
 # In lengthscales: how far apart unrelated names count as, and the least move on a continuous range.
-UNRELATED, _LEAST_MOVE = 1e3, 0.02
+UNRELATED, _LEAST_MOVE = 1e3, 0.01
 
 
 class Survey:
@@ -39,7 +39,9 @@ class Survey:
         self.is_open = passes if passes.any() else self.view.safe
         limited = [at for at, output in enumerate(engine.outputs) if output.sides] or [0]
         shortest = np.min([self.lengthscales_of(at) for at in limited], axis=0)
-        self.lengthscales = np.where(shortest > 0, shortest, 1 / UNRELATED)
+        # An output that is all but linear has a lengthscale far beyond the range, which measures no step.
+        longest = np.where(space.is_named, np.inf, space.spans / 2)[: space.size]
+        self.lengthscales = np.where(shortest > 0, np.minimum(shortest, longest), 1 / UNRELATED)
         self.to_open, nearest = self.nearest(self.points, self.points[self.is_open])
         self.source = np.flatnonzero(self.is_open)[nearest] if self.is_open.any() else nearest
         self.is_new = self.differ(self.rows, engine.replay.tried)
