@@ -30,7 +30,7 @@ from benchmarks.reachable import Reachable  # noqa: E402
 from safebo import Constraint, Objective, Range, Study  # noqa: E402
 from safebo.envs.rigs import RIGS  # noqa: E402
 from safebo.study import NoSafeSettingError, StudyStatus  # noqa: E402
-from safebo.study.outlook import HORIZON  # noqa: E402
+from safebo.study.progress import HORIZON  # noqa: E402
 
 _SHARE_LEFT, _NO_GAIN = 0.05, 0.01
 _TRIALS, _TRIALS_IN_PLANE, _EVERY, _EARLY = 100, 70, 10, (2, 5)
@@ -125,7 +125,13 @@ def _row(label: str, statements: list[Statement]) -> list[str]:
 
 def print_table(statements: list[Statement]) -> None:
     header = ["rig", "statuses", "at most: right", "median gap / whole gain", "converged: right"]
-    header += ["runs that said both", "stuck: right", "forecasts", "median expected / gained", "median factor off"]
+    header += [
+        "runs that said both",
+        "stuck: right",
+        "forecasts",
+        "median expected / gained",
+        "median factor off",
+    ]
     names = [name for name in RIGS if any(each.rig == name for each in statements)]
     rows = [_row(name, [each for each in statements if each.rig == name]) for name in names]
     for row in [header, ["---"] * len(header), *rows, _row("all", statements)]:

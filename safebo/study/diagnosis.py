@@ -8,17 +8,11 @@ from safebo.problem.space import Row
 from safebo.study import decisions, obstacles
 from safebo.study.engine import Engine
 from safebo.study.errors import NoSafeSettingError
-from safebo.study.outlook import HORIZON, Outlook
-from safebo.study.progress import Progress
+from safebo.study.outlook import Outlook
+from safebo.study.progress import HORIZON, SURE_OF_END, Progress
 from safebo.study.results import Best
 from safebo.study.survey import Survey
 
-# The gap is the most that is left in this share of the draws, and convergence needs little left in this share.
-_SURE_OF_GAP, _SURE_OF_END = 0.975, 0.85
-# As shares of the gain so far: a gain nearby that no longer matters, and what may be left in all.
-_SMALL_SHARE, _SHARE_LEFT = 0.01, 0.05
-# The objective has levelled off once the gain nearby is within this many of those that no longer matter.
-_LEVEL = 2
 # Without an objective, the safe set is whole once it can grow by no more than this many lengthscales.
 _SMALL_GROWTH = 0.1
 
@@ -66,85 +60,69 @@ def _refused_by(engine: Engine) -> str | None:
 
 
 def _weigh(survey: Survey, has_best: bool, tolerance: float | None) -> Diagnosis:
-    outlook, objective, is_idle = Outlook(survey), survey.engine.outputs[0], survey.is_idle()
-    has_new = bool((survey.is_open & survey.is_new).any())
-    gap, gain = None, None
+    outlook, objective = Outlook(survey), survey.engine.outputs[0]
     if not objective.direction:
-        is_done, has_work = np.quantile(outlook.left, _SURE_OF_END) <= _SMALL_GROWTH, has_new
-    elif not has_best:
-        is_done, has_work, gap = False, has_new, np.inf
-    else:
-        progress = Progress(survey)
-        small = tolerance or max(_SMALL_SHARE * progress.so_far, progress.resolution)
-        # A GP ends every trend within a lengthscale, so a learned one bounds nothing while a trend lasts.
-        has_levelled = not objective.learned or outlook.near.mean() <= _LEVEL * small
-        is_bounded = (progress.knows_scale and has_levelled) or outlook.is_exhausted
-        is_done = is_bounded and _little_is_left(outlook, progress, small, tolerance, objective.learned)
-        # On a box there is no end of new settings, and each may let the safe set grow.
-        is_worth_trying = survey.engine.grid is None or not progress.knows_scale
-        has_work = (has_new and is_worth_trying) or outlook.certified.mean() > small
-        gap = float(np.quantile(outlook.left, _SURE_OF_GAP)) if is_bounded else np.inf
-        gain = float(np.median(outlook.near)) if is_bounded or progress.knows_slopes else None
-
-    is_stuck = not is_done and is_idle and not has_work and not obstacles.may_grow(survey)
-    found = None if is_done else obstacles.obstacle(survey, outlook.hopes, is_idle)
-    if is_done or (is_stuck and found is None):
-        found = obstacles.unrelated_name(survey)
-        is_stuck = found is not None
-    if is_stuck and gain is not None:
-        gain = float(np.median(outlook.certified))
-    risk = obstacles.risk_to_move(survey) if is_stuck and found is not None else None
-
-    state: Literal["progressing", "converged", "stuck"] = "progressing"
-    if is_stuck and found is not None:
-        state, reason = "stuck", f"The safe set cannot grow: {found.text}"
-    elif is_done:
-        state = "converged"
-        reason = (
-            "More trials are unlikely to find a clearly better setting."
-            if objective.direction
-            else "The safe set has reached its edges."
+        is_done = np.quantile(outlook.left, SURE_OF_END) <= _SMALL_GROWTH
+        return (
+            _ended(survey, "The safe set has reached its edges.")
+            if is_done
+            else _under_way(survey, outlook, None)
         )
-    elif found is not None and (found.name == "noise" or (is_idle and not has_new)):
-        reason = f"More readings may let the safe set grow, but slowly: {found.text}"
-    elif (
-        objective.direction
-        and has_best
-        and 2 * outlook.certified.mean() > max(outlook.near.mean(), 2 * small)
-    ):
-        reason = "The best of the safe settings is still uncertain."
-        if gain is not None and gain < progress.resolution * HORIZON**0.5:
-            found = obstacles.Obstacle("noise", "")
+    if not has_best:
+        return _under_way(survey, outlook, None)._replace(gap=np.inf)
+    progress = Progress(survey, outlook, tolerance)
+    if progress.has_converged:
+        diagnosis = _ended(survey, "More trials are unlikely to find a clearly better setting.")
     else:
-        reason = "Settings that may be reached safely are still unexplored."
-    if risk is not None:
-        reason += f" Or take one step with ask(risk={risk:g}), which accepts that chance of breaking a limit."
+        diagnosis = _under_way(survey, outlook, progress)
+    gain = float(np.median(outlook.certified)) if diagnosis.state == "stuck" else progress.expected
+    reason = diagnosis.reason + _figures(objective.name, gain, progress.gap)
+    return diagnosis._replace(reason=reason, gap=progress.gap, expected_gain=gain)
+
+
+def _ended(survey: Survey, reason: str) -> Diagnosis:
+    """All that can be reached is done with, but that may leave out a whole category."""
+    found = obstacles.unrelated_name(survey)
+    return Diagnosis("converged", reason) if found is None else _stuck(survey, found)
+
+
+def _under_way(survey: Survey, outlook: Outlook, progress: Progress | None) -> Diagnosis:
+    is_idle, is_uncertain = survey.is_idle(), progress is not None and progress.is_uncertain
+    found, has_new = (
+        obstacles.obstacle(survey, outlook.hopes, is_idle),
+        (survey.is_open & survey.is_new).any(),
+    )
+    # On a grid, settings that are known to be no better stay untried for good.
+    is_worth_trying = survey.engine.grid is None or progress is None or progress.expected is None
+    has_work = is_uncertain or (has_new and is_worth_trying)
+    if (found and found.is_final and not is_uncertain) or (
+        is_idle and not has_work and not obstacles.may_grow(survey)
+    ):
+        found = found or obstacles.unrelated_name(survey)
+        if found is not None:
+            return _stuck(survey, found)
+    if found is not None and (found.name == "noise" or (is_idle and not has_new)):
+        reason = f"More readings may let the safe set grow, but slowly: {found.text}"
+        return Diagnosis("progressing", reason, held_back_by=found.name)
+    name = "noise" if progress is not None and progress.is_hidden_by_noise else found and found.name
+    if is_uncertain:
+        return Diagnosis(
+            "progressing", "The best of the safe settings is still uncertain.", held_back_by=name
+        )
     return Diagnosis(
-        state, reason + _figures(objective.name, gain, gap), gap, gain, risk, found and found.name
+        "progressing", "Settings that may be within reach are still unexplored.", held_back_by=name
     )
 
 
-def _little_is_left(
-    outlook: Outlook, progress: Progress, small: float, tolerance: float | None, is_learned: bool
-) -> bool:
-    if outlook.near.mean() > small:
-        return False
-    if np.quantile(outlook.left, _SURE_OF_GAP) <= small:
-        return True
-    # A learned prior is unsure of itself, so the trials must bear it out.
-    if is_learned and progress.lately > 2 * small and not outlook.is_exhausted:
-        return False
-    # Far from the readings a GP forgets their trend, and always expects another peak. A broad hill has none.
-    most = tolerance or max(_SHARE_LEFT * progress.so_far, small)
-    return progress.is_smooth or bool(np.quantile(outlook.left, _SURE_OF_END) <= most)
+def _stuck(survey: Survey, found: obstacles.Obstacle) -> Diagnosis:
+    reason, risk = f"The safe set cannot grow: {found.text}", None
+    if not found.is_final and (risk := obstacles.risk_to_move(survey)) is not None:
+        reason += f" Or take one step with ask(risk={risk:g}), which accepts that chance of breaking a limit."
+    return Diagnosis("stuck", reason, risk_to_move=risk, held_back_by=found.name)
 
 
-def _figures(name: str, gain: float | None, gap: float | None) -> str:
+def _figures(name: str, gain: float | None, gap: float) -> str:
     likely = "" if gain is None else f" The next {HORIZON} trials are likely to gain {gain:.3g} in {name}."
-    if gap is None:
-        return likely
-    return likely + (
-        f" In all, at most {gap:.3g} is left."
-        if gap < np.inf
-        else " How much is left in all is not yet known."
-    )
+    if gap == np.inf:
+        return f"{likely} How much is left to gain in all is not yet known."
+    return f"{likely} In all, at most {gap:.3g} is left to gain."

@@ -23,10 +23,17 @@ _HIGHEST_RISK, _RISKS_TRIED = 0.49, 4
 
 
 class Obstacle(NamedTuple):
-    """`name` is for `held_back_by`. `text` says what is wrong, and then in a sentence what to do."""
+    """What hinders a study.
 
-    name: str | None
+    Attributes:
+        name: For `held_back_by`.
+        text: What is wrong, and then in a sentence what to do.
+        is_final: Whether neither readings nor a higher risk can overcome it.
+    """
+
+    name: str
     text: str
+    is_final: bool = False
 
 
 def _frontier(survey: Survey) -> Indices:
@@ -42,7 +49,7 @@ def _frontier(survey: Survey) -> Indices:
 def may_grow(survey: Survey) -> bool:
     """Whether a copy of the tuner, told a lucky run of readings at the edge, certifies a new setting."""
     tuner, tuning, frontier = survey.engine.tuner, survey.engine.tuner.tuning, _frontier(survey)
-    if not len(frontier) or len(tuner.trials) + _IMAGINED > MOST_TRIALS or _frozen(survey) is not None:
+    if not len(frontier) or len(tuner.trials) + _IMAGINED > MOST_TRIALS:
         return False
     # On a box, a learned prior creeps away from any setting that it has certified.
     creeps = survey.engine.grid is None and (tuning.is_learned & tuning.is_limited).any()
@@ -78,7 +85,9 @@ def _scatter_of_repeats(tuner: Tuner) -> Float[np.ndarray, " outputs"]:
     trials = tuner.trials
     places = np.unique(trials.points, axis=0, return_inverse=True)[1].ravel()
     order = np.argsort(places, kind="stable")
-    steps = np.diff(np.where(trials.trusted, trials.readings, np.nan)[order], axis=0)[np.diff(places[order]) == 0]
+    steps = np.diff(np.where(trials.trusted, trials.readings, np.nan)[order], axis=0)[
+        np.diff(places[order]) == 0
+    ]
     return np.sqrt(np.nansum(steps**2, axis=0) / np.maximum(2 * (~np.isnan(steps)).sum(axis=0), 1))
 
 
@@ -121,6 +130,7 @@ def unrelated_name(survey: Survey) -> Obstacle | None:
         "reach",
         f"nothing is known about {axis.name} = {axis.decode(survey.rows[target, at])}, and readings under "
         f"other names cannot certify it. Add a seed there, or give {axis.name} a lengthscale.",
+        is_final=True,
     )
 
 
@@ -129,14 +139,18 @@ def obstacle(survey: Survey, hopes: Float[np.ndarray, " settings"], is_idle: boo
     engine, view = survey.engine, survey.view
     if (at := _frozen(survey)) is not None:
         name = engine.outputs[at].name
-        return Obstacle(name, f"the sensor of {name} has frozen. Repair it, and call mark_change().")
+        return Obstacle(
+            name, f"the sensor of {name} has frozen. Repair it, and call mark_change().", is_final=True
+        )
     closed = np.flatnonzero(~survey.is_open & survey.is_new & (survey.to_open < UNRELATED) & (hopes > 0))
     if not len(closed) or not survey.is_open.any():
         return None
     learned, chance = engine.tuner.tuning.is_learned, view.chance[:, closed]
     is_beyond_limit = (margins(engine.outputs, view.lower, view.upper)[~learned][:, closed] < 0).any(axis=0)
     is_beyond_limit |= chance[learned].sum(axis=0) > engine.tuner.knowledge.risk
-    is_beyond_limit |= (view.in_reach & ~view.safe & ~view.barred)[closed] & engine.tuner.tuning.is_limited.any()
+    is_beyond_limit |= (view.in_reach & ~view.safe & ~view.barred)[
+        closed
+    ] & engine.tuner.tuning.is_limited.any()
     tightest = _tightest(survey, closed)
     causes = np.array([
         view.suspect[closed],
@@ -200,7 +214,7 @@ def _limit(survey: Survey, at: int, target: int, is_idle: bool) -> Obstacle:
             f"the margin is too thin for the noise. At {space.describe(survey.rows[widest])}, {output.name} is "
             f"about {view.mean[at, widest]:.4g} (limit: {output.limit_text}), with noise_std {noise:.3g}. Add "
             f"a seed that lies {_AMPLE * noise:.2g} or more inside the limit, or lower the noise, as by "
-            "telling the mean of many readings.",
+            "telling the mean of many readings, with its noise_std.",
         )
     margin, edge = output.margin(view.mean[at, source]), space.describe(survey.rows[source])
     has_slopes = _lipschitz(survey) is not None

@@ -15,11 +15,6 @@ ByDraw = Float[np.ndarray, " draws"]
 Table = Float[np.ndarray, "settings draws"]
 Flags = Bool[np.ndarray, "settings draws"]
 
-# The trials that `expected_gain` looks ahead.
-HORIZON = 20
-# On the rigs, those trials find about as much as lies within this share of the ranges of a past trial, times
-# √dimensions. Where the ranges are far too wide, a step is limited by the lengthscale instead.
-_NEAR, _NEAR_IN_LENGTHSCALES = 0.03, 0.5
 _MOST_SETTINGS, _DRAWS, _NEIGHBOURS, _JITTER = 512, 256, 6, 1e-4
 
 
@@ -28,8 +23,10 @@ class Outlook:
 
     Attributes:
         left: By draw, the most that can be gained safely.
-        near: The part of that which lies near the trials so far, and `certified` among the open settings.
-        hopes: For each of the survey's settings, what it gains on average if it can be reached.
+        certified: The part of that which lies among the open settings.
+        foreseen: The most that any one setting is expected to gain, counting the chance of reaching it.
+            Unlike `left`, it owes nothing to luck in places of which nothing is known.
+        hopes: For each of the survey's settings, the expected improvement if it can be reached.
         is_exhausted: Whether the space is finite, and all of it that may be reached has been tried.
     """
 
@@ -39,10 +36,9 @@ class Outlook:
         self._random, self._points = np.random.RandomState(0), survey.points[self._chosen]
         gains, is_open = self._gains(), survey.is_open[self._chosen]
         reached = _connected(survey, self._points, self._safe(), is_open)
-        safe_gains = np.where(reached, gains, 0)
-        self.left: ByDraw = safe_gains.max(axis=0, initial=0)
-        self.near: ByDraw = safe_gains[is_open | self._is_near()].max(axis=0, initial=0)
+        self.left: ByDraw = gains.max(axis=0, where=reached, initial=0)
         self.certified: ByDraw = gains[is_open].max(axis=0, initial=0)
+        self.foreseen = float((gains.mean(axis=1) * reached.mean(axis=1)).max(initial=0))
         self.hopes = np.zeros(len(survey.rows))
         self.hopes[self._chosen] = gains.clip(0).mean(axis=1)
         self.is_exhausted = survey.engine.grid is not None and not reached[survey.is_new[self._chosen]].any()
@@ -81,17 +77,6 @@ class Outlook:
         chance = np.where(survey.is_open[chosen], 0, np.where(survey.view.barred[chosen], 1, chance))
         return ndtr(self._deviates(int(by_output.mean(axis=1).round(9).argmax()))) >= chance[:, None]
 
-    def _is_near(self) -> RowMask:
-        survey, points, trials = self._survey, self._points, self._survey.engine.trials
-        axes, to_open = survey.engine.tuner.tuning.axes, survey.to_open[self._chosen]
-        read = axes.in_context(trials.points[trials.kept_limits], points[0, ~axes.is_parameter])
-        distances = axes.distances(points, read).min(axis=1, initial=np.inf).round(6)
-        is_near = (distances <= _NEAR * axes.is_parameter.sum() ** 0.5) & (to_open <= _NEAR_IN_LENGTHSCALES)
-        if survey.engine.grid is None:
-            return is_near
-        # However coarse a grid is, its next settings are near.
-        return is_near | (to_open <= 2 * to_open.min(where=to_open > 0, initial=np.inf))
-
 
 def _choose(survey: Survey) -> Indices:
     """The first setting; the most hopeful open ones; those nearest to the open ones; and any others."""
@@ -115,7 +100,9 @@ def _connected(survey: Survey, points: Rows, is_safe: Flags, starts: RowMask) ->
     links = distances <= np.partition(distances, count)[:, [count]]
     # Linking each point to the nearest of those that are nearer to the first joins the clusters.
     is_homeward = distances[0] < distances[:, [0]]
-    links |= is_homeward & (distances == distances.min(axis=1, where=is_homeward, initial=np.inf, keepdims=True))
+    links |= is_homeward & (
+        distances == distances.min(axis=1, where=is_homeward, initial=np.inf, keepdims=True)
+    )
     origins, neighbours = np.nonzero((links | links.T) & (distances < UNRELATED))
     firsts = np.searchsorted(origins, np.arange(len(distances)))
     # With a bit for each draw, one pass takes a step in all of them.

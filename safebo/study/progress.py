@@ -1,56 +1,94 @@
-"""How far a study has come, by its present model, and whether that model has seen enough to look ahead."""
+"""What can be said of the objective: how far it has come, what more trials will bring, and what is left."""
 
 import numpy as np
+from jaxtyping import Float
 
-from safebo.study.outlook import HORIZON
+from safebo.problem.space import Rows
+from safebo.study.outlook import Outlook
 from safebo.study.survey import Survey
 
+# The trials that `expected_gain` looks ahead, and those over which the present pace is taken.
+HORIZON, _RECENT = 20, 5
+# The gap is the most that is left in this share of the draws. Convergence needs little left in this share.
+_SURE_OF_GAP, SURE_OF_END = 0.975, 0.85
+# As shares of the gain so far: a gain that no longer matters, and what may be left in all.
+_SMALL_SHARE, _SHARE_LEFT = 0.01, 0.05
+# In gains that no longer matter: the most that may be in sight when a climb has levelled off, and has ended.
+_LEVEL, _ENDED = 3, 2
 # A learned objective needs so many readings more than it has parameters to show its slopes, and so many for
 # each parameter, and as many again, to show its scale.
 _READINGS_FOR_SLOPES, _READINGS_FOR_SCALE = 7, 5
-# The trials must also spread over this share of a range, or else over a lengthscale of the limits.
-_LEAST_SPREAD = 0.1
-# While the later half of the trials brings more than this share of the gain, no end of it is in sight.
-_STILL_CLIMBING = 0.4
+# Those must also spread over this share of a range, or else gain this many noise deviations.
+_LEAST_SPREAD, _CLEAR_GAIN = 0.1, 10
 # An objective whose lengthscales are this share of the ranges has no room for a second peak.
-_SMOOTH = 0.4
+_BROAD = 0.4
 
 
 class Progress:
-    """All gains are in the objective's units, among the trials since the machine last changed.
+    """All gains are in the objective's units, and count the trials since the machine last changed.
 
     Attributes:
-        so_far: What the best trial gains over the first; `lately` is what the last `HORIZON` have added.
-        resolution: The least gain that `HORIZON` readings could show.
-        knows_slopes: Whether the model can foresee the objective near the trials.
-        knows_scale: Whether it can bound the objective far from them.
-        is_smooth: Whether the readings show a single broad hill.
+        small: A gain that no longer matters.
+        expected: What the next `HORIZON` trials are likely to gain; None if too few readings show it.
+        gap: The most that is left to gain; infinite if the model has seen too little to bound that.
+        is_uncertain: Whether one of the open settings may be clearly better than the best.
+        is_hidden_by_noise: Whether that is the main hope, and is too slight for one reading to show.
     """
 
-    def __init__(self, survey: Survey) -> None:
-        engine, trials = survey.engine, survey.engine.trials
-        axes, objective, size = engine.tuner.tuning.axes, engine.outputs[0], engine.space.size
-        is_read = trials.trusted[:, 0]
-        points = axes.in_context(trials.points[is_read], engine.context_point(survey.context))
-        count, highest = len(points), np.zeros(1)
-        if count:
-            means = abs(engine.units.unit[0]) * engine.tuner.surrogate.single_gp(0, points).mean
-            highest = np.maximum.accumulate(np.where(trials.kept_limits[is_read], means - means[0], 0))
-        self.so_far, self.lately = (
-            float(highest[-1]),
-            float(highest[-1] - highest[max(count - 1 - HORIZON, 0)]),
+    def __init__(self, survey: Survey, outlook: Outlook, tolerance: float | None) -> None:
+        points, highest = _record(survey)
+        so_far, noise = float(highest[-1]), float(np.median(survey.view.noise_std[0]))
+        lately, recently = (so_far - highest[max(len(points) - 1 - each, 0)] for each in (HORIZON, _RECENT))
+        self.small = small = tolerance or max(_SMALL_SHARE * so_far, noise / HORIZON**0.5)
+        certified, size = float(outlook.certified.mean()), survey.engine.space.size
+        self.is_uncertain = certified > small
+        self.is_hidden_by_noise = max(small, outlook.foreseen) < certified < noise
+
+        # A stated prior is taken at its word, and so is a learned one once there is nothing left to try.
+        is_trusted = not survey.engine.outputs[0].learned or outlook.is_exhausted
+        is_bounded = is_trusted or (
+            len(points) >= _READINGS_FOR_SCALE * (size + 1)
+            and (so_far > _CLEAR_GAIN * noise or _has_spread(survey, points))
+            # A GP ends every trend within a lengthscale, so it bounds nothing while a climb goes on.
+            and max(certified, outlook.foreseen) <= _LEVEL * small
         )
-        self.resolution = float(np.median(survey.view.noise_std[0])) / HORIZON**0.5
-        self.knows_slopes, self.knows_scale, self.is_smooth = True, True, False
-        if objective.learned:
-            lengths = np.minimum(_LEAST_SPREAD * axes.span[:size], survey.lengthscales)
-            has_spread = count > 0 and (np.ptp(points[:, :size], axis=0) >= lengths * (1 - 1e-6)).any()
-            is_climbing = self.so_far - highest[count // 2] > max(
-                _STILL_CLIMBING * self.so_far, 2 * self.resolution
-            )
-            self.knows_slopes = count >= size + _READINGS_FOR_SLOPES
-            self.knows_scale = bool(
-                count >= _READINGS_FOR_SCALE * (size + 1) and has_spread and not is_climbing
-            )
-            shares = survey.lengthscales_of(0)[axes.is_movable[:size]] / axes.span[axes.is_movable]
-            self.is_smooth = bool(len(shares) and np.log(shares.clip(max=1)).mean() >= np.log(_SMOOTH))
+        self.gap = float(np.quantile(outlook.left, _SURE_OF_GAP)) if is_bounded else np.inf
+
+        # What is certified is there for the taking. What lies further out comes only at the present pace.
+        expected = max(np.median(outlook.certified), min(outlook.foreseen, recently * HORIZON / _RECENT))
+        is_known = is_trusted or len(points) >= size + _READINGS_FOR_SLOPES
+        self.expected = float(min(expected, self.gap)) if is_known else None
+
+        has_ended = is_bounded and not self.is_uncertain and outlook.foreseen <= _ENDED * small
+        is_borne_out = is_trusted or lately <= _ENDED * small
+        is_little_left = np.quantile(outlook.left, SURE_OF_END) <= (
+            tolerance or max(_SHARE_LEFT * so_far, small)
+        )
+        # Far from the readings a GP always expects another peak, which a single broad hill does not have.
+        self.has_converged = self.gap <= small or bool(
+            has_ended and is_borne_out and (is_little_left or _is_one_hill(survey))
+        )
+
+
+def _record(survey: Survey) -> tuple[Rows, Float[np.ndarray, " trials"]]:
+    """Where the objective was read, and by today's model what the best trial had gained after each."""
+    engine, trials, is_read = survey.engine, survey.engine.trials, survey.engine.trials.trusted[:, 0]
+    points = engine.tuner.tuning.axes.in_context(trials.points[is_read], engine.context_point(survey.context))
+    if not len(points):
+        return points, np.zeros(1)
+    means = abs(engine.units.unit[0]) * engine.tuner.surrogate.single_gp(0, points).mean
+    return points, np.maximum.accumulate(np.where(trials.kept_limits[is_read], means - means[0], 0))
+
+
+def _has_spread(survey: Survey, points: Rows) -> bool:
+    axes = survey.engine.tuner.tuning.axes
+    return bool((np.ptp(points, axis=0) / axes.span).round(6).max() >= _LEAST_SPREAD)
+
+
+def _is_one_hill(survey: Survey) -> bool:
+    """Whether the readings have shown the objective's lengthscales to be long."""
+    axes = survey.engine.tuner.tuning.axes
+    if not survey.engine.outputs[0].learned or not axes.is_movable.any():
+        return False
+    shares = survey.lengthscales_of(0)[axes.is_movable[axes.is_parameter]] / axes.span[axes.is_movable]
+    return bool(np.log(shares.clip(max=1)).mean() >= np.log(_BROAD))

@@ -32,7 +32,7 @@ class Survey:
         if engine.grid is None:
             rows = np.concatenate([rows, _scattered(engine, rows[0] if best is None else best)])
         # Inequalities cut nothing off, since what they leave is convex. So they are no obstacle to model.
-        rows = rows[space.contains(rows)]
+        rows = rows[space.contains(rows)] if space.contains(rows).any() else rows
         self.rows = rows if best is None else np.vstack([best, rows[~space.among(rows, [best])]])
         self.points, self.view = space.coordinates(self.rows), engine.view(self.rows)
         passes = engine.tuner.passes(self.points)

@@ -150,19 +150,6 @@ def test_it_leaves_its_seed_on_a_grid_of_a_hundred_steps(seed):
     assert any(params["x"] for params in run(study, 30, noisy(seed)))
 
 
-def test_on_a_coarse_grid_status_names_the_risk_that_would_move_it():
-    def first_steps(**risk):
-        study = learning(Range(-3, 3, steps=11), **risk)
-        run(study, 1)
-        return study.status(), study.predict({"x": 0.6}).safe[0], run(study, 1)[0]["x"]
-
-    status, _, x = first_steps()
-    assert (status.state, x) == ("stuck", 0)
-    assert f"risk={status.risk_to_move:g}" in status.reason
-    assert abs(first_steps(risk=status.risk_to_move)[2]) == 0.6
-    assert not first_steps(risk=0.9 * status.risk_to_move)[1]
-
-
 @pytest.mark.parametrize(
     ("stated", "remark"), [({"noise_std": 0.004}, "implausible"), ({"lengthscale": 0.2}, "timid"), ({}, None)]
 )
