@@ -51,8 +51,9 @@ def may_grow(survey: Survey) -> bool:
     tuner, tuning, frontier = survey.engine.tuner, survey.engine.tuner.tuning, _frontier(survey)
     if not len(frontier) or len(tuner.trials) + _IMAGINED > MOST_TRIALS:
         return False
-    # On a box, a learned prior creeps away from any setting that it has certified.
-    creeps = survey.engine.grid is None and (tuning.is_learned & tuning.is_limited).any()
+    # Along a continuous range, a learned prior creeps away from any setting that it has certified.
+    is_continuous = np.array([each is None for each in tuning.axes.levels]) & ~tuning.axes.integer
+    creeps = (is_continuous & tuning.axes.is_movable).any() and (tuning.is_learned & tuning.is_limited).any()
     if creeps and (survey.view.proven & ~survey.view.suspect).any():
         return True
     sources = np.resize(list(dict.fromkeys(survey.source[frontier]))[:_SOURCES], _IMAGINED)
@@ -232,7 +233,7 @@ def _limit(survey: Survey, at: int, target: int, is_idle: bool) -> Obstacle:
             "grid",
             f"the grid is too coarse for the {assumption}. From {edge}, the next {axis.name} is "
             f"{step:.3g}{' decades' * axis.log} away, too far for a margin of {margin:.3g} in {output.name} to "
-            f"certify. Amend {axis.name} to have finer steps, or add a seed there.",
+            f"certify. Amend {axis.name} to a Range without steps, or with far finer ones, or add a seed there.",
         )
     return Obstacle(
         output.name,

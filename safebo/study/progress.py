@@ -28,44 +28,47 @@ class Progress:
     """All gains are in the objective's units, and count the trials since the machine last changed.
 
     Attributes:
-        small: A gain that no longer matters.
         expected: What the next `HORIZON` trials are likely to gain; None if too few readings show it.
         gap: The most that is left to gain; infinite if the model has seen too little to bound that.
         is_uncertain: Whether one of the open settings may be clearly better than the best.
         is_hidden_by_noise: Whether that is the main hope, and is too slight for one reading to show.
+        has_converged: Whether more trials are unlikely to matter.
     """
 
     def __init__(self, survey: Survey, outlook: Outlook, tolerance: float | None) -> None:
         points, highest = _record(survey)
         so_far, noise = float(highest[-1]), float(np.median(survey.view.noise_std[0]))
         lately, recently = (so_far - highest[max(len(points) - 1 - each, 0)] for each in (HORIZON, _RECENT))
-        self.small = small = tolerance or max(_SMALL_SHARE * so_far, noise / HORIZON**0.5)
+        slight = max(_SMALL_SHARE * so_far, noise / HORIZON**0.5)
+        small = tolerance or slight
         certified, size = float(outlook.certified.mean()), survey.engine.space.size
         self.is_uncertain = certified > small
-        self.is_hidden_by_noise = max(small, outlook.foreseen) < certified < noise
+        self.is_hidden_by_noise = max(small, outlook.foreseen) < certified < 2 * noise
 
         # A stated prior is taken at its word, and so is a learned one once there is nothing left to try.
         is_trusted = not survey.engine.outputs[0].learned or outlook.is_exhausted
-        is_bounded = is_trusted or (
+        knows_scale = is_trusted or (
             len(points) >= _READINGS_FOR_SCALE * (size + 1)
             and (so_far > _CLEAR_GAIN * noise or _has_spread(survey, points))
-            # A GP ends every trend within a lengthscale, so it bounds nothing while a climb goes on.
-            and max(certified, outlook.foreseen) <= _LEVEL * small
         )
-        self.gap = float(np.quantile(outlook.left, _SURE_OF_GAP)) if is_bounded else np.inf
+        # A GP ends every trend within a lengthscale, so it bounds nothing while a climb goes on.
+        is_bounded = is_trusted or (knows_scale and max(certified, outlook.foreseen) <= _LEVEL * slight)
+        most = float(np.quantile(outlook.left, _SURE_OF_GAP)) if is_bounded else np.inf
+        # The very best setting lies between those of the survey, and may gain a little more.
+        self.gap = most + slight
 
         # What is certified is there for the taking. What lies further out comes only at the present pace.
         expected = max(np.median(outlook.certified), min(outlook.foreseen, recently * HORIZON / _RECENT))
         is_known = is_trusted or len(points) >= size + _READINGS_FOR_SLOPES
         self.expected = float(min(expected, self.gap)) if is_known else None
 
-        has_ended = is_bounded and not self.is_uncertain and outlook.foreseen <= _ENDED * small
+        has_ended = knows_scale and not self.is_uncertain and outlook.foreseen <= _ENDED * small
         is_borne_out = is_trusted or lately <= _ENDED * small
         is_little_left = np.quantile(outlook.left, SURE_OF_END) <= (
             tolerance or max(_SHARE_LEFT * so_far, small)
         )
         # Far from the readings a GP always expects another peak, which a single broad hill does not have.
-        self.has_converged = self.gap <= small or bool(
+        self.has_converged = most <= small or bool(
             has_ended and is_borne_out and (is_little_left or _is_one_hill(survey))
         )
 

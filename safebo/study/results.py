@@ -113,16 +113,18 @@ class StudyStatus:
 
     Attributes:
         reason: Why it is in that state, and the remedy if it is stuck.
-        gap: By how much a reachable setting may at worst still beat the best one, in the objective's units.
+        gap: The most by which a setting that can be reached safely may beat `best`, in the objective's units.
+            It is infinite until the readings can bound that, and None without an objective.
         complete: How many trials have readings.
         pending: The ids of the trials that await readings; likewise `failed`, `violations` and `surprises`.
         safe_settings: How many of a finite set of `settings` are safe. Both are None on other spaces.
-        expected_gain: What going on is likely to bring, in the objective's units.
-        risk_to_move: If a learned study is stuck, the smallest `risk` at which it could move.
+        expected_gain: What the next 20 trials are likely to add to the objective at `best`. None until there
+            are enough readings to tell.
+        risk_to_move: If a learned study is stuck, a risk below 0.5 at which `ask(risk=)` tries a new setting.
         violations_left: How much of `max_violations` is not yet spent; None without a budget.
         changes: The ids of the trials that showed the machine to have changed.
         held_back_by: What most hinders progress: a constraint's name, "noise", "reach", "grid", "budget" or
-            "trip". None if nothing does.
+            "trip". None if nothing does, as once it has converged.
     """
 
     state: Literal["progressing", "converged", "stuck"]

@@ -117,12 +117,20 @@ def test_a_stuck_study_stays_so(coarse):
     assert (settings(coarse), coarse.status().state) == ({(0,)}, "stuck")
 
 
-def test_finer_steps_get_a_coarse_grid_on(coarse):
-    assert "Amend x to have finer steps" in coarse.status().reason
-    coarse.amend(parameters={"x": Range(-3, 3, steps=101)})
+@pytest.mark.parametrize("steps", [None, 1001])
+def test_finer_steps_get_a_coarse_grid_on(coarse, steps):
+    assert "Amend x to a Range without steps, or with far finer ones" in coarse.status().reason
+    coarse.amend(parameters={"x": Range(-3, 3, steps=steps)})
     assert coarse.status().state == "progressing"
     run(coarse, 10, noisy())
-    assert coarse.best().params["x"] > 0.1
+    assert coarse.best().params["x"] > 0.5
+
+
+def test_another_seed_gets_a_coarse_grid_on(coarse):
+    assert "the next x is 0.6 away" in coarse.status().reason
+    coarse.add_seed({"x": 0.6})
+    run(coarse, 3, noisy())
+    assert coarse.best().params["x"] == pytest.approx(0.6)
 
 
 def test_the_named_risk_takes_a_step_and_half_of_it_does_not(coarse):
@@ -133,11 +141,13 @@ def test_the_named_risk_takes_a_step_and_half_of_it_does_not(coarse):
     assert abs(coarse.ask(risk=status.risk_to_move).params["x"]) == pytest.approx(0.6)
 
 
-def test_on_a_box_the_named_risk_takes_a_step_too():
-    study = filled(learning(), [0] * 40, noisy(lambda _: {"f": 0, "g": -0.002}))
+def test_on_a_grid_that_is_searched_along_rays_the_named_risk_takes_a_step_too():
+    seed, machine = dict.fromkeys("xabcd", 0.0), noisy()
+    study = Study(dict.fromkeys(seed, Range(-3, 3, steps=11)), Objective("f"), [Constraint("g", at_least=0)], [seed])
+    study.add([seed | machine(seed) for _ in range(6)])
     status = study.status()
-    assert (status.state, status.held_back_by) == ("stuck", "noise")
-    assert status.risk_to_move is None or study.ask(risk=status.risk_to_move).params["x"] != 0
+    assert (status.state, status.held_back_by, status.settings) == ("stuck", "grid", None)
+    assert study.ask(risk=status.risk_to_move).params != seed
 
 
 def slope(params):
@@ -212,12 +222,12 @@ def test_trips_hold_a_study_back_until_they_are_forgiven():
     study = filled(parabola(), [-0.12, -0.06, 0, 0, 0, 0], lambda p: {"f": 3 * p["x"], "g": 2})
     while len(failed := study.status().failed) < 3:
         trial = study.ask()
-        study.fail(trial, params={"x": 0.06 * (1 + len(failed))})
+        study.fail(trial, params={"x": 0.6 + 0.06 * len(failed)})
     assert study.status().held_back_by == "trip"
     for trial in failed:
         study.correct(trial, retry=True)
     assert study.status().held_back_by != "trip"
-    assert max(params["x"] for params in run(study, 3)) > 0.18
+    assert max(params["x"] for params in run(study, 3)) > 0.3
 
 
 def test_a_spent_budget_is_stuck_until_it_is_amended():
