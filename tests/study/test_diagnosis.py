@@ -214,7 +214,7 @@ def test_the_reach_holds_back_a_study_that_is_far_from_its_limit():
 
 def test_the_noise_of_the_objective_holds_back_a_study_that_has_no_limit_near():
     study = parabola(objective={"noise_std": 1.0}, constraint={"mean": 5})
-    filled(study, np.linspace(-3, 3, 30), lambda _: {"f": 0, "g": 5})
+    filled(study, np.linspace(-3, 3, 31), lambda _: {"f": 0, "g": 5})
     assert (study.status().state, study.status().held_back_by) == ("progressing", "noise")
 
 
