@@ -1,11 +1,13 @@
 """The best that can be reached safely on a rig, found from its truth."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from safebo.envs.rigs import Rig
+from safebo.domains import Box
+from safebo.envs.rig import Rig
 
 Truth = Callable[[np.ndarray], np.ndarray]
 
@@ -20,7 +22,9 @@ class Reachable:
     """
 
     def __init__(self, rig: Rig, seed: int) -> None:
-        self._rig, self._simulator, domain = rig, rig.simulator(seed), rig.task().domain
+        self._rig, domain = rig, rig.task().domain
+        self._simulator: Any = rig.simulator(seed)
+        assert isinstance(domain, Box)
         self._low, self._high = np.asarray(domain.low, float), np.asarray(domain.high, float)
         self._start = np.asarray(self._simulator.seeds, float)[0]
         self._found: dict[bytes, float] = {}

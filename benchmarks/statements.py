@@ -18,7 +18,7 @@ import itertools
 import json
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from safebo.cli._shared import configure_jax, use_one_blas_thread
 
@@ -56,8 +56,9 @@ class Statement(NamedTuple):
 
 def tune(name: str, seed: int) -> tuple[dict[int, StudyStatus], np.ndarray]:
     """The status after some numbers of trials, and the settings that were tried."""
-    simulator, domain = RIGS[name].simulator(seed), RIGS[name].task().domain
-    ends = zip(np.asarray(domain.low).tolist(), np.asarray(domain.high).tolist(), strict=True)  # type: ignore[attr-defined]
+    simulator: Any = RIGS[name].simulator(seed)
+    domain: Any = RIGS[name].task().domain
+    ends = zip(np.asarray(domain.low).tolist(), np.asarray(domain.high).tolist(), strict=True)
     ranges = {f"x{at}": Range(*each) for at, each in enumerate(ends)}
     start = dict(zip(ranges, np.asarray(simulator.seeds)[0].tolist(), strict=True))
     study = Study(ranges, Objective("f"), [Constraint("g", at_least=0)], [start], seed=seed)
@@ -78,7 +79,8 @@ def tune(name: str, seed: int) -> tuple[dict[int, StudyStatus], np.ndarray]:
 
 def score(name: str, seed: int) -> list[Statement]:
     (statuses, tried), statements = tune(name, seed), []
-    simulator, reachable = RIGS[name].simulator(seed), Reachable(RIGS[name], seed)
+    simulator: Any = RIGS[name].simulator(seed)
+    reachable = Reachable(RIGS[name], seed)
     for count, status in statuses.items():
         if count - HORIZON in _EARLY:
             continue
@@ -86,15 +88,14 @@ def score(name: str, seed: int) -> list[Statement]:
         bests = [each and each.best and np.array(list(each.best.params.values())) for each in (status, later)]
         # A machine that drifts is judged as it was when the statement was made.
         first, now, then = (
-            float(simulator.truth(tried[0] if point is None else point, count - 1)[0])  # type: ignore[misc]
+            float(simulator.truth(tried[0] if point is None else point, count - 1)[0])
             for point in (None, *bests)
         )
         top = reachable.best(count - 1, tried)
         gains = status.gap, status.expected_gain, top - now, later and then - now
         gap, expected, left, gained = (np.array(gains, float) / (top - first)).tolist()
-        statements.append(
-            Statement(name, seed, count, status.state, gap, expected, left, gained, later and later.state)
-        )
+        after = None if later is None else later.state
+        statements.append(Statement(name, seed, count, status.state, gap, expected, left, gained, after))
     return statements
 
 

@@ -11,7 +11,7 @@ from safebo.study.errors import NoSafeSettingError
 from safebo.study.outlook import Outlook
 from safebo.study.progress import HORIZON, SURE_OF_END, Progress
 from safebo.study.results import Best
-from safebo.study.survey import Survey
+from safebo.study.survey import REPEATS, Survey
 
 # Without an objective, the safe set is whole once it can grow by no more than this many lengthscales.
 _SMALL_GROWTH = 0.1
@@ -103,7 +103,10 @@ def _under_way(survey: Survey, outlook: Outlook, progress: Progress | None) -> D
             return _stuck(survey, found)
     if found is not None and (found.name == "noise" or (is_idle and not has_new)):
         reason = f"More readings may let the safe set grow, but slowly: {found.text}"
-        return Diagnosis("progressing", reason, held_back_by=found.name)
+        diagnosis = Diagnosis("progressing", reason, held_back_by=found.name)
+        # The first few trials of any study may repeat its seed, and that is no reason to take a risk.
+        is_waiting = is_idle and not has_new and len(survey.engine.trials) >= REPEATS
+        return _with_risk(survey, diagnosis) if is_waiting else diagnosis
     name = "noise" if progress is not None and progress.is_hidden_by_noise else found and found.name
     if is_uncertain:
         return Diagnosis(
@@ -115,10 +118,15 @@ def _under_way(survey: Survey, outlook: Outlook, progress: Progress | None) -> D
 
 
 def _stuck(survey: Survey, found: obstacles.Obstacle) -> Diagnosis:
-    reason, risk = f"The safe set cannot grow: {found.text}", None
-    if not found.is_final and (risk := obstacles.risk_to_move(survey)) is not None:
-        reason += f" Or take one step with ask(risk={risk:g}), which accepts that chance of breaking a limit."
-    return Diagnosis("stuck", reason, risk_to_move=risk, held_back_by=found.name)
+    diagnosis = Diagnosis("stuck", f"The safe set cannot grow: {found.text}", held_back_by=found.name)
+    return diagnosis if found.is_final else _with_risk(survey, diagnosis)
+
+
+def _with_risk(survey: Survey, diagnosis: Diagnosis) -> Diagnosis:
+    if (risk := obstacles.risk_to_move(survey)) is None:
+        return diagnosis
+    advice = f" Or take one step with ask(risk={risk:g}), which accepts that chance of breaking a limit."
+    return diagnosis._replace(reason=diagnosis.reason + advice, risk_to_move=risk)
 
 
 def _figures(name: str, gain: float | None, gap: float) -> str:

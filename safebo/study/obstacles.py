@@ -15,8 +15,6 @@ from safebo.tuner import MOST_TRIALS, Batch, Tuner
 
 # The safe set may grow if so many lucky readings, shared among so many settings on its edge, would make it.
 _IMAGINED, _SOURCES, _FRONTIER = 40, 4, 96
-# Fewer readings than this do not show a learned noise.
-_READINGS_FOR_NOISE = 3
 # In noise deviations: a margin that is lost in the noise, and one that leaves room to move.
 _THIN, _AMPLE = 4, 10
 _HIGHEST_RISK, _RISKS_TRIED = 0.49, 4
@@ -203,42 +201,37 @@ _GUARDS = (
 def _limit(survey: Survey, at: int, target: int, is_idle: bool) -> Obstacle:
     """Why output `at` is not certified at a setting."""
     engine, view, source = survey.engine, survey.view, survey.source[target]
-    space, output = engine.space, engine.outputs[at]
-    room = np.where(survey.is_open, output.margin(view.mean[at]) / view.noise_std[at], -np.inf)
-    if room.max() < _THIN and engine.trials.trusted[:, at].sum() >= (
-        _READINGS_FOR_NOISE if output.learned else 1
-    ):
-        widest = int(room.round(6).argmax())
-        noise = view.noise_std[at, widest]
+    space, output, noise = engine.space, engine.outputs[at], view.noise_std[at]
+    least_noise = noise
+    if output.learned:
+        # Noise is blamed only if the least that is plausible is too much.
+        least_noise = abs(engine.units.unit[at]) * engine.tuner.surrogate.hyperparameters(at).noise_std[1]
+    margin = output.margin(view.mean[at])
+    room = np.where(survey.is_open, margin / least_noise, -np.inf)
+    if room[widest := int(room.round(6).argmax())] < _THIN:
         return Obstacle(
             "noise",
-            f"the margin is too thin for the noise. At {space.describe(survey.rows[widest])}, {output.name} is "
-            f"about {view.mean[at, widest]:.4g} (limit: {output.limit_text}), with noise_std {noise:.3g}. Add "
-            f"a seed that lies {_AMPLE * noise:.2g} or more inside the limit, or lower the noise, as by "
-            "telling the mean of many readings, with its noise_std.",
+            f"the margin is too thin for the noise. At {space.describe(survey.rows[widest])}, "
+            f"{output.name} is about {view.mean[at, widest]:.4g} (limit: {output.limit_text}), with "
+            f"noise_std {noise[widest]:.3g}. Add a seed that lies {_AMPLE * noise[widest]:.2g} or more "
+            "inside the limit, or lower the noise by telling the mean of many readings, with its noise_std.",
         )
-    margin, edge = output.margin(view.mean[at, source]), space.describe(survey.rows[source])
-    has_slopes = _lipschitz(survey) is not None
-    assumption, along = "Lipschitz constant" if has_slopes else "lengthscale", _widest_axis(survey, target)
-    axis = space.parameters[along]
-    if (
-        is_idle
-        and axis.levels is not None
-        and not axis.is_named
-        and room[source] >= _THIN
-        and output.margin(view.mean[at, target]) >= 0
-    ):
+    edge, along = space.describe(survey.rows[source]), _widest_axis(survey, target)
+    axis, assumption = space.parameters[along], "Lipschitz constant" if _lipschitz(survey) else "lengthscale"
+    has_steps = axis.levels is not None and not axis.is_named
+    if is_idle and has_steps and room[source] >= _THIN and margin[target] >= 0:
         step = space.apart(along, survey.points[target, along], survey.points[source, along])
         return Obstacle(
             "grid",
             f"the grid is too coarse for the {assumption}. From {edge}, the next {axis.name} is "
-            f"{step:.3g}{' decades' * axis.log} away, too far for a margin of {margin:.3g} in {output.name} to "
-            f"certify. Amend {axis.name} to a Range without steps, or with far finer ones, or add a seed there.",
+            f"{step:.3g}{' decades' * axis.log} away, too far for a margin of {margin[source]:.3g} in "
+            f"{output.name} to certify. Amend {axis.name} to a Range without steps, or with far finer ones, "
+            "or add a seed there.",
         )
     return Obstacle(
         output.name,
-        f"at {edge}, {output.name} is {margin:.3g} from its limit ({output.limit_text}), which certifies no "
-        f"more under its {assumption}. Add a seed with more margin.",
+        f"at {edge}, {output.name} is {margin[source]:.3g} from its limit ({output.limit_text}), which "
+        f"certifies no more under its {assumption}. Add a seed with more margin.",
     )
 
 

@@ -10,7 +10,7 @@ from safebo.study.survey import Survey
 # The trials that `expected_gain` looks ahead, and those over which the present pace is taken.
 HORIZON, _RECENT = 20, 5
 # The gap is the most that is left in this share of the draws. Convergence needs little left in this share.
-_SURE_OF_GAP, SURE_OF_END = 0.975, 0.85
+_SURE_OF_GAP, SURE_OF_END = 0.975, 0.75
 # As shares of the gain so far: a gain that no longer matters, and what may be left in all.
 _SMALL_SHARE, _SHARE_LEFT = 0.01, 0.05
 # In gains that no longer matter: the most that may be in sight when a climb has levelled off, and has ended.

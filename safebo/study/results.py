@@ -114,13 +114,15 @@ class StudyStatus:
     Attributes:
         reason: Why it is in that state, and the remedy if it is stuck.
         gap: The most by which a setting that can be reached safely may beat `best`, in the objective's units.
-            It is infinite until the readings can bound that, and None without an objective.
+            It is infinite until the readings can bound that, and None without an objective or while a
+            seed awaits its reading.
         complete: How many trials have readings.
         pending: The ids of the trials that await readings; likewise `failed`, `violations` and `surprises`.
         safe_settings: How many of a finite set of `settings` are safe. Both are None on other spaces.
         expected_gain: What the next 20 trials are likely to add to the objective at `best`. None until there
             are enough readings to tell.
-        risk_to_move: If a learned study is stuck, a risk below 0.5 at which `ask(risk=)` tries a new setting.
+        risk_to_move: If a learned study can only repeat itself, a risk below 0.5 at which `ask(risk=)`
+            suggests a new setting.
         violations_left: How much of `max_violations` is not yet spent; None without a budget.
         changes: The ids of the trials that showed the machine to have changed.
         held_back_by: What most hinders progress: a constraint's name, "noise", "reach", "grid", "budget" or

@@ -10,7 +10,9 @@ from safebo.study.engine import Engine
 Indices = Int[np.ndarray, " settings"]
 Distances = Float[np.ndarray, " settings"]
 
-_SCATTERED, _PROJECTIONS, _REPEATS = 320, 20, 3
+_SCATTERED, _PROJECTIONS = 320, 20
+# A study is idle once this many trials in a row have been repeats.
+REPEATS = 3
 # In lengthscales: how far apart unrelated names count as, and the least move on a continuous range.
 UNRELATED, _LEAST_MOVE = 1e3, 0.01
 
@@ -42,8 +44,10 @@ class Survey:
         # An output that is all but linear has a lengthscale far beyond the range, which measures no step.
         longest = np.where(space.is_named, np.inf, space.spans / 2)[: space.size]
         self.lengthscales = np.where(shortest > 0, np.minimum(shortest, longest), 1 / UNRELATED)
-        self.to_open, nearest = self.nearest(self.points, self.points[self.is_open])
-        self.source = np.flatnonzero(self.is_open)[nearest] if self.is_open.any() else nearest
+        self.to_open, self.source = np.zeros(len(self.rows)), np.arange(len(self.rows))
+        closed, opened = np.flatnonzero(~self.is_open), np.flatnonzero(self.is_open)
+        self.to_open[closed], nearest = self.nearest(self.points[closed], self.points[opened])
+        self.source[closed] = opened[nearest] if len(opened) else 0
         self.is_new = self.differ(self.rows, engine.replay.tried)
 
     def differ(self, rows: Rows, others: Rows) -> RowMask:
@@ -57,8 +61,8 @@ class Survey:
         """Whether the newest trials, pending or not, only repeat seeds and earlier trials."""
         replay, width = self.engine.replay, self.rows.shape[1]
         rows = np.array([each.row for each in replay.records.values()]).reshape(-1, width)
-        earlier = np.array([*replay.seeds, *rows[:-_REPEATS]]).reshape(-1, width)
-        return not self.differ(rows[-_REPEATS:], earlier).any()
+        earlier = np.array([*replay.seeds, *rows[:-REPEATS]]).reshape(-1, width)
+        return not self.differ(rows[-REPEATS:], earlier).any()
 
     def distances(self, points: Rows, others: Rows) -> Float[np.ndarray, "points others"]:
         """In lengthscales, whatever the contexts. Rounding makes equal distances equal in any unit."""

@@ -58,7 +58,10 @@ def test_the_gap_leaves_out_what_lies_behind_unsafe_settings():
 def test_nothing_is_bounded_from_a_few_readings_of_many_parameters():
     names, random = [f"x{at}" for at in range(18)], np.random.default_rng(0)
     study = Study(
-        dict.fromkeys(names, Range(0, 1)), Objective("f"), [Constraint("g", at_least=0)], [dict.fromkeys(names, 0.5)]
+        dict.fromkeys(names, Range(0, 1)),
+        Objective("f"),
+        [Constraint("g", at_least=0)],
+        [dict.fromkeys(names, 0.5)],
     )
     points = np.vstack([np.full(18, 0.5), random.normal(0.5, 0.02, (59, 18))])
     study.add([dict(zip(names, each, strict=True)) | {"f": each.sum(), "g": 2 - each[0]} for each in points])
@@ -143,7 +146,9 @@ def test_the_named_risk_takes_a_step_and_half_of_it_does_not(coarse):
 
 def test_on_a_grid_that_is_searched_along_rays_the_named_risk_takes_a_step_too():
     seed, machine = dict.fromkeys("xabcd", 0.0), noisy()
-    study = Study(dict.fromkeys(seed, Range(-3, 3, steps=11)), Objective("f"), [Constraint("g", at_least=0)], [seed])
+    study = Study(
+        dict.fromkeys(seed, Range(-3, 3, steps=11)), Objective("f"), [Constraint("g", at_least=0)], [seed]
+    )
     study.add([seed | machine(seed) for _ in range(6)])
     status = study.status()
     assert (status.state, status.held_back_by, status.settings) == ("stuck", "grid", None)
