@@ -15,6 +15,8 @@ from safebo.tuner import MOST_TRIALS, Batch, Tuner
 
 # The safe set may grow if so many lucky readings, shared among so many settings on its edge, would make it.
 _IMAGINED, _SOURCES, _FRONTIER = 40, 4, 96
+# Fewer trials than this cannot show that a learned margin is too thin ever to be certified.
+_PATIENCE = 20
 # In noise deviations: a margin that is lost in the noise, and one that leaves room to move.
 _THIN, _AMPLE = 4, 10
 _HIGHEST_RISK, _RISKS_TRIED = 0.49, 4
@@ -52,7 +54,7 @@ def may_grow(survey: Survey) -> bool:
     # Along a continuous range, a learned prior creeps away from any setting that it has certified.
     is_continuous = np.array([each is None for each in tuning.axes.levels]) & ~tuning.axes.integer
     creeps = (is_continuous & tuning.axes.is_movable).any() and (tuning.is_learned & tuning.is_limited).any()
-    if creeps and (survey.view.proven & ~survey.view.suspect).any():
+    if creeps and (len(tuner.trials) < _PATIENCE or (survey.view.proven & ~survey.view.suspect).any()):
         return True
     sources = np.resize(list(dict.fromkeys(survey.source[frontier]))[:_SOURCES], _IMAGINED)
     points = survey.points[sources]

@@ -43,7 +43,6 @@ class Progress:
         small = tolerance or slight
         certified, size = float(outlook.certified.mean()), survey.engine.space.size
         self.is_uncertain = certified > small
-        self.is_hidden_by_noise = max(small, outlook.foreseen) < certified < 2 * noise
 
         # A stated prior is taken at its word, and so is a learned one once there is nothing left to try.
         is_trusted = not survey.engine.outputs[0].learned or outlook.is_exhausted
@@ -61,6 +60,7 @@ class Progress:
         expected = max(np.median(outlook.certified), min(outlook.foreseen, recently * HORIZON / _RECENT))
         is_known = is_trusted or len(points) >= size + _READINGS_FOR_SLOPES
         self.expected = float(min(expected, self.gap)) if is_known else None
+        self.is_hidden_by_noise = is_known and max(small, outlook.foreseen) < certified < 2 * noise
 
         has_ended = knows_scale and not self.is_uncertain and outlook.foreseen <= _ENDED * small
         is_borne_out = is_trusted or lately <= _ENDED * small
