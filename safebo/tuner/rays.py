@@ -20,7 +20,7 @@ _RAYS, _PASSES, _PROBES = 16, 3, 4
 _NEAREST_EDGE, _JUST_OUTSIDE, _FAR_OUTSIDE = 2e-3, 0.02, 2.0
 # Among many dimensions a random direction gains little, so more rays start at the best setting, and some of
 # them lean uphill. If all leaned, the readings would lie in a row, and show no slope across it.
-_MANY, _FROM_BEST_AMONG_MANY, _LEAN = 5, 14, 1.2
+_MANY, _FROM_BEST_AMONG_MANY, _LEAN = 5, 14, 0.5
 _AROUND_EDGE_OF_LINE = RaySearch(inside=8, outside=8)
 
 
