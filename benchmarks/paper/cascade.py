@@ -21,7 +21,7 @@ SEEDS = {GATED: range(600, 700), UNGATED: range(600, 625)}
 # Only the last recommendation is judged, and the others would nearly double the time.
 _OPTIONS = {"score_every": 60}
 _ARRIVED = 0.05  # Metres from the target.
-# Learning takes long to compile, so quick mode runs this under both names.
+# Quick mode checks only that the part runs, so it takes this cheap method under both names.
 _QUICK = Method(
     "random",
     priors=[Prior(Matern52(0.2), 0.1)] * 4,

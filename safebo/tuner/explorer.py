@@ -30,7 +30,6 @@ class Explorer:
         self.knowledge, self.axes, self.situation = knowledge, knowledge.axes, situation
         self._is_for_best, self.known = is_for_best, _known(knowledge, situation, size)
         self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
-        self._aim = 1.0 if is_for_best else constants.SEARCH_AIM
 
     def placed(self, points: Points) -> Points:
         """The nearest points that can be set, in the present context."""
@@ -38,7 +37,7 @@ class Explorer:
 
     def is_open(self, points: Points) -> Mask:
         """Which of some placed points could be suggested, but for step limits; or else be recommended."""
-        knowledge, safety = self.knowledge, assess(self.knowledge, points, aim=self._aim)
+        knowledge, safety = self.knowledge, assess(self.knowledge, points, aim=constants.SEARCH_AIM)
         if self._is_for_best:
             # A known region admits more than `best` may return, and a climb would end out there.
             is_known = knowledge.seeds.among(points) | knowledge.trials.at(points, ~knowledge.trials.tripped)
