@@ -53,6 +53,8 @@ CLEAR_BREACH = 3.0
 # A check fails if it differs by this many noise deviations from the last reading at its setting. The
 # prediction alone is not enough, because a learned prior can excuse almost anything as drift.
 CLEARLY_DIFFERENT = 12.0
+# Finding a boundary seldom takes more failures in a row than this, so the machine itself is then checked.
+FAILURES_BEFORE_CHECK = 3
 # Trials this near may show one feature of the machine.
 NEARBY = 0.1
 # Surprising bad news within this many of the widest margins is a kink, once a check has ruled out a change.
@@ -64,6 +66,8 @@ PENALTY = 1e4
 # Equal readings in a row are checked once their chance falls below this, shared among the outputs. A sensor
 # is frozen once the checks' chance does. A floor can pass that test too, so checks stop after this many.
 UNLIKELY_REPEATS, MOST_CHECKS = 0.01, 3
+# A repeat that lies further into its forecast's tail than this counts against the sensor.
+UNUSUAL_TAIL = 0.1
 # A bar covers this much around its setting. Barring one exact value would not bar the value next to it.
 NEIGHBOURHOOD = 0.01
 

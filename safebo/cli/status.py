@@ -16,13 +16,12 @@ from safebo.cli._study import (
 def register(commands: Commands) -> None:
     parser = add_command(commands, "status", "say whether a study is progressing, converged or stuck", run)
     add_context_option(parser)
-    note = "the gain in the objective that no longer matters (default: its noise, or 1%% of the gain so far)"
+    note = "the gain that no longer matters (default: 1%% of the gain so far, or the noise over sqrt(20))"
     parser.add_argument("--tolerance", type=float, metavar="GAP", help=note)
 
 
 def run(options: argparse.Namespace) -> None:
     service = open_service(options.study)
-    from safebo.study.entries import RISK_LIMIT
     from safebo.study.summary import hindrance_text
 
     reply = service.status(parse_values(service, options.context) or None, options.tolerance)
@@ -42,8 +41,7 @@ def run(options: argparse.Namespace) -> None:
     if status.expected_gain is not None:
         lines.append(f"expected gain: {status.expected_gain:.3g}")
     if (risk := status.risk_to_move) is not None:
-        advice = f" (ask --risk {risk:g} takes one step)" if risk < RISK_LIMIT else ""
-        lines.append(f"smallest risk at which it could move: {risk:g}{advice}")
+        lines.append(f"smallest risk at which it could move: {risk:g} (ask --risk {risk:g} takes one step)")
     if status.settings is not None:
         lines.append(f"safe settings: {status.safe_settings} of {status.settings}")
     if status.best is not None:

@@ -55,6 +55,7 @@ def number(field: str, value: Any, remedy: str = "Give a finite number.") -> flo
         return value + 0.0
     value = plain(value)
     if not is_number(value):
+        remedy += " For true or false, give 1 or 0." * isinstance(value, bool)
         raise InputError(f"{field} is {value!r:.60}, which is not a number. {remedy}")
     if isinstance(value, int) or math.isfinite(value):
         if abs(value) > _LARGEST:

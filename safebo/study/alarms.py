@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from safebo.constants import CLEAR_BREACH, SURPRISE
+from safebo.constants import CLEAR_BREACH, FAILURES_BEFORE_CHECK, SURPRISE
 from safebo.errors import SafeBOError
 from safebo.problem.specification import Specification
 from safebo.problem.values import shown
@@ -41,8 +41,8 @@ _WARNINGS = {
     "caution": StudyWarning,
 }
 _CHANGED = (
-    "The machine has changed: after a surprising reading, a setting that was read before has read "
-    "differently too. Earlier readings no longer certify anything, and the study starts again from its "
+    "The machine has changed: after a surprise or several failures, a setting that had gone well has turned "
+    "out differently too. Earlier readings no longer certify anything, and the study starts again from its "
     "seeds. Check the machine, and that the seeds are still safe. If a reading is a slip, correct it."
 )
 _UNCHANGED = (
@@ -97,10 +97,19 @@ def raised_by(
     news = _news(event, replay, before)
     read = [record for record in news if record.trial.state == "complete"]
     others = [*_trip_alarms(replay, news), *_cautions(event, replay), *_budget_alarms(replay, before, news)]
+    if event.kind == "tell":
+        others += [Alarm("frozen", text, _ids(read)) for text in cautions.about_constant_readings(replay)]
     is_withdrawal = event.kind == "fail" and not any(record.is_trip for record in news)
     may_revoke = follow and bool(replay.pending_rows) and not is_withdrawal
     may_rejudge = follow and before is not None and bool(replay.steps or known_changes)
-    if not (read or may_revoke or may_rejudge):
+    # A trip can show a change only after several others, so a lone one need not wait for the model.
+    harms = sum(record.is_harm for record in replay.records.values())
+    judged = [
+        each
+        for each in news
+        if each.trial.state == "complete" or (each.is_trip and harms > FAILURES_BEFORE_CHECK)
+    ]
+    if not (judged or may_revoke or may_rejudge):
         return others
     try:
         if follow:
@@ -115,7 +124,7 @@ def raised_by(
         *_violation_alarms(event, replay.specification, read, engine if follow else None),
         *_sensor_alarms(engine, read if event.kind != "amend" else []),
         *_model_alarms(
-            engine, read if event.kind != "amend" else [], changed - announced if may_rejudge else None
+            engine, judged if event.kind != "amend" else [], changed - announced if may_rejudge else None
         ),
         *others,
         *(pending_alarms(engine, replay) if may_revoke else ()),
@@ -257,7 +266,8 @@ def _model_alarms(engine: Engine, records: Sequence[Record], changed: set[int] |
         (engine.records[row], at, deviation)
         for row in rows
         for at, deviation in enumerate(verdicts.deviations[row] * np.sign(engine.units.unit))
-        if abs(deviation) > SURPRISE
+        # A first reading that later ones overruled has an alarm of its own.
+        if abs(deviation) > SURPRISE and not verdicts.overrules[row + 1 : max(rows) + 1, at].any()
     ]
     if surprises:
         lines = [

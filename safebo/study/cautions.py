@@ -17,6 +17,28 @@ from safebo.safety import ConfidenceBounds, LipschitzBounds
 from safebo.study.entries import Entry
 from safebo.study.replay import Replay
 
+# A floor, a count or a pass is a round number. One with more digits than this, at so many settings, is not.
+_ROUND_DIGITS, _SETTINGS = 3, 4
+
+
+def about_constant_readings(replay: Replay) -> list[str]:
+    """A sensor that froze before it had varied looks to the model like a floor. Only its digits tell."""
+    records, found = replay.in_state("complete"), []
+    for at, output in enumerate(replay.specification.outputs):
+        value = records[-1].readings[at] if records else np.nan
+        is_repeat = len(records) > 1 and records[-2].readings[at] == value
+        if not (output.sides and is_repeat) or float(f"{value:.{_ROUND_DIGITS}g}") == value:
+            continue
+        settings = [each.row.tobytes() for each in records if each.readings[at] == value]
+        has_varied = len({each.readings[at] for each in records}) > 2
+        if len(set(settings)) == _SETTINGS > len(set(settings[:-1])) and not has_varied:
+            found.append(
+                f"A sensor may have frozen: {output.name} has read {value:g} at {_SETTINGS} settings, to the "
+                "last digit. The study cannot tell that from an output that is constant, and goes on. If it "
+                "should have varied, repair the sensor, and discard those trials."
+            )
+    return found
+
 
 def about_repeated_rows(replay: Replay, entries: Sequence[Entry]) -> list[str]:
     """The same file added again, perhaps after it has grown, would count its readings twice."""

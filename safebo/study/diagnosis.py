@@ -45,10 +45,15 @@ def diagnose(engine: Engine, context: Row, best: Best | None, tolerance: float |
     if engine.replay.violations_left == 0:
         reason = decisions.spent_budget(engine.specification.max_violations)
         return diagnosis._replace(state="stuck", reason=reason, risk_to_move=None, held_back_by="budget")
-    if engine.trials.unchecked.any():
-        reason = (
-            "A surprising reading awaits its check: the next trial repeats a setting that was read before."
-        )
+    trials = engine.trials
+    for at in np.flatnonzero(trials.frozen.any(axis=0)).tolist():
+        if trials.frozen[trials.latest_run(at)[-1], at]:
+            name = engine.outputs[at].name
+            reason = f"The sensor of {name} has frozen. Repair it: its readings count again once they change."
+            return Diagnosis("stuck", reason, diagnosis.gap and np.inf, held_back_by=name)
+    if trials.unchecked.any() or trials.repeated.any():
+        cause = "A surprise, or a run of failures," if trials.unchecked.any() else "A run of equal readings"
+        reason = f"{cause} awaits its check: the next trial repeats a setting that was read before."
         return diagnosis._replace(state="progressing", reason=reason, risk_to_move=None)
     return diagnosis
 
@@ -106,7 +111,7 @@ def _under_way(survey: Survey, outlook: Outlook, progress: Progress | None) -> D
         diagnosis = Diagnosis("progressing", reason, held_back_by=found.name)
         # The first few trials of any study may repeat its seed, and that is no reason to take a risk.
         is_waiting = is_idle and not has_new and len(survey.engine.trials) >= REPEATS
-        return _with_risk(survey, diagnosis) if is_waiting else diagnosis
+        return diagnosis._replace(risk_to_move=obstacles.risk_to_move(survey)) if is_waiting else diagnosis
     name = "noise" if progress is not None and progress.is_hidden_by_noise else found and found.name
     if is_uncertain:
         return Diagnosis(
@@ -118,15 +123,10 @@ def _under_way(survey: Survey, outlook: Outlook, progress: Progress | None) -> D
 
 
 def _stuck(survey: Survey, found: obstacles.Obstacle) -> Diagnosis:
-    diagnosis = Diagnosis("stuck", f"The safe set cannot grow: {found.text}", held_back_by=found.name)
-    return diagnosis if found.is_final else _with_risk(survey, diagnosis)
-
-
-def _with_risk(survey: Survey, diagnosis: Diagnosis) -> Diagnosis:
-    if (risk := obstacles.risk_to_move(survey)) is None:
-        return diagnosis
-    advice = f" Or take one step with ask(risk={risk:g}), which accepts that chance of breaking a limit."
-    return diagnosis._replace(reason=diagnosis.reason + advice, risk_to_move=risk)
+    risk = None if found.is_final else obstacles.risk_to_move(survey)
+    return Diagnosis(
+        "stuck", f"The safe set cannot grow: {found.text}", risk_to_move=risk, held_back_by=found.name
+    )
 
 
 def _figures(name: str, gain: float | None, gap: float) -> str:

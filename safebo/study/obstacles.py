@@ -19,7 +19,7 @@ _IMAGINED, _SOURCES, _FRONTIER = 40, 4, 96
 _PATIENCE = 20
 # In noise deviations: a margin that is lost in the noise, and one that leaves room to move.
 _THIN, _AMPLE = 4, 10
-_HIGHEST_RISK, _RISKS_TRIED = 0.49, 4
+HIGHEST_RISK, _RISKS_TRIED = 0.49, 4
 
 
 class Obstacle(NamedTuple):
@@ -97,7 +97,7 @@ def risk_to_move(survey: Survey) -> float | None:
     engine, view, frontier = survey.engine, survey.view, _frontier(survey)
     tuner, space, replay = engine.tuner, engine.space, engine.replay
     frontier = (
-        frontier[tuner.at_risk(_HIGHEST_RISK).passes(survey.points[frontier])] if len(frontier) else frontier
+        frontier[tuner.at_risk(HIGHEST_RISK).passes(survey.points[frontier])] if len(frontier) else frontier
     )
     if not len(frontier):
         return None
@@ -107,9 +107,9 @@ def risk_to_move(survey: Survey) -> float | None:
         for rows in (replay.pending_rows, replay.whereabouts)
     )
     # The search of a box aims well inside the risk, and a rule may prefer a repeat, so each is tried out.
-    for risk in np.geomspace(least, _HIGHEST_RISK, _RISKS_TRIED):
+    for risk in np.geomspace(least, HIGHEST_RISK, _RISKS_TRIED):
         digit = 10 ** (np.floor(np.log10(risk)) - 1)
-        rounded = min(float(f"{(np.floor(risk / digit) + 1) * digit:.2g}"), _HIGHEST_RISK)
+        rounded = min(float(f"{(np.floor(risk / digit) + 1) * digit:.2g}"), HIGHEST_RISK)
         choice = tuner.at_risk(rounded).ask(
             len(replay.records), engine.context_point(survey.context), pending, recent
         )
@@ -138,11 +138,6 @@ def unrelated_name(survey: Survey) -> Obstacle | None:
 def obstacle(survey: Survey, hopes: Float[np.ndarray, " settings"], is_idle: bool) -> Obstacle | None:
     """What closes the most hopeful of the settings that lie next to the open ones."""
     engine, view = survey.engine, survey.view
-    if (at := _frozen(survey)) is not None:
-        name = engine.outputs[at].name
-        return Obstacle(
-            name, f"the sensor of {name} has frozen. Repair it, and call mark_change().", is_final=True
-        )
     closed = np.flatnonzero(~survey.is_open & survey.is_new & (survey.to_open < UNRELATED) & (hopes > 0))
     if not len(closed) or not survey.is_open.any():
         return None
@@ -204,6 +199,15 @@ def _limit(survey: Survey, at: int, target: int, is_idle: bool) -> Obstacle:
     """Why output `at` is not certified at a setting."""
     engine, view, source = survey.engine, survey.view, survey.source[target]
     space, output, noise = engine.space, engine.outputs[at], view.noise_std[at]
+    trusted = engine.trials.trusted[:, at]
+    if len(output.sides) == 2 and trusted.sum() > 1 and not engine.trials.margins[trusted, at].any():
+        constant = engine.records[trusted.argmax()].readings[at]
+        return Obstacle(
+            output.name,
+            f"{output.name} has only ever read {constant:g}, which is one of its limits. If it cannot go "
+            "beyond that value, amend the constraint to its other limit alone.",
+            is_final=True,
+        )
     least_noise = noise
     if output.learned:
         # Noise is blamed only if the least that is plausible is too much.
@@ -244,11 +248,3 @@ def _widest_axis(survey: Survey, target: int) -> int:
     return int(
         (np.where(space.is_named[: space.size], apart != 0, apart) / survey.lengthscales).round(6).argmax()
     )
-
-
-def _frozen(survey: Survey) -> int | None:
-    """A limited output whose newest reading came from a frozen sensor."""
-    trials = survey.engine.trials
-    newest = trials.frozen[trials.current & ~trials.tripped][-1:].any(axis=0)
-    frozen = np.flatnonzero(newest & survey.engine.tuner.tuning.is_limited)
-    return int(frozen[0]) if len(frozen) else None

@@ -16,8 +16,8 @@ from safebo.problem.space import Row
 from safebo.study import decisions
 from safebo.study.diagnosis import diagnose
 from safebo.study.engine import Engine
-from safebo.study.entries import RISK_LIMIT
 from safebo.study.errors import NoSafeSettingError
+from safebo.study.obstacles import HIGHEST_RISK
 from safebo.study.replay import Replay
 
 # A diagnosis costs several asks, so it is made only when a run of repeats reaches one of these lengths.
@@ -89,8 +89,8 @@ def _unwarned_repeats(replay: Replay) -> int | None:
 
 def _risk_that_moves(engine: Engine, replay: Replay, context: Row, least: float | None) -> float | None:
     """A risk that `ask` accepts, and at which it has been seen to suggest a new setting."""
-    if least is None or least >= RISK_LIMIT:
+    if least is None:
         return None
-    risk = max(least, min(float(f"{ndtr(_HEADROOM * ndtri(least)):.2g}"), RISK_LIMIT - 0.01))
+    risk = max(least, min(float(f"{ndtr(_HEADROOM * ndtri(least)):.2g}"), HIGHEST_RISK))
     step = decisions.suggest_batch(engine.at_risk(replay, risk), replay, context, 1)
     return None if _are_repeats(engine, replay, step) else risk

@@ -66,11 +66,11 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
     remarks = [f"{len(surprises)} of the trials contradicted the model, so doubt its bounds."] * bool(
         surprises
     )
-    remarks += [
-        f"The sensor of {engine.outputs[at].name} is frozen, and must be repaired."
-        for at in np.flatnonzero(engine.trials.frozen.any(axis=0)).tolist()
-        if engine.trials.frozen[engine.trials.latest_run(at)[-1], at]
-    ]
+    if (risk := diagnosis.risk_to_move) is not None:
+        remarks.insert(
+            0,
+            f"You may take one step with ask(risk={risk:g}), which accepts that chance of breaking a limit.",
+        )
     return StudyStatus(
         diagnosis.state,
         " ".join([diagnosis.reason, *remarks, *plausibility.remarks(engine)]),

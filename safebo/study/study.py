@@ -274,8 +274,8 @@ class Study:
 
         Args:
             context: By default, that of the newest trial.
-            tolerance: The gain in the objective that no longer matters. By default its noise, or 1% of the
-                gain so far if that is more.
+            tolerance: The gain in the objective that no longer matters. By default 1% of the gain so far, or
+                its noise divided by √20 if that is more.
         """
         return self._service.status(context, tolerance).value
 

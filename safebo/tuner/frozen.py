@@ -49,16 +49,19 @@ def _weigh(tuning: Tuning, trials: Trials, output: int, run: Run, noise_std: flo
     levels = np.unique(readings[trials.taken[:, output] | (readings == readings[-1])])
     step, tails = step_of(levels), ndtr(-np.abs(trials.deviations[:, output]))
     checks = repeats[trials.at(trials.points[repeats], others, in_context=False)]
-    # Noise can hide a setting's own value below a floor or within a step. Nothing else brings the same bits.
+    in_context = repeats[trials.at(trials.points[repeats], others)]
+    # Noise or another context can move a setting's value below a floor or within a step. Nothing else
+    # brings the same bits.
     margins = np.minimum(levels - tuning.low[output], tuning.high[output] - levels)
-    is_floor = readings[-1] in levels[[0, -1]] and trials.margins[-1, output] == margins.max()
-    is_impossible = not (step or is_floor) and trials.at(trials.points[-1:], others)[0]
-    if is_impossible or (len(checks) and tails[checks].prod() < unlikely):
+    is_level = step or (readings[-1] in levels[[0, -1]] and trials.margins[-1, output] == margins.max())
+    chance = tails[in_context].prod() if is_level else tails[checks].prod() * (not len(in_context))
+    if chance < unlikely:
         trials.frozen[repeats, output] = trials.found_frozen[-1, output] = True
         trials.repeated[:, output] = False
         return
     earlier = readings[: repeats[0]][~(np.isnan(readings) | trials.frozen[:, output])[: repeats[0]]]
     usual = max(np.mean(np.append(np.diff(earlier) == 0, False)), step / (step + 3 * noise_std or 1))
-    unexpected = tails[repeats][tails[repeats] < constants.RISK]
-    is_suspect = usual ** len(repeats) * unexpected.prod() < unlikely
-    trials.repeated[repeats, output] = is_suspect and len(checks) < constants.MOST_CHECKS
+    # A repeat is less likely still where the forecast had moved away from it.
+    is_suspect = (usual * np.minimum(tails[repeats] / constants.UNUSUAL_TAIL, 1)).prod() < unlikely
+    # An exact output that is symmetric repeats once by itself, so that is not worth a trial.
+    trials.repeated[repeats, output] = is_suspect and len(repeats) > 1 and len(checks) < constants.MOST_CHECKS

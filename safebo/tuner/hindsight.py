@@ -5,6 +5,7 @@ import numpy as np
 from safebo import constants
 from safebo.constants import SURPRISE
 from safebo.gp.surrogate import Forecast
+from safebo.tuner.axes import Points
 from safebo.tuner.trials import Trials
 from safebo.tuner.tuning import Tuning
 
@@ -45,9 +46,11 @@ def doubt_first_readings(tuning: Tuning, trials: Trials) -> bool:
         # A broken limit is never explained away: not the first reading's, nor by way of the others'.
         if len(others) < (2 if are_surprises else constants.READINGS_FOR_SCALE) or (margins < 0).any():
             continue
-        distances = tuning.axes.distances(trials.points[[first, *others]], trials.points[others])
         offset, spread = trials.readings[first, output] - np.median(readings), np.ptp(readings)
-        is_amid = distances[0].min() <= distances[1:].max() + 1e-6
+        offsets = tuning.axes.offsets(trials.points[others], trials.points[first]) / tuning.axes.span
+        # Surprises already allow for distance, but must not all lie together, far from the first.
+        nearest, extent = np.linalg.norm(offsets, axis=1).min(), np.linalg.norm(np.ptp(offsets, axis=0))
+        is_amid = nearest <= extent if are_surprises else _surround(offsets)
         if is_amid and (spread or are_surprises) and abs(offset) > constants.PLAUSIBLE_SCALES * spread:
             size = np.abs(trials.deviations[others[0], output]) if are_surprises else offset / readings.std()
             trials.deviations[first, output], trials.deviations[others, output] = np.copysign(size, offset), 0
@@ -55,3 +58,13 @@ def doubt_first_readings(tuning: Tuning, trials: Trials) -> bool:
             cleared = others[~(np.abs(trials.deviations[others]) > SURPRISE).any(axis=1)]
             trials.in_doubt[cleared] = trials.unchecked[cleared] = trials.bad_news[cleared] = False
     return bool(trials.overrules[-1].any())
+
+
+def _surround(offsets: Points) -> bool:
+    """Whether some readings, at these offsets from a setting, could show a linear output's value there."""
+    system, target = np.vstack([offsets.T, np.ones(len(offsets))]), np.append(np.zeros(offsets.shape[1]), 1)
+    weights = np.linalg.lstsq(system, target, rcond=1e-9)[0]
+    return (
+        np.allclose(system @ weights, target, atol=1e-6)
+        and np.abs(weights).sum() < constants.PLAUSIBLE_SCALES / 2
+    )

@@ -86,10 +86,13 @@ def precedence(
             return group, worth
     for output in np.flatnonzero(trials.repeated.any(axis=0)).tolist():
         others = frozen.witnesses(trials, output)
-        group = in_step & trials.at(points, others, in_context=False)
-        if group.any() and not trials.at(pending, others, in_context=False).any():
+        if trials.at(pending, others, in_context=False).any() or not others.any():
+            continue
+        if (group := in_step & trials.at(points, others, in_context=False)).any():
             repeated = trials.readings[trials.repeated[:, output], output][-1]
             return group, np.abs(knowledge.surrogate.single_gp(output, points).mean - repeated)
+        if in_step.any() and knowledge.tuning.step_limits:  # None lies within a step, so head for one.
+            return in_step, -axes.distances(points, trials.points[others]).min(axis=1)
     is_exact = in_step.any() and _readings_are_exact(knowledge, points[in_step][:1])
     is_redundant = axes.among(points, pending)
     if is_exact:

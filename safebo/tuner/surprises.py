@@ -2,7 +2,7 @@
 
 A surprising reading is held in doubt, and the next trial is a check at a setting that was read before. If the
 check is surprising too, the machine has changed. If not, the reading stays out of the model until another one
-confirms it, unless it looks like a kink.
+confirms it, unless it looks like a kink. Several failures in a row bring a check too.
 """
 
 import numpy as np
@@ -55,14 +55,29 @@ def doubt(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> 
     return True
 
 
+def check_failures(trials: Trials) -> None:
+    """Ask for a check after several failures in a row. If that fails too, the machine has changed."""
+    failed, earlier = trials.failed & trials.current, np.arange(len(trials)) < trials.batch[-1]
+    if not failed[-1]:
+        return
+    if (trials.unchecked & failed & earlier).any() and _is_repeat(trials, earlier):
+        trials.changed[-1] = True
+    elif failed[-constants.FAILURES_BEFORE_CHECK :].sum() == constants.FAILURES_BEFORE_CHECK:
+        trials.unchecked[-1] = trials.kept_limits.any()
+
+
 def _is_check(tuning: Tuning, trials: Trials, earlier: Rows) -> bool:
     """Whether a surprise awaits its check, and the newest trial read a limit where one was kept before."""
     reads_limit = (~np.isnan(trials.readings[-1]) & tuning.is_limited).any() or not tuning.is_limited.any()
-    places = np.array([trials.points[-1], trials.asked[-1]])
+    reads_limit &= not trials.failed[-1]
+    return bool((trials.unchecked & earlier).any() and reads_limit and _is_repeat(trials, earlier))
+
+
+def _is_repeat(trials: Trials, earlier: Rows) -> bool:
+    """Whether the newest trial was at a setting where an earlier one kept every limit."""
     # An experiment from elsewhere may miss its setting a little, and has no other word of what was meant.
-    near = not trials.was_asked[-1]
-    is_repeat = trials.at(places, trials.kept_limits & earlier, near=near, in_context=False).any()
-    return bool((trials.unchecked & earlier).any() and reads_limit and is_repeat)
+    places, near = np.array([trials.points[-1], trials.asked[-1]]), not trials.was_asked[-1]
+    return bool(trials.at(places, trials.kept_limits & earlier, near=near, in_context=False).any())
 
 
 def _may_be_kink(tuning: Tuning, trials: Trials, expected: Forecast) -> ByOutput:

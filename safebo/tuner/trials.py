@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from safebo.gp.groups import Observations
 from safebo.tuner.axes import Mask, Points
-from safebo.tuner.sensors import Sensors
+from safebo.tuner.sensors import Sensors, Table
 from safebo.tuner.tuning import Tuning
 
 Rows = Bool[np.ndarray, " trials"]
 Cells = Bool[np.ndarray, "trials outputs"]
-Table = Float[np.ndarray, "trials outputs"]
 
 MOST_TRIALS = 4096
 
@@ -55,7 +54,7 @@ class Trials:
         frozen: Those whose sensor had frozen; `found_frozen` are the ones that showed it.
         overrules: The readings that put their output's first reading in doubt.
         barred: Whether it bars its setting, by a trip or by clearly breaking a limit.
-        unchecked: Whether it was a surprise that no check has followed yet.
+        unchecked: Whether it was a surprise, or one failure too many, that no check has followed yet.
         bad_news: Whether it was a surprise for the worse that nothing has confirmed.
         changed: Whether it was a check that showed the machine to have changed.
         restart: Whether bounds that are intersected over time start afresh after its batch.

@@ -1,17 +1,15 @@
 """The verdict on each trial, in the order in which the questions about it are settled."""
 
 import numpy as np
-from jaxtyping import Bool
 
 from safebo import constants
 from safebo.constants import SURPRISE
 from safebo.gp.surrogate import Forecast
 from safebo.tuner import bars, frozen, hindsight, surprises
 from safebo.tuner.axes import Points
+from safebo.tuner.surprises import ByOutput
 from safebo.tuner.trials import Trials
 from safebo.tuner.tuning import Tuning
-
-ByOutput = Bool[np.ndarray, " outputs"]
 
 
 def judge(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> bool:
@@ -20,10 +18,8 @@ def judge(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> 
     `expected` is the forecast of that one trial.
     """
     trials.fails[-1] = _fails(tuning, trials)
-    is_unforeseeable, is_plain = (
-        trials.fails[-1] | _leaves_constant(tuning, trials),
-        not trials.fails[-1].any(),
-    )
+    is_unforeseeable = trials.fails[-1] | _leaves_constant(tuning, trials)
+    is_plain = not trials.fails[-1].any()
     trials.deviations[-1] = np.where(is_unforeseeable, 0, np.nan_to_num(expected.deviation))
     trials.restart[-1] |= trials.violated[-1] or (np.abs(trials.deviations[-1]) > SURPRISE).any()
     if tuning.safeguards.doubt_surprises:
@@ -35,6 +31,8 @@ def judge(tuning: Tuning, trials: Trials, seeds: Points, expected: Forecast) -> 
         is_unforeseeable |= stale[-1] | trials.overrules[-1]
         expected = expected._replace(noise_std=np.where(is_unforeseeable, 0, expected.noise_std))
         is_plain &= not surprises.doubt(tuning, trials, seeds, expected)
+        surprises.check_failures(trials)
+        is_plain &= not trials.changed[-1]
         # Bounds can be tightened only by readings that join the end of those taken.
         trials.restart[-1] |= not is_plain
     trials.barred[-1] = trials.failed[-1] or bars.is_clear_breach(tuning, trials, seeds, expected)

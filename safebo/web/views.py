@@ -16,7 +16,6 @@ from safebo.problem.parameters import Range
 from safebo.problem.specification import Specification
 from safebo.problem.values import Setting
 from safebo.study import Study, Trial, slices
-from safebo.study.entries import RISK_LIMIT
 from safebo.study.results import OutputModel
 from safebo.study.summary import hindrance_text
 from safebo.web.specification import specification_rows
@@ -163,7 +162,7 @@ class Views:
             "outputs": [_output_view(output, trials) for output in specification.outputs],
             "status": status,
             "hindrance": hindrance_text(specification, status["held_back_by"]),
-            "risk_of_a_step": risk if risk is not None and risk < RISK_LIMIT else None,
+            "risk_of_a_step": risk,
             "max_violations": specification.max_violations,
             "pending": self._pending([trial for trial in trials if trial.state == "pending"]),
             "trials": service.trials().json(),

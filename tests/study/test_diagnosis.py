@@ -250,8 +250,7 @@ def test_a_frozen_sensor_is_named_and_a_repair_gets_on():
     run(study, 8, lambda params: machine(params) | {"g": last})
     status = study.status()
     assert (status.state, status.held_back_by) == ("stuck", "g")
-    assert "mark_change()" in status.reason
-    study.mark_change()
+    assert "Repair it" in status.reason
     before = len(settings(study))
     run(study, 10, machine)
     assert (study.status().state, len(settings(study)) > before + 3) == ("progressing", True)

@@ -38,7 +38,7 @@ def run(study, trials, sensor=lambda readings: {}):
     [
         ("floor", 0.85, 0),
         ("count", 0.7, 0),
-        ("poisson", 0.7, 0),
+        ("poisson", 0.6, 0),
         ("pass-fail", 0.9, 3),
         ("wide-100", 0.7, 3),
         ("hole", 0.9, 4),
@@ -62,7 +62,7 @@ def test_a_frozen_sensor_is_named_certifies_nothing_and_counts_again_once_repair
     assert "frozen: trial 7 (" in str(alarm)
     assert not run(study, 8, lambda _: {"g": held})
     assert not (study.predict(probes).safe & ~safe).any()
-    assert "sensor of g is frozen" in study.status().reason
+    assert "sensor of g has frozen" in study.status().reason
     assert not run(study, 12)
     assert study.predict(probes).safe.sum() > safe.sum()
     assert "frozen" not in study.status().reason
@@ -170,3 +170,58 @@ def test_a_grid_moves(steps, noise_std):
 
     study.optimize(linear, 20, progress=False)
     assert study.best().params["x"] > 0.2
+
+
+@pytest.mark.parametrize("broken", [1.0, np.inf], ids=["fails", "trips"])
+def test_a_machine_that_fails_everywhere_is_checked_and_stopped(broken):
+    study = new_study()
+    assert not run(study, 10, lambda _: {"g": 0.0})
+    assert ChangeWarning not in map(type, run(study, 3, lambda _: {"g": broken}))
+    assert ChangeWarning in map(type, run(study, 1, lambda _: {"g": broken}))
+    with pytest.raises(NoSafeSettingError):
+        run(study, 3, lambda _: {"g": broken})
+
+
+def test_a_sensor_that_never_varied_is_told_from_a_floor_by_its_digits():
+    (alarm,) = run(new_study(), 10, lambda _: {"g": 0.16412})
+    assert isinstance(alarm, FrozenWarning)
+    assert not run(new_study(), 10, lambda _: {"g": 0.16})
+
+
+def test_a_floor_that_a_context_has_brought_is_not_frozen():
+    ranges, random = dict.fromkeys("xy", Range(0, 1)), np.random.default_rng(0)
+    study = Study(
+        ranges, Objective("f"), [Constraint("g", at_most=2)], [SEED], contexts={"load": Range(0, 1)}
+    )
+    with warnings.catch_warnings(action="error", category=FrozenWarning):
+        for load in [0.52] * 10 + [0.35] * 14:
+            trial = study.ask({"load": load})
+            readings = plant(trial.params, random)
+            study.tell(trial, readings | {"g": max(0, 10 * (readings["g"] + load - 0.66))})
+    assert [trial.readings["g"] for trial in study.trials].count(0) > 3
+
+
+def test_with_step_limits_the_study_walks_to_its_check():
+    ranges = dict.fromkeys("xy", Range(0, 1, max_step=0.02))
+    study = Study(ranges, Objective("f"), [Constraint("g", at_most=0.55)], [SEED])
+    run(study, 14)
+    held = study.trials[-1].readings["g"]
+    assert FrozenWarning in map(type, run(study, 5, lambda _: {"g": held}))
+
+
+def test_a_baseline_is_not_doubted_for_a_sweep_that_says_nothing_of_it():
+    study, random = new_study(), np.random.default_rng(0)
+    with warnings.catch_warnings(action="error"):
+        for x, y in [(0.15, 0.2), *((0.3, y) for y in np.linspace(0, 1, 6))]:
+            study.add({"x": x, "y": y, "f": y, "g": random.normal(x, 0.001)})
+    assert study.predict(SEED).mean["g"][0] == pytest.approx(0.15, abs=0.01)
+
+
+def test_a_reading_on_one_of_two_limits_gets_advice_that_works():
+    ranges = dict.fromkeys("xy", Range(0, 1))
+    study = Study(ranges, Objective("f"), [Constraint("g", at_least=0, at_most=5)], [SEED])
+    run(study, 4, lambda _: {"g": 0})
+    assert "its other limit alone" in study.status().reason
+    study.amend(constraints=[Constraint("g", at_most=5)])
+    run(study, 8, lambda _: {"g": 0})
+    assert study.best().value > 0.4

@@ -155,9 +155,7 @@ def test_the_other_certificates_match_their_definitions(stated, steps):
         sources = XS if steps and "noise_bound" not in stated else told
         reach = 1 - told**2 - 0.1 if "noise_bound" in stated else study.predict({"x": sources}).lower["g"]
         others = sources != trial.params["x"]
-        assert (reach - stated["lipschitz"] * np.abs(sources - trial.params["x"]))[
-            others
-        ].max() >= 0 or trial.params == {"x": 0}
+        assert (reach - stated["lipschitz"] * np.abs(sources - trial.params["x"]))[others].max() >= 0
         assert study.predict(trial.params).safe[0]
         study.tell(trial, read(trial.params))
     assert max(trial.params["x"] for trial in study.trials) > 0.25
