@@ -56,16 +56,19 @@ def table(path: Path, seeds: range) -> None:
     def moved(study: Study) -> bool:
         return any(trial.params != study.trials[0].params for trial in study.trials)
 
-    statuses = {seed: tune(0.00135, seed, 1).status() for seed in seeds}
+    statuses = {seed: tune(0.00135, seed, 5).status() for seed in seeds}
     named = {
         seed: each.risk_to_move
         for seed, each in statuses.items()
         if each.state == "stuck" and each.risk_to_move
     }
-    moves = sum(moved(tune(risk, seed, 2)) for seed, risk in named.items())
-    print(f"After one reading, {len(named)} of {len(seeds)} studies said stuck and named a risk,")
+    moves = sum(
+        (study := tune(0.00135, seed, 5)).ask(risk=risk).params != study.trials[0].params
+        for seed, risk in named.items()
+    )
+    print(f"After five readings, {len(named)} of {len(seeds)} studies said stuck and named a risk,")
     print(
-        f"from {min(named.values())} to {max(named.values())}. At that risk, {moves} moved on the next trial."
+        f"from {min(named.values(), default=0)} to {max(named.values(), default=0)}. At that risk, {moves} moved."
     )
     lines = []
     for risk in (0.00135, 0.01, 0.05, 0.1, 0.2, 0.3):

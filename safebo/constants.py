@@ -9,10 +9,10 @@ A distance is a share of the parameters' ranges. A spread is the standard deviat
 RISK = 0.00135
 # No model foresees an output that is flat and then steep, so a learned one is trusted only this far from a
 # reading, times √dimensions.
-REACH = 0.04
+REACH = 0.05
 # Margins that have hardly varied cannot show a lengthscale. The reach starts at this share of its length,
 # and is whole once they have varied by this share of the widest.
-LEAST_REACH, FULL_VARIATION = 0.5, 0.35
+LEAST_REACH, FULL_VARIATION = 0.4, 0.35
 # A machine that has changed may be steeper than the one that the prior was learned on, so the reach shrinks.
 REACH_AFTER_CHANGE = 0.55
 # The gate admits the whole risk, but a search of a box aims for this share. It looks for the very edge of the

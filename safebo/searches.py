@@ -25,7 +25,7 @@ _EDGE_STEPS = 8
 class RaySearch(eqx.Module):
     """Sixteen rays, for the protocol of a real machine: half from the best setting, and half from others.
 
-    With five numeric parameters or more, 14 start at the best setting, and 6 of those lean uphill.
+    With five numeric parameters or more, 14 start at the best setting. About half of those lean uphill.
 
     Attributes:
         inside: Points on each ray inside the safe set, besides the one on its edge.
