@@ -19,8 +19,9 @@ _RAYS, _PASSES, _PROBES = 16, 3, 4
 # In lengthscales: the nearest edge that is resolved, and the nearest and the furthest point beyond an edge.
 _NEAREST_EDGE, _JUST_OUTSIDE, _FAR_OUTSIDE = 2e-3, 0.02, 2.0
 # Among many dimensions a random direction gains little, so more rays start at the best setting. Some of those
-# lean uphill. If all leaned, the readings would lie in a row, and show no slope across it.
-_MANY, _FROM_BEST_AMONG_MANY, _LEAN = 5, 14, 1.5
+# lean uphill. If all leaned, or among many dimensions leaned far, the readings would lie in a row, and show no
+# slope across it.
+_MANY, _FROM_BEST_AMONG_MANY, _LEAN, _LEAN_AMONG_MANY = 5, 14, 1.5, 0.5
 _AROUND_EDGE_OF_LINE = RaySearch(inside=8, outside=8)
 
 
@@ -93,8 +94,8 @@ def _cast(explorer: Explorer, random: np.random.RandomState) -> _Rays:
     )
     directions = directions[rays - 2 * (rays % 4 >= 2)] * np.where(rays % 4 >= 2, -1, 1)[:, None]
     if tuning.model.objective is not None:
-        leaning = from_best & (rays % 8 >= 4)
-        directions[leaning] = _unit(directions[leaning]) + _LEAN * _unit(explorer.slope(best))
+        leaning, lean = from_best & (rays % 8 >= 4), _LEAN_AMONG_MANY if climbs else _LEAN
+        directions[leaning] = _unit(directions[leaning]) + lean * _unit(explorer.slope(best))
 
     low, high = np.full((_RAYS, dims), -np.inf), np.full((_RAYS, dims), np.inf)
     if tuning.step_limits and len(recent):
