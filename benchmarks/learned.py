@@ -67,9 +67,8 @@ def table(path: Path, seeds: range) -> None:
         for seed, risk in named.items()
     )
     print(f"After five readings, {len(named)} of {len(seeds)} studies said stuck and named a risk,")
-    print(
-        f"from {min(named.values(), default=0)} to {max(named.values(), default=0)}. At that risk, {moves} moved."
-    )
+    least, most = min(named.values(), default=0), max(named.values(), default=0)
+    print(f"from {least} to {most}. At that risk, {moves} moved.")
     lines = []
     for risk in (0.00135, 0.01, 0.05, 0.1, 0.2, 0.3):
         studies = [tune(risk, seed, 40) for seed in seeds]

@@ -19,8 +19,8 @@ _RAYS, _PASSES, _PROBES = 16, 3, 4
 # In lengthscales: the nearest edge that is resolved, and the nearest and the furthest point beyond an edge.
 _NEAREST_EDGE, _JUST_OUTSIDE, _FAR_OUTSIDE = 2e-3, 0.02, 2.0
 # Among many dimensions a random direction gains little, so more rays start at the best setting. Some of those
-# lean uphill. If all leaned, or among many dimensions leaned far, the readings would lie in a row, and show no
-# slope across it.
+# lean uphill. If all leaned, or among many dimensions leaned far, the readings would lie in a row, and show
+# no slope across it.
 _MANY, _FROM_BEST_AMONG_MANY, _LEAN, _LEAN_AMONG_MANY = 5, 14, 1.5, 0.5
 _AROUND_EDGE_OF_LINE = RaySearch(inside=8, outside=8)
 

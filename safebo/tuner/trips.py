@@ -62,6 +62,8 @@ class Boundaries:
         for number in reversed(range(len(hazards) if len(passed) else 0)):
             # The boundary lies anywhere in the gap between the hazard and the nearest completed trial.
             gaps = -prior.heights(axes, hazards[number], passed).max(axis=0)
+            # However much room there is, a hazard lies no deeper in a hole than the hole's radius.
+            gaps = np.minimum(gaps, 1 / np.maximum(prior.curvatures, 1e-9))
             shapes, gaps = _Shapes(*(each[gaps > 1e-9] for each in prior)), gaps[gaps > 1e-9]
             others = np.flatnonzero(np.arange(len(hazards)) != number)[-_HAZARDS_KEPT:]
             shares = (1 + shapes.heights(axes, hazards[number], hazards[others]) / gaps).clip(0, 1)

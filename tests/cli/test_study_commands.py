@@ -288,7 +288,9 @@ def test_commands_change_a_study_as_its_methods_do(safebo, tmp_path):
     assert safebo("model s.db --json")["g"]["lengthscale"]["x"] == {"value": 1.5, "lower": 1.5, "upper": 1.5}
     assert "lengthscale of x" in safebo("model s.db")
     assert "3 readings" in safebo("fit s.db", fails=True)
-    assert "violations left in the budget: 3\nexpected gain: " in safebo("status s.db")
+    status = safebo("status s.db")
+    assert "violations left in the budget: 3\n" in status
+    assert "\nexpected gain: " in status
     safebo("change s.db")
     assert [each["kind"] for each in safebo("history s.db --json")] == [
         "add",

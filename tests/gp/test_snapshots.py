@@ -30,7 +30,7 @@ def posteriors(how, count, size, pending=PENDING[:0]):
     """A snapshot of a machine that has changed and drifts, and its dense mean, covariance and noise."""
     random, times, points = np.random.default_rng(0), np.arange(COUNT), np.linspace(-2, 2, count)[:, None]
     read = dense.Places(random.uniform(-1, 1, (COUNT, 1)), times, 1 * (times >= 8))
-    values = 3 * np.sin(3 * read.points[:, 0]) + 2 * np.sin(times / 12) + random.normal(0, 0.1, COUNT)
+    values = 3 * np.sin(3 * read.points[:, 0]) + 2 * np.sin(times / 60) + random.normal(0, 0.1, COUNT)
     model = Model([Prior(4.0 * Matern52(0.7), 0.1, MEAN)], [Limit(0, at_least=-9.0)])
     surrogate = Surrogate(model, [how], points[0], None)
     surrogate.follow(

@@ -111,8 +111,9 @@ def test_results_may_be_rounded_reordered_partial_or_never_suggested():
 
 def test_a_generator_with_no_safe_setting_raises_a_value_error():
     generator = generator_for()
-    with pytest.warns(ViolationWarning):
-        generator.ingest([generator.suggest()[0] | {"f": 1.0, "g": 5.0}])
+    for _ in range(2):  # One reading cannot show that noise is not to blame.
+        with pytest.warns(ViolationWarning):
+            generator.ingest([generator.suggest()[0] | {"f": 1.0, "g": 5.0}])
     with pytest.raises(ValueError, match="No setting is known to be safe") as raised:
         generator.suggest(1)
     assert isinstance(raised.value, NoSafeSettingError)

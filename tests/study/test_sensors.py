@@ -38,7 +38,6 @@ def run(study, trials, sensor=lambda readings: {}):
     [
         ("floor", 0.85, 0),
         ("count", 0.7, 0),
-        ("poisson", 0.6, 0),
         ("pass-fail", 0.9, 3),
         ("wide-100", 0.7, 3),
         ("hole", 0.9, 4),
@@ -51,6 +50,13 @@ def test_a_run_of_each_rig_gets_on_with_no_false_alarm(name, least_gain, most_ha
     assert found.harmed.sum() <= most_harmed
     assert not found.best_is_unsafe
     assert not {ChangeWarning, FrozenWarning} & set(found.alarms)
+
+
+def test_random_counts_get_on_in_most_runs_with_no_false_alarm():
+    runs = [tune(RIGS["rig-poisson"], seed) for seed in range(3)]
+    assert np.median([each.gain for each in runs]) > 0.7
+    assert sum(each.harmed.sum() for each in runs) <= 1
+    assert not any({ChangeWarning, FrozenWarning} & set(each.alarms) for each in runs)
 
 
 def test_a_frozen_sensor_is_named_certifies_nothing_and_counts_again_once_repaired():

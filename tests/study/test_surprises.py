@@ -118,12 +118,12 @@ def test_a_seeds_first_reading_is_not_in_doubt():
 @pytest.mark.parametrize("build", [parabola, learning])
 def test_a_check_that_is_surprising_too_is_a_change(build, tmp_path):
     study = build(storage=tmp_path / "s.db")
-    run(study, 11)
+    run(study, trials := 14 if build is parabola else 11)  # By then the pending trials are at new settings.
     assert study.best().params["x"] > 0.3
     first, waiting = study.ask_batch(2)
     assert ChangeWarning not in alarms(study.tell, first, {"f": first.params["x"], "g": -6})
     check = study.ask()
-    assert check.params["x"] in [trial.params["x"] for trial in study.trials[:11]]
+    assert check.params["x"] in [trial.params["x"] for trial in study.trials[:trials]]
     raised = alarms(study.tell, check, {"f": 5, "g": 0.3})
     assert "Earlier readings no longer certify anything" in raised[ChangeWarning]
     assert str(waiting.id) in raised[RevokedWarning]

@@ -36,7 +36,7 @@ def rays(tuner, draw):
 
 
 @pytest.mark.parametrize(
-    ("dims", "from_best", "lean"), [(_MANY - 1, _RAYS // 2, 0.0), (_MANY, _FROM_BEST_AMONG_MANY, 0.4)]
+    ("dims", "from_best", "lean"), [(_MANY - 1, _RAYS // 2, 0.85), (_MANY, _FROM_BEST_AMONG_MANY, 0.4)]
 )
 def test_among_many_parameters_most_rays_start_at_the_best_and_some_lean_uphill(dims, from_best, lean):
     slope = np.arange(1.0, dims + 1) / np.linalg.norm(np.arange(1.0, dims + 1))

@@ -7,7 +7,7 @@ from safebo import LineSearch, Lipschitz, Status, constants
 from safebo.gp.snapshots import MOST_DENSE_POINTS
 from safebo.rules import SafeUCB
 from safebo.rules.registry import RULES, build_rule
-from safebo.tuner import Batch, beliefs
+from safebo.tuner import Batch, core
 from tests.study.problems import textbook
 from tests.tuner.problems import BOX, GRID, NOISE, SEEDS, truth, tuner_on
 
@@ -41,9 +41,9 @@ def play(tuner, rounds, at_once=1):
 @pytest.fixture
 def by_rule(monkeypatch):
     """The choices that were left to the rule."""
-    choices, choose = [], beliefs.choose_by_rule
+    choices, choose = [], core.choose_by_rule
     monkeypatch.setattr(
-        beliefs, "choose_by_rule", lambda *arguments: choices.append(choose(*arguments)) or choices[-1]
+        core, "choose_by_rule", lambda *arguments: choices.append(choose(*arguments)) or choices[-1]
     )
     return choices
 
