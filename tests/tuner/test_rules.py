@@ -43,7 +43,7 @@ def by_rule(monkeypatch):
     """The choices that were left to the rule."""
     choices, choose = [], core.choose_by_rule
     monkeypatch.setattr(
-        core, "choose_by_rule", lambda *arguments: choices.append(choose(*arguments)) or choices[-1]
+        core, "choose_by_rule", lambda *given, **named: choices.append(choose(*given, **named)) or choices[-1]
     )
     return choices
 
