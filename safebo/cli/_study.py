@@ -23,6 +23,7 @@ from safebo.errors import InputError
 
 if TYPE_CHECKING:
     from safebo.problem.axis import Axis
+    from safebo.problem.outputs import Output
     from safebo.problem.specification import Specification
     from safebo.study import Study, StudyWarning, Trial
     from safebo.study.replies import Reply, Request
@@ -52,6 +53,11 @@ def add_context_option(parser: argparse.ArgumentParser) -> None:
 def add_risk_option(parser: argparse.ArgumentParser) -> None:
     note = "the accepted chance of breaking a learned limit, for this call alone: above 0 and below 0.5"
     parser.add_argument("--risk", type=float, metavar="CHANCE", help=note)
+
+
+def add_all_option(parser: argparse.ArgumentParser) -> None:
+    note = "list everything, and not only what matters most of more than 12 limits or parameters"
+    parser.add_argument("--all", action="store_true", help=note)
 
 
 def add_notes_option(parser: argparse.ArgumentParser) -> None:
@@ -136,16 +142,28 @@ def format_trial(trial: "Trial") -> str:
     return f"trial {trial.id}: {outcome} at {format_values(trial.params | trial.context)}"
 
 
-def print_bounds(specification: "Specification", *tables: Mapping[str, float]) -> None:
+def shown_outputs(
+    options: argparse.Namespace, specification: "Specification", *tables: Mapping[str, float]
+) -> list["Output"]:
     """`tables` are the mean, the lower bound and the upper bound of each output at one setting."""
+    from safebo.study.prominence import outputs_by_room
+
+    ordered = outputs_by_room(specification.outputs, *tables)
+    return ordered.all if options.all else ordered.leading
+
+
+def print_bounds(outputs: Sequence["Output"], *tables: Mapping[str, float]) -> None:
+    """`tables` are as for `shown_outputs`."""
     from safebo.problem.values import shown
 
     rows = []
-    for output in specification.outputs:
+    for output in outputs:
         figures = [table[output.name] for table in tables]
         others = [*figures, *(limit for _, limit in output.sides)]
         rows.append((output.name, *(shown(figure, *others) for figure in figures), output.limit_text))
     print_table(("output", "mean", "lower", "upper", "limit"), rows)
+    if hidden := len(tables[0]) - len(outputs):
+        print(f"{hidden} more outputs have more room; --all lists them")
 
 
 def print_alarms(alarms: Iterable["StudyWarning"]) -> None:

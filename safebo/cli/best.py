@@ -4,6 +4,7 @@ import argparse
 
 from safebo.cli._shared import Commands, print_json
 from safebo.cli._study import (
+    add_all_option,
     add_command,
     add_context_option,
     add_risk_option,
@@ -11,6 +12,7 @@ from safebo.cli._study import (
     open_service,
     parse_values,
     print_bounds,
+    shown_outputs,
 )
 
 
@@ -18,6 +20,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "best", "print the best safe setting of a study", run)
     add_context_option(parser)
     add_risk_option(parser)
+    add_all_option(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -29,4 +32,5 @@ def run(options: argparse.Namespace) -> None:
     best = reply.value
     certified = "certified" if options.risk is None else f"certified at risk={options.risk:g}"
     print(f"{format_values(best.params)} ({certified if best.certified else 'a seed: not certified'})")
-    print_bounds(service.specification, best.mean, best.lower, best.upper)
+    tables = best.mean, best.lower, best.upper
+    print_bounds(shown_outputs(options, service.specification, *tables), *tables)

@@ -3,32 +3,44 @@
 import argparse
 
 from safebo.cli._shared import Commands, print_json, print_table
-from safebo.cli._study import (
-    add_command,
-    open_service,
-)
+from safebo.cli._study import add_all_option, add_command, open_study
 
 
 def register(commands: Commands) -> None:
-    add_command(commands, "model", "print what changes each output, and its hyperparameters", run)
+    summary = "print what changes each output, and its hyperparameters"
+    add_all_option(add_command(commands, "model", summary, run))
 
 
 def run(options: argparse.Namespace) -> None:
-    reply = open_service(options.study).model()
+    study = open_study(options.study)
+    reply, specification = study._service.model(), study._specification
     if options.json:
         print_json(reply.json())
         return
-    rows = []
-    for name, model in reply.value.items():
-        figures = {f"lengthscale of {axis}": each for axis, each in model.lengthscale.items()}
+    from safebo.study import prominence, slices
+
+    complete = [trial for trial in study.trials if trial.state == "complete"]
+    is_ranked = complete and len(specification.outputs) > prominence.FEW
+    ordered = prominence.outputs_at(
+        study._service, slices.centre_of(study, complete, {}) if is_ranked else None
+    )
+    outputs = ordered.all if options.all else ordered.leading
+    rows, effects, are_all_axes = [], [], True
+    for output in outputs:
+        model = reply.value[output.name]
+        axes = prominence.axes_by_effect(specification.space.axes, [output], reply.value)
+        names = [axis.name for axis in (axes.all if options.all else axes.leading)]
+        are_all_axes = options.all or not axes.rest
+        figures = {
+            f"lengthscale of {name}": model.lengthscale[name] for name in names if name in model.lengthscale
+        }
         figures |= {"scale": model.scale, "noise_std": model.noise_std, "drift": model.drift}
-        rows += [(name, "learned" if model.learned else "fixed", *each) for each in figures.items()]
+        rows += [(output.name, "learned" if model.learned else "fixed", *each) for each in figures.items()]
+        largest_first = sorted(model.effect.items(), key=lambda each: -each[1])
+        effects += [(output.name, name, f"{effect:.3g}") for name, effect in largest_first if name in names]
     print_table(("output", "prior", "hyperparameter", "value (interval)"), rows)
-    effects = [
-        (name, axis, f"{effect:.3g}")
-        for name, model in reply.value.items()
-        for axis, effect in sorted(model.effect.items(), key=lambda each: -each[1])
-    ]
     if effects:
         print()
         print_table(("output", "parameter", "effect over the values tried"), effects)
+    if len(outputs) < len(specification.outputs) or not are_all_axes:
+        print("\nThese are the limits with the least room and the largest effects; --all lists the rest.")

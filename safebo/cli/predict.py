@@ -4,6 +4,7 @@ import argparse
 
 from safebo.cli._shared import Commands, print_json
 from safebo.cli._study import (
+    add_all_option,
     add_command,
     add_context_option,
     format_values,
@@ -11,6 +12,7 @@ from safebo.cli._study import (
     parse_values,
     print_alarms,
     print_bounds,
+    shown_outputs,
 )
 from safebo.errors import InputError
 
@@ -22,6 +24,7 @@ def register(commands: Commands) -> None:
         "--file", metavar="CSV", help="in place of those, a file with one setting in each row"
     )
     add_context_option(parser)
+    add_all_option(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -45,7 +48,11 @@ def run(options: argparse.Namespace) -> None:
     seen = reply.value
     for at, setting in enumerate(settings):
         print(f"{format_values(setting)} ({'safe' if seen.safe[at] else 'not known to be safe'})")
-        for name, chance in seen.chance.items():
-            print(f"chance that {name} breaks its limit: {chance[at]:.2g}")
-        tables = (seen.mean, seen.lower, seen.upper)
-        print_bounds(specification, *({name: each[at] for name, each in table.items()} for table in tables))
+        tables = [
+            {name: each[at] for name, each in table.items()} for table in (seen.mean, seen.lower, seen.upper)
+        ]
+        outputs = shown_outputs(options, specification, *tables)
+        for output in outputs:
+            if output.sides:
+                print(f"chance that {output.name} breaks its limit: {seen.chance[output.name][at]:.2g}")
+        print_bounds(outputs, *tables)

@@ -18,12 +18,12 @@ from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, new_fig
 from safebo.problem.axis import Axis
 from safebo.problem.outputs import Output
 from safebo.problem.values import Setting, describe, refuse_unknown
-from safebo.study import Study, Trial, slices
+from safebo.study import Study, Trial, prominence, slices
 
 __all__ = ["plot_study"]
 
 _PANELS_IN_A_ROW, _MOST_MAPPED, _MOST_LABELS = 3, 4, 8
-_MOST_OUTPUTS, _LIMITS_OF_MANY = 20, 4
+_SHOWN_OF_MANY = 4
 _LINE_POINTS, _MAP_POINTS = 200, 64
 _REGIONS = dict(zip(slices.REGIONS, ("#F2CBAE", "#F2F2F2", "#A6DDCE"), strict=True))
 
@@ -33,28 +33,33 @@ def plot_study(
 ) -> Figure:
     """The objective and each margin by trial, every output along each of `axes`, and maps of the safe set.
 
-    Of more than 20 outputs, it shows the objective and the four limits whose margins have shrunk the most.
+    Of more than 12 limits, it shows the four that have the least room where the slices pass.
 
     Args:
         study: The study.
-        axes: Parameters or contexts; by default every parameter. The safe set is mapped over each pair of
-            them. By default, with more than four parameters, they are paired off in their order.
+        axes: Parameters or contexts; by default every parameter or, of more than 12, the four with the
+            largest effects. The safe set is mapped over each pair of them. By default, with more than four
+            parameters, they are paired off in their order.
         at: Values that the slices pass through. The rest are the best setting's, in the newest context.
     """
-    space, outputs, trials = study._specification.space, study._specification.outputs, study.trials
+    space, trials = study._specification.space, study.trials
     refuse_unknown("parameter", [*(axes or ()), *(at or {})], space.names)
-    if axes is None:
-        sliced = list(filter(slices.varies, space.parameters))
-    else:
-        sliced = [space.axes[space.names.index(name)] for name in dict.fromkeys(axes)]
-    pairs = list(itertools.combinations(sliced, 2))
-    if axes is None and len(sliced) > _MOST_MAPPED:
-        pairs = list(zip(sliced[::2], [*sliced[1::2], sliced[0]], strict=False))
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         raise InputError("The study has no readings to plot yet. Tell or add one first.")
     centre = slices.centre_of(study, complete, at or {})
-    outputs = _nearest_to_binding(outputs, complete)
+    outputs, others = prominence.outputs_at(study._service, centre)
+    if others:
+        outputs = outputs[: sum(bool(each.direction) for each in outputs) + _SHOWN_OF_MANY]
+    if axes is None:
+        sliced = list(filter(slices.varies, space.parameters))
+        if len(sliced) > prominence.FEW:
+            sliced = prominence.axes_by_effect(sliced, outputs, study.model()).leading[:_SHOWN_OF_MANY]
+    else:
+        sliced = [space.axes[space.names.index(name)] for name in dict.fromkeys(axes)]
+    pairs = list(itertools.combinations(sliced, 2))
+    if axes is None and (len(sliced) > _MOST_MAPPED or (others and len(sliced) > 2)):
+        pairs = list(zip(sliced[::2], [*sliced[1::2], sliced[0]], strict=False))
     limited = [each for each in outputs if each.sides]
     count = bool(outputs[0].direction) + len(limited) + len(sliced) * len(outputs) + len(pairs)
     # A row holds whole groups of slices, so that each column of them shows one output.
@@ -76,25 +81,19 @@ def plot_study(
             _map(next(free), study, pair, centre, complete)
         for panel in free:
             panel.remove()
-        figure.suptitle(f"Slices pass through {describe(centre)}", wrap=True)
+        figure.suptitle(_title(study, centre, sliced, len(outputs)), wrap=True)
         _legend(figure, columns)
     return figure
 
 
-def _nearest_to_binding(outputs: Sequence[Output], trials: Sequence[Trial]) -> tuple[Output, ...]:
-    """All the outputs or, of too many, the objective and the limits whose margins have shrunk the most."""
-
-    def share_left(output: Output) -> float:
-        readings = [
-            each.readings[output.name] for each in trials if each.readings.get(output.name) is not None
-        ]
-        margins = output.margin(np.array(readings, float))
-        return float(margins.min() / (np.abs(margins).max() or 1)) if readings else 1.0
-
-    if len(outputs) <= _MOST_OUTPUTS:
-        return tuple(outputs)
-    limited = sorted((each for each in outputs if not each.direction), key=share_left)
-    return *(each for each in outputs if each.direction), *limited[:_LIMITS_OF_MANY]
+def _title(study: Study, centre: Setting, sliced: Sequence[Axis], outputs: int) -> str:
+    named = centre if len(centre) <= prominence.FEW else {axis.name: centre[axis.name] for axis in sliced}
+    title = f"Slices pass through {describe(named)}"
+    if held := len(centre) - len(named):
+        title += f", with {held} more parameters held still"
+    if hidden := len(study._specification.outputs) - outputs:
+        title += f". The {hidden} outputs that are not shown have more room there"
+    return title
 
 
 def _legend(figure: Figure, columns: int) -> None:
@@ -175,7 +174,8 @@ def _lines(
     panels: Sequence[tuple[Axes, Output]], study: Study, axis: Axis, centre: Setting, trials: Sequence[Trial]
 ) -> None:
     """Each output along one axis, over the colours of the safe set."""
-    ((_, ticks),) = slices.grid_through(study, centre, [axis], _LINE_POINTS, _settings(trials))
+    count = slices.affordable_ticks(_LINE_POINTS, 1, len(study._specification.outputs))
+    ((_, ticks),) = slices.grid_through(study, centre, [axis], count, _settings(trials))
     seen, regions = slices.slice_through(study, centre, [(axis, ticks)])
     edges, colours = slices.edges_around(axis, ticks), list(_REGIONS.values())
     starts = np.flatnonzero(np.diff(regions, prepend=-1))
@@ -201,7 +201,8 @@ def _map(
     panel: Axes, study: Study, pair: tuple[Axis, Axis], centre: Setting, trials: Sequence[Trial]
 ) -> None:
     settings = _settings(trials)
-    grid = slices.grid_through(study, centre, pair, _MAP_POINTS, settings)
+    count = slices.affordable_ticks(_MAP_POINTS, 2, len(study._specification.outputs))
+    grid = slices.grid_through(study, centre, pair, count, settings)
     regions = slices.slice_through(study, centre, grid).regions.reshape(-1, len(grid[0][1]))
     edges = (slices.edges_around(axis, ticks) for axis, ticks in grid)
     panel.pcolormesh(*edges, regions, cmap=ListedColormap(list(_REGIONS.values())), vmin=0, vmax=2)

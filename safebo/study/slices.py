@@ -26,6 +26,8 @@ _BREAKS, _UNDECIDED, _SAFE = range(3)
 # A discrete axis with at most this many values for each cell has every one of them probed.
 _LEVELS_PER_CELL = 4
 _MOST_FINENESS = 8
+# For a curve and for a map. With many outputs a slice is coarser, so that it does not take long.
+_FEWEST_TICKS, _MOST_VALUES = (40, 20), (5_000, 80_000)
 # A trial that tripped or broke a limit bars far less than this share of each range around it.
 _BEYOND_A_BAR = 0.05
 
@@ -40,6 +42,12 @@ class Slice(NamedTuple):
 
     seen: Prediction
     regions: Int[np.ndarray, " points"]
+
+
+def affordable_ticks(most: int, axes: int, outputs: int) -> int:
+    """The ticks along each of a slice's one or two axes. Every point predicts every output."""
+    fewest, values = _FEWEST_TICKS[axes - 1], _MOST_VALUES[axes - 1]
+    return min(most, max(fewest, round((values / outputs) ** (1 / axes))))
 
 
 def varies(axis: Axis) -> bool:

@@ -6,6 +6,7 @@ from html import escape
 from safebo.errors import SafeBOError
 from safebo.problem.specification import Specification
 from safebo.problem.values import describe
+from safebo.study.prominence import FEW
 from safebo.study.service import Service
 
 _HINDRANCES = {
@@ -39,11 +40,15 @@ def summary_html(service: Service) -> str:
     except SafeBOError as error:  # Showing an object should not raise.
         rows["State"] = str(error)
     cell = 'style="text-align: left; vertical-align: top"'
-    lines = (
-        f"<tr><th {cell}>{name}</th><td {cell}>{escape(text)}</td></tr>"
-        for name, text in rows.items()
-        if text
-    )
+    counts = {
+        "Parameters": len(specification.parameters),
+        "Limits": sum(bool(each.sides) for each in specification.outputs),
+    }
+    cells = {name: escape(text) for name, text in rows.items() if text}
+    for name, count in counts.items():
+        if count > FEW:
+            cells[name] = f"<details><summary>{count} {name.lower()}</summary>{cells[name]}</details>"
+    lines = (f"<tr><th {cell}>{name}</th><td {cell}>{text}</td></tr>" for name, text in cells.items())
     # Jupyter would otherwise set the text between two dollar signs as a formula.
     return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
 
@@ -61,9 +66,8 @@ def _standing(service: Service) -> dict[str, str]:
     if status.best is not None and status.complete:
         best, objective = status.best, service.specification.outputs[0].name
         standing = "certified" if best.certified else "not certified"
-        rows["Best"] = (
-            f"{describe(best.params | best.context)}: {objective} about {best.value:.4g}, {standing}"
-        )
+        setting = describe(best.params | best.context) if len(best.params) <= FEW else "see best()"
+        rows["Best"] = f"{setting}: {objective} about {best.value:.4g}, {standing}"
     return rows
 
 

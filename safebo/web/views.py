@@ -15,13 +15,15 @@ from safebo.problem.outputs import Output
 from safebo.problem.parameters import Range
 from safebo.problem.specification import Specification
 from safebo.problem.values import Setting
-from safebo.study import Study, Trial, slices
+from safebo.study import Study, Trial, prominence, slices
 from safebo.study.results import OutputModel
 from safebo.study.summary import hindrance_text
 from safebo.web.specification import specification_rows
 
 # A report holds a map for every pair of parameters, so with many of them each map is coarser.
 _POINTS_IN_ALL_MAPS, _FEWEST_TICKS, _MOST_TICKS, _LINE_TICKS = 24_000, 32, 64, 160
+# The report of a large study maps only so many parameters: the fewer, if it has many outputs.
+_MAPPED_OF_MANY, _MAPPED_WITH_MANY_OUTPUTS = 6, 3
 _PREDICTED = ("mean", "lower", "upper", "chance")
 _CELLS_AROUND, _MOST_LABELLED_STEPS = 3, 12
 
@@ -40,6 +42,12 @@ def _compact(values: np.ndarray) -> list[float | None]:
     spread = np.ptp(values[np.isfinite(values)]) if np.isfinite(values).any() else 0.0
     digits = 5 - math.floor(math.log10(spread)) if spread else 300
     return [_finite(round(value, digits)) for value in values.tolist()]
+
+
+def _prominence(ordered: prominence.Ordered[Any]) -> dict[str, dict[str, Any]]:
+    """By name, each one's place in the order, and whether it is shown at once."""
+    leading = len(ordered.leading)
+    return {each.name: {"rank": at, "leading": at < leading} for at, each in enumerate(ordered.all)}
 
 
 def _axis_view(axis: Axis, is_context: bool) -> dict[str, Any]:
@@ -136,7 +144,12 @@ class Views:
         return dict(self._cached((first, second), lambda: self._slice(first, second)))
 
     def every_slice(self) -> dict[str, dict[str, Any]]:
-        pairs = itertools.combinations_with_replacement(self._varied(), 2) if self._complete() else ()
+        """For a report: over each pair of parameters, or of those that matter most."""
+        specification, (outputs, axes) = self.service.specification, self._ordered()
+        varied = [specification.space.axes.index(axis) for axis in axes.all if slices.varies(axis)]
+        if outputs.rest or axes.rest:
+            varied = varied[: _MAPPED_WITH_MANY_OUTPUTS if outputs.rest else _MAPPED_OF_MANY]
+        pairs = itertools.combinations_with_replacement(sorted(varied), 2) if self._complete() else ()
         return {f"{first},{second}": self.slice(first, second) for first, second in pairs}
 
     def _trials(self) -> list[Trial]:
@@ -148,18 +161,33 @@ class Views:
     def _varied(self) -> list[int]:
         return [at for at, axis in enumerate(self.service.specification.space.axes) if slices.varies(axis)]
 
+    def _centre(self) -> Setting:
+        return dict(self._cached("centre", lambda: slices.centre_of(self._study, self._complete(), {})))
+
+    def _output_models(self) -> dict[str, OutputModel]:
+        return dict(self._cached("models", lambda: self.service.model().value))
+
+    def _ordered(self) -> tuple[prominence.Ordered[Output], prominence.Ordered[Axis]]:
+        specification = self.service.specification
+        is_ranked = len(specification.outputs) > prominence.FEW and self._complete()
+        outputs = prominence.outputs_at(self.service, self._centre() if is_ranked else None)
+        axes = prominence.axes_by_effect(specification.space.axes, outputs.leading, self._output_models())
+        return outputs, axes
+
     def _overview(self) -> dict[str, Any]:
         service, specification, trials = self.service, self.service.specification, self._trials()
         space, status, history = specification.space, service.status().json(), service.history().json()
         with service.current() as replay:
             is_fitted = bool(replay.fits)
-        risk = status["risk_to_move"]
+        risk, (outputs, axes) = status["risk_to_move"], map(_prominence, self._ordered())
         return {
             "revision": self._revision,
             "name": os.path.basename(service.log.name),
             "identity": service.log.created,
-            "axes": [_axis_view(axis, at >= space.size) for at, axis in enumerate(space.axes)],
-            "outputs": [_output_view(output, trials) for output in specification.outputs],
+            "axes": [
+                _axis_view(axis, at >= space.size) | axes[axis.name] for at, axis in enumerate(space.axes)
+            ],
+            "outputs": [_output_view(each, trials) | outputs[each.name] for each in specification.outputs],
             "status": status,
             "hindrance": hindrance_text(specification, status["held_back_by"]),
             "risk_of_a_step": risk,
@@ -220,16 +248,18 @@ class Views:
 
     def _models(self, trials: int) -> list[dict[str, Any]]:
         axes = list(filter(slices.varies, self.service.specification.space.axes))
-        return [_model_view(name, model, axes, trials) for name, model in self.service.model().value.items()]
+        return [_model_view(name, model, axes, trials) for name, model in self._output_models().items()]
 
     def _slice(self, first: int, second: int) -> dict[str, Any]:
         specification, complete, varied = self.service.specification, self._complete(), self._varied()
         if not complete or not {first, second} <= set(varied):
             raise InputError(f"There is no slice over axes {first} and {second}. Reload the page.")
-        centre: Setting = self._cached("centre", lambda: slices.centre_of(self._study, complete, {}))
+        centre = self._centre()
         settings = [trial.params | trial.context for trial in self._trials()]
-        count = _LINE_TICKS if first == second else ticks_per_axis(len(varied))
         axes = [specification.space.axes[at] for at in dict.fromkeys((first, second))]
+        mapped = len(varied) if len(varied) <= prominence.FEW else _MAPPED_OF_MANY
+        most = _LINE_TICKS if first == second else ticks_per_axis(mapped)
+        count = slices.affordable_ticks(most, len(axes), len(specification.outputs))
         grid = slices.grid_through(self._study, centre, axes, count, settings)
         seen, regions = slices.slice_through(self._study, centre, grid)
         cells = (regions == slices.REGIONS.index("safe")).reshape(-1, len(grid[0][1]))

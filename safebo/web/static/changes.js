@@ -50,6 +50,7 @@ function vouchForSetting(view) {
 function addReading(view, draft) {
   const content = [
     element("p", "For a setting that the machine has run outside the study's trials."),
+    fieldFinder(view.axes.length + view.outputs.length),
     element("div.fields", view.axes.map((axis) => settingField(groupOf(axis), axis))),
     element("div.fields", view.outputs.map(readingField), field("notes", "note", { label: "Note" })),
   ];
@@ -77,6 +78,7 @@ function amendmentFields({ fields, numbers }, isWanted) {
 function openAmendment(view) {
   const isMain = (key) => MAIN_FIELDS.includes(key);
   const content = [
+    fieldFinder(view.amendable.fields.length),
     amendmentFields(view.amendable, isMain),
     element("details", element("summary", "Steps, risk and priors"), element("div.stack", amendmentFields(view.amendable, (key) => !isMain(key)))),
     element("p.hint", "Past readings are judged against the new limits, and what is safe is worked out again."),

@@ -117,9 +117,11 @@ function showTrends(view) {
   byId("no-trends").hidden = !isEmpty;
   trends.hidden = byId("trends-key").hidden = isEmpty;
   if (isEmpty) return null;
-  while (trends.children.length > view.outputs.length) trends.lastChild.remove();
-  while (trends.children.length < view.outputs.length) {
+  const outputs = featured(view.outputs);
+  trends.classList.toggle("paired", isLarge(view.outputs));
+  while (trends.children.length > outputs.length) trends.lastChild.remove();
+  while (trends.children.length < outputs.length) {
     trends.append(element("figure", element("figcaption"), element("div.trend", element("div"))));
   }
-  return Promise.all(view.outputs.map((output, at) => drawTrend(trends.children[at], view, output)));
+  return Promise.all(outputs.map((output, at) => drawTrend(trends.children[at], view, output)));
 }

@@ -76,6 +76,7 @@ function showRefusal(form, { message, field: name }) {
   const input = named.find(isEdited) ?? named[0];
   (input ? input.nextElementSibling : form.querySelector(".error.whole")).textContent = message;
   input?.closest("details")?.setAttribute("open", "");
+  input?.parentElement.removeAttribute("hidden");
   input?.setAttribute("aria-invalid", "true");
   return input?.focus();
 }

@@ -20,7 +20,7 @@ function show() {
   document.querySelector("main").hidden = false;
   document.body.classList.add("loaded");
   byId("name").textContent = view.name;
-  for (const part of [showAlarms, showState, showBest, showHarm, showNext, showTrials, showLearned, showSpecification, showHistory]) {
+  for (const part of [showAlarms, showFinder, showState, showBest, showHarm, showNext, showTrials, showLearned, showSpecification, showHistory]) {
     part(view);
   }
   showCharts(showTrends, showMaps);
@@ -143,6 +143,7 @@ function listen() {
     showTrials(view);
   };
   on("shown across up zoom", "change", () => showCharts(showMaps));
+  on("find", "input", show);
   on("marked", "change", () => turnPage(-tablePage));
   on("newer", "click", () => turnPage(-1));
   on("older", "click", () => turnPage(1));

@@ -54,9 +54,10 @@ function nearSlice(view, slice, shown) {
 
 /** `across` and `height` give the position of a trial, from its setting and its readings. */
 function trialMarkers(view, across, isNear, height) {
+  const names = featured(view.outputs).map((output) => output.name);
   const point = (trial, label = `Trial ${trial.id}`) => {
     const setting = settingOf(trial);
-    const readings = Object.entries(trial.readings ?? {}).map(([name, value]) => `${chartText(name)} ${number(value, 4)}`);
+    const readings = names.filter((name) => own(trial.readings, name) !== undefined).map((name) => `${chartText(name)} ${number(trial.readings[name], 4)}`);
     const text = [label, ...readings].join("<br>");
     return { x: across(setting), y: height(setting, trial.readings), text, near: isNear(setting) };
   };
@@ -148,7 +149,8 @@ function sliceNote(view, slice, positions) {
   const held = view.axes.filter((axis, at) => !positions.includes(at) && axis.varies);
   if (!held.length) return "";
   const values = held.map((axis) => `${axis.name} = ${settingText(axis, slice.centre[axis.name])}`).join(", ");
-  return `Held at ${values}. Hollow marks are trials that ran well away from that, so the colours do not apply to them.`;
+  const where = held.length > FEW ? `The other ${held.length} parameters are held at ${view.status.best ? "the best setting" : "a recent trial"}` : `Held at ${values}`;
+  return `${where}. Hollow marks are trials that ran well away from that, so the colours do not apply to them.`;
 }
 
 /** One request at a time. An old map is greyed as soon as it is out of date, and hidden if no new one comes. */
@@ -165,12 +167,14 @@ async function fetchSlice(key, pair) {
 }
 
 async function showMaps() {
-  const axes = view.axes.map((axis, at) => [at, axis.name]).filter(([at]) => view.axes[at].varies);
+  const entries = (items) => byRank(items).map((item) => [items.indexOf(item), item.name]);
+  // A large study's report has maps of its leading parameters alone.
+  const axes = entries(view.axes).filter(([at]) => view.axes[at].varies && (!report || `${at},${at}` in report.slices));
   const isEmpty = !view.status.complete || !axes.length;
   for (const id of ["maps-key", "slice-controls"]) byId(id).hidden = isEmpty;
   byId("maps").hidden ||= isEmpty;
   if (isEmpty) return fill(byId("slice-note"), "The maps appear with the first reading.");
-  offer(byId("shown"), view.outputs.map((output, at) => [at, output.name]), 0);
+  offer(byId("shown"), entries(view.outputs), 0);
   offer(byId("across"), axes, 0);
   offer(byId("up"), axes, 1);
   const positions = [byId("across"), byId("up")].map((menu) => Number(menu.value));

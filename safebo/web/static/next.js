@@ -1,6 +1,7 @@
 // The pending trials, each with its predicted margins, and the form that asks for another.
 "use strict";
 
+const LIKELIEST_LIMITS = 3;
 let pendingShown = 3;
 
 /** The predicted interval against the limits, with the forbidden side hatched. */
@@ -42,15 +43,25 @@ function standingOf(trial) {
   return element("span.tag.good", trial.seed ? "You vouched for it" : "Certified safe");
 }
 
+/** The limits that this trial is likeliest to break, or else those that were searched for. */
+function likeliestFirst(view, trial, limited, rows) {
+  const chance = (output) => own(trial.predicted, output.name)?.chance ?? 0;
+  const ordered = byRank(limited).sort((a, b) => chance(b) - chance(a));
+  const matches = found(view.outputs).filter((output) => limited.includes(output)).slice(0, FEW);
+  return withRestFolded(`trial ${trial.id}`, "limit", ordered, matches.length ? matches : ordered.slice(0, LIKELIEST_LIMITS), rows);
+}
+
 function facts(view, trial) {
   const caution = "The last trial at this very setting failed or broke a limit. Check the machine before you run it again, or withdraw it.";
   // A revoked trial's predictions may leave out the very reading that revoked it, and would falsely reassure.
   const limited = trial.safe ? view.outputs.filter((output) => output.limit) : [];
+  const rows = (outputs) => outputs.map((output) => limitRow(output, own(trial.predicted, output.name)));
   return [
     element("div.heading", element("h3", `Trial ${trial.id}`), standingOf(trial)),
     trial.safe && trial.harmed_before !== null && element("p.bad", caution),
-    settingList("dl.setting", view, settingOf(trial)),
-    limited.map((output) => limitRow(output, own(trial.predicted, output.name))),
+    // Every parameter has to be set, so none is folded away.
+    settingList(isLarge(view.axes) ? "dl.setting.dense" : "dl.setting", view.axes, settingOf(trial)),
+    ...(isLarge(view.outputs) ? likeliestFirst(view, trial, limited, rows) : rows(limited)),
   ];
 }
 

@@ -55,10 +55,11 @@ function readingsForm(view, card) {
       label: `${axis.name} as set`,
       ...(axis.names ? { choices: axis.names, value: own(setting, axis.name) } : { placeholder: settingText(axis, own(setting, axis.name)) }),
     });
+  const readings = element("div.fields", view.outputs.map(readingField));
   const form = element(
     "form.writes",
     { novalidate: "", "aria-label": `Readings of trial ${card.trial.id}` },
-    element("div.fields", view.outputs.map(readingField)),
+    isLarge(view.outputs) ? folded("readings", `Type the ${view.outputs.length} readings`, fieldFinder(view.outputs.length), readings) : readings,
     element(
       "details",
       element("summary", "Add a note, or a setting that differed"),

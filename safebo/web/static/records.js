@@ -14,7 +14,7 @@ function rangeText({ low, high }) {
 }
 
 /** The longest bar is the largest effect, or the noise if that is more, so that a trifle does not look large. */
-function effectBars({ effects, noise }) {
+function effectBars(view, { name: output, effects, noise }) {
   const longest = Math.max(noise.value, ...effects.map(({ value }) => value)) || 1;
   const size = (value) => (!value ? "none seen yet" : value < longest / 1000 ? "about 0" : number(value, 2));
   const bar = ({ name, value }) => [
@@ -22,7 +22,10 @@ function effectBars({ effects, noise }) {
     element("div.gauge", { "aria-hidden": "true" }, span("div.fill", 0, value / longest)),
     element("span.hint", size(value)),
   ];
-  return element("div.bars", [...effects].sort((a, b) => b.value - a.value).map(bar));
+  const ordered = [...effects].sort((a, b) => b.value - a.value);
+  const names = found(view.axes).slice(0, FEW).map((axis) => axis.name);
+  const shown = names.length ? ordered.filter(({ name }) => names.includes(name)) : ordered.slice(0, featured(view.axes).length);
+  return withRestFolded(`effects on ${output}`, "parameter", ordered, shown, (some) => element("div.bars", some.map(bar)));
 }
 
 function driftText({ drift_in_ten_trials: drift, learned }) {
@@ -40,17 +43,26 @@ function showLearned(view) {
       element("h3", model.name, " ", element("small", model.learned ? "learned from the readings" : "as you stated it, not learned")),
       model.effects.length > 0 && [
         element("p.hint", "How much each parameter changes it, over the values tried so far."),
-        effectBars(model),
+        ...effectBars(view, model),
       ],
       element("p", element("strong", "Noise. "), `Repeated readings scatter by about ${number(model.noise.value, 2)}${rangeText(model.noise)}.`),
       element("p", element("strong", "Drift. "), driftText(model)),
     );
-  fill(byId("learned"), view.model.map(article));
+  fill(byId("learned"), featured(view.outputs).map(({ name }) => article(view.model.find((model) => model.name === name))));
 }
 
 function showSpecification(view) {
-  const row = ([kind, name, text]) => element("tr", element("th", kind), element("td", element("strong", name), name && " ", text));
-  fill(byId("specification"), element("table", element("tbody", view.specification.map(row))));
+  const entry = ([, name, text]) => [element("strong", name), name && " ", text];
+  const row = (kind, content) => element("tr", element("th", kind), element("td", content));
+  const shown = new Set([...featured(view.axes), ...featured(view.outputs)].map(({ name }) => name));
+  const rowsOf = (kind) => {
+    const entries = view.specification.filter(([each]) => each === kind);
+    if (entries.length <= FEW) return entries.map((each) => row(kind, entry(each)));
+    const lines = (some) => some.map((each) => element("p", entry(each)));
+    return row(kind, withRestFolded(kind, "row", entries, entries.filter(([, name]) => shown.has(name)), lines));
+  };
+  const kinds = [...new Set(view.specification.map(([kind]) => kind))];
+  fill(byId("specification"), element("table", element("tbody", kinds.map(rowsOf))));
 }
 
 function showHistory(view) {

@@ -7,7 +7,7 @@ function showState(view) {
   const { state } = view.status;
   // A remark on a stated prior ends in a long list of numbers, which is folded away.
   const [reason, ...remarks] = view.status.reason.split(/ (?=The (?:readings make the )?prior of )/);
-  const folded = (remark) => element("details", element("summary", remark.split(": ")[0]), element("p.hint", remark));
+  const fold = (remark) => folded(remark.split(": ")[0], remark.split(": ")[0], element("p.hint", remark));
   const isNew = state === "progressing" && !view.status.complete;
   byId("state").classList.toggle("attention", state === "stuck");
   fill(
@@ -16,7 +16,7 @@ function showState(view) {
     element(`p.figure${{ stuck: ".warn", converged: ".good" }[state] ?? ""}`, isNew ? "Ready to start" : STATES[state]),
     element("p", reason),
     view.hindrance !== "" && element("p", element("strong", "Held back by: "), view.hindrance),
-    remarks.map(folded),
+    remarks.length > FEW ? folded("remarks", `${count(remarks.length, "remark")} on stated priors`, remarks.map(fold)) : remarks.map(fold),
     isNew && element("p.hint", "It starts from a setting that you vouched for, and moves only where readings show room."),
   );
 }
@@ -38,7 +38,8 @@ function bestMargins(view, { mean, lower, upper }) {
       element(least < 0 ? "span.bad" : "span", "margin ", element("strong", number(marginOf(output, expected), 2)), " ", element("small", `at worst ${number(least, 2)}`)),
     );
   };
-  return view.outputs.filter((output) => output.limit).map(line);
+  const limited = (outputs) => outputs.filter((output) => output.limit);
+  return withRestFolded("margins", "limit", limited(byRank(view.outputs)), limited(featured(view.outputs)), (outputs) => outputs.map(line));
 }
 
 function showBest(view) {
@@ -56,7 +57,7 @@ function showBest(view) {
     byId("best"),
     heading,
     element("p.figure", outputText(objective, best.value), " ", element("small", aim)),
-    settingList("dl.chips", view, settingOf(best)),
+    withRestFolded("best", "parameter", view.axes, featured(view.axes), (axes) => settingList("dl.chips", axes, settingOf(best))),
     bestMargins(view, best),
     element(
       "p.hint",

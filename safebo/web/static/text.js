@@ -66,7 +66,7 @@ const marginOf = (output, value) => Math.min(value - (output.at_least ?? -Infini
 
 /** Whether a trial read an output beyond its limit. A failed one may have, even by an infinite amount. */
 function breaks(trial, output) {
-  const value = own(readingsOf(trial), output.name) ?? NaN;
+  const value = own(trial.readings, output.name) ?? own(trial.unused_readings, output.name) ?? NaN;
   const size = typeof value === "string" ? (value === "inf" ? 1 : -1) * Number.MAX_VALUE : value;
   return marginOf(output, size) < 0;
 }
@@ -75,13 +75,13 @@ const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s
 const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const clock = (time) => new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
 
-function settingList(selector, view, setting) {
+function settingList(selector, axes, setting) {
   const entry = (axis) => {
     const value = own(setting, axis.name);
     const name = element("dt", axis.name, axis.context ? " (context)" : "");
     return value !== undefined && element("div", name, element("dd", { title: value }, settingText(axis, value)));
   };
-  return element(selector, view.axes.map(entry));
+  return element(selector, axes.map(entry));
 }
 
 const riskText = (risk) => `${number(100 * risk, 6)}%`;

@@ -42,15 +42,18 @@ function showTrials(view) {
   if (!shown.length) return fill(byId("table"), element("p.empty", "There are none."));
 
   const hasNotes = shown.some((trial) => Object.keys(trial.notes).length);
+  // A limit that a trial on this page broke gets a column too.
+  const broken = byRank(view.outputs).filter((output) => shown.some((trial) => breaks(trial, output)));
+  const [outputs, axes] = [[...new Set([...featured(view.outputs), ...broken.slice(0, FEW)])], featured(view.axes)];
   const row = (trial) =>
     element(
       "tr",
       element("td.id", String(trial.id)),
       element("td", marks(view, trial, surprises, revoked)),
-      view.outputs.map((output) =>
+      outputs.map((output) =>
         element(`td.number${breaks(trial, output) ? ".bad" : ""}`, { "data-name": output.name }, readingText(output, own(readingsOf(trial), output.name))),
       ),
-      view.axes.map((axis) => element("td.number", { "data-name": axis.name }, settingText(axis, settingOf(trial)[axis.name]))),
+      axes.map((axis) => element("td.number", { "data-name": axis.name }, settingText(axis, settingOf(trial)[axis.name]))),
       hasNotes && element("td.notes", notesText(trial.notes)),
       element("td.number.hint.time", clock(trial.time)),
       element(
@@ -58,7 +61,7 @@ function showTrials(view) {
         trial.state !== "pending" && element("button.quiet", { type: "button", "data-trial": trial.id, "aria-label": `Correct trial ${trial.id}` }, "Correct…"),
       ),
     );
-  const names = [...view.outputs, ...view.axes].map((column) => element("th.number", column.name));
+  const names = [...outputs, ...axes].map((column) => element("th.number", column.name));
   const head = element("tr", element("th", "Trial"), element("td"), names, hasNotes && element("th", "Notes"), element("th.number", "Time"), element("td.writes"));
   const focused = document.activeElement.dataset.trial;
   fill(byId("table"), element("table", element("thead", head), element("tbody", shown.map(row))));
