@@ -179,7 +179,8 @@ class Views:
         space, status, history = specification.space, service.status().json(), service.history().json()
         with service.current() as replay:
             is_fitted = bool(replay.fits)
-        risk, (outputs, axes) = status["risk_to_move"], map(_prominence, self._ordered())
+        risk, ordered = status["risk_to_move"], self._ordered()
+        outputs, axes = _prominence(ordered[0]), _prominence(ordered[1])
         return {
             "revision": self._revision,
             "name": os.path.basename(service.log.name),

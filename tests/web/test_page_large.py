@@ -56,6 +56,7 @@ def test_the_page_leads_with_what_matters_and_finds_the_rest(page, path, study):
         press(page, "Store the correction")
         expect(columns).to_have_text(["Trial", "f", "g3", "g17", "p13", "Time"])
         assert study.trials[14].violations == ("g17",)
+        expect(page.locator("#alarms")).to_contain_text("rial 14 read g17 = -1")
 
 
 def test_the_report_maps_only_the_leading_parameters(page, path, study, monkeypatch):

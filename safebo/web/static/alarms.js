@@ -56,7 +56,7 @@ function bannerOf(alarm) {
     action.disabled = true;
     setTimeout(() => (action.disabled = false), UNREAD_MILLISECONDS);
     const heading = [title, " ", element("small", clock(alarm.time)), " ", element("span.tag", { hidden: "" }, "since undone")];
-    const message = alarm.message.replace(new RegExp(`^${title}[:.] (.)`), (_, first) => first.toUpperCase());
+    const message = briefly(alarm.message).replace(new RegExp(`^${title}[:.] (.)`), (_, first) => first.toUpperCase());
     banners.set(alarm.id, banner(tone, heading, message, action));
   }
   return banners.get(alarm.id);

@@ -7,13 +7,18 @@ const unfolded = new Set();
 const isLarge = (items) => items.some((item) => !item.leading);
 const byRank = (items) => [...items].sort((a, b) => a.rank - b.rank);
 const sought = (input) => input.value.toLowerCase().split(",").map((text) => text.trim()).filter(Boolean);
-const isSought = (name, texts) => texts.some((text) => name.toLowerCase().includes(text));
 
-/** Of the outputs or the axes, those whose names hold a text in the search box. A whole name comes first. */
+/** A whole name finds only itself, so that "g3" does not bring "g30". Any other text finds the names that hold it. */
+function matcher(texts, names) {
+  const lower = names.map((name) => name.toLowerCase());
+  const tests = texts.map((text) => (lower.includes(text) ? (name) => name === text : (name) => name.includes(text)));
+  return (name) => tests.some((test) => test(name.toLowerCase()));
+}
+
+/** Of the outputs or the axes, those that the search box asks for. */
 function found(items) {
-  const texts = isLarge(items) ? sought(byId("find")) : [];
-  const isWhole = (item) => texts.includes(item.name.toLowerCase());
-  return byRank(items).filter((item) => isSought(item.name, texts)).sort((a, b) => isWhole(b) - isWhole(a));
+  const matches = matcher(isLarge(items) ? sought(byId("find")) : [], items.map((item) => item.name));
+  return byRank(items).filter((item) => matches(item.name));
 }
 
 /** Those that get a chart, a column or a row of their own. */
@@ -22,6 +27,9 @@ function featured(items) {
   if (!matches.length) return byRank(items).filter((item) => item.leading);
   return [...new Set([...items.filter((item) => item.direction), ...matches])];
 }
+
+/** An alarm or an event lists a trial's values in brackets. A long list would bury the news, and the table has it. */
+const briefly = (text) => text.replace(/ \([^()]*\)/g, (list) => (list.split(" = ").length > FEW + 1 ? "" : list));
 
 /** It stays open when the page is updated. `key` tells it from other folds. */
 function folded(key, summary, ...content) {
@@ -43,9 +51,9 @@ function fieldFinder(fields) {
   input.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
   input.addEventListener("input", () => {
     const texts = sought(input);
-    for (const each of inputsOf(input.form).filter(({ labels }) => labels?.length)) {
-      each.parentElement.hidden = texts.length > 0 && !isSought(each.labels[0].textContent, texts);
-    }
+    const inputs = inputsOf(input.form).filter(({ labels }) => labels?.length);
+    const matches = matcher(texts, inputs.map(({ labels }) => labels[0].textContent));
+    for (const each of inputs) each.parentElement.hidden = texts.length > 0 && !matches(each.labels[0].textContent);
   });
   return input;
 }

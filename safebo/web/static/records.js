@@ -5,7 +5,7 @@ const ROUTINE = new Set(["ask", "tell"]);
 const VERBS = { ask: "Suggested", tell: "Read", fail: "Closed", add: "Added", discard: "Discarded" };
 
 function eventText({ kind, text }) {
-  if (kind !== "undo") return capitalized(text.replace(`the ${kind} of`, (phrase) => VERBS[kind] ?? phrase));
+  if (kind !== "undo") return capitalized(briefly(text).replace(`the ${kind} of`, (phrase) => VERBS[kind] ?? phrase));
   return `Took back: ${eventText(view.history[text.match(/\d+/)[0] - 1])}`;
 }
 
@@ -70,7 +70,7 @@ function showHistory(view) {
   const atOwnRisk = new Set(view.trials.filter((trial) => trial.risk !== null).map((trial) => trial.id));
   const isRoutine = ({ kind, trials }) => ROUTINE.has(kind) && !(kind === "ask" && atOwnRisk.has(trials[0]));
   const changes = view.history.filter((entry) => byId("routine").checked || entry.undone || !isRoutine(entry));
-  const alarms = allAlarms(view).map(({ event, time, message }) => ({ number: event + 0.5, time, text: message, isAlarm: true }));
+  const alarms = allAlarms(view).map(({ event, time, message }) => ({ number: event + 0.5, time, text: briefly(message), isAlarm: true }));
   const row = (entry) =>
     element(
       entry.undone ? "tr.undone" : "tr",
