@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from safebo.envs import cascade, classic, gp_samples, quadcopter, regions, rigs, synthetic
+from safebo.envs import cascade, classic, gp_samples, large, quadcopter, regions, rigs, synthetic
 from safebo.errors import InputError, unknown_name
 from safebo.rules.registry import import_object
 from safebo.tasks import Task
@@ -54,6 +54,7 @@ TASKS: dict[str, NamedTask] = {
     "region-wide": NamedTask("the same in a much larger domain", regions.region_wide),
     "region-extrapolation": NamedTask("learn a region from outside it", regions.region_extrapolation),
     **{name: NamedTask(rig.summary, rig.task) for name, rig in rigs.RIGS.items()},
+    **{name: NamedTask(family.summary, family.task) for name, family in large.PLANTS.items()},
 }
 
 
