@@ -6,7 +6,8 @@ python -m benchmarks.large_peers --trials 60 --out results/large
 study      a Study with nothing stated
 xopt       Xopt's constrained expected improvement in its safety trust region, with its default settings
 cobyqa     SciPy's COBYQA. Its first steps are a tenth of each range, since its default spans the whole box
-safeopt    SafeOpt on lines through the best setting, with a Study's learned priors, risk and safeguards
+safeopt    SafeOpt on lines through the best setting, with a Study's learned priors, risk and safeguards.
+           Every other line follows the objective's slope, which gained most of the three kinds on seed 1
 
 Xopt and COBYQA recommend the best reading among the trials that read as safe, as Xopt's `select_best` does.
 COBYQA spends its first 2n + 1 trials on the axes of its n parameters.

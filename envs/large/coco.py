@@ -16,11 +16,16 @@ class _Problem:
     def __init__(self, function: int, dims: int, instance: int) -> None:
         import cocoex
 
+        self._identity = function, dims, instance
         # A problem is freed with its suite, so the suite is kept.
         options = f"dimensions: {dims} function_indices: {function}"
         self._suite = cocoex.Suite("bbob-constrained", f"instances: {instance}", options)
         self._problem = self._suite[0]
         self.start: Point = (self._problem.initial_solution + 5) / 10
+
+    def __reduce__(self) -> tuple[type, tuple[int, int, int]]:
+        """COCO's own objects cannot be pickled, so a sweep's worker makes its own."""
+        return type(self), self._identity
 
     def __call__(self, point: Point) -> Outputs:
         return np.append(-self._problem(10 * point - 5), self._problem.constraint(10 * point - 5))

@@ -1,5 +1,6 @@
 """One run trial by trial, as the engineer at the machine would see it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,28 @@ from safebo.plotting.curves import first_rule
 from safebo.plotting.sets import role_of
 from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, PINK, RED, new_figure
 
+_MOST_OUTPUTS, _LIMITS_OF_MANY = 12, 4
+
+
+def _shown_outputs(readings: np.ndarray, problem: Mapping[str, Any]) -> list[int]:
+    """All of them or, of too many, the objective and the limits whose margins have shrunk the most."""
+    outputs = readings.shape[-1]
+    if outputs <= _MOST_OUTPUTS:
+        return list(range(outputs))
+    share_left = np.full(outputs, np.inf)
+    for output, sign, threshold in problem["limits"]:
+        margins = sign * (readings[..., output] - threshold)
+        if (margins := margins[np.isfinite(margins)]).size:
+            share_left[output] = min(share_left[output], margins.min() / (abs(margins[0]) or 1))
+    shown = [problem["objective"], *np.argsort(share_left, kind="stable")[:_LIMITS_OF_MANY].tolist()]
+    return [output for output in dict.fromkeys(shown) if output is not None]
+
 
 def plot_trials(results: Results, rule: str | None = None, seed: int | None = None) -> Figure:
-    """One run's readings, with the limits and the recommendation's true value; by default, the first."""
+    """One run's readings, with the limits and the recommendation's true value; by default, the first.
+
+    Of more than 12 outputs, it shows the objective and the four limits whose margins have shrunk the most.
+    """
     rule = first_rule(results) if rule is None else rule
     seed = int(results.seeds.get(rule, [0])[0]) if seed is None else seed
     run: Any = results.run(rule, seed)
@@ -22,11 +42,11 @@ def plot_trials(results: Results, rule: str | None = None, seed: int | None = No
         raise InputError(
             "These runs were stored without their readings. Run the sweep again in a new folder."
         )
-    rounds, batch, outputs = run.readings.shape
+    (rounds, batch, _), shown = run.readings.shape, _shown_outputs(run.readings, results.problem)
     steps = np.arange(1, rounds + 1)
     at = np.repeat(steps, batch).reshape(rounds, batch)
-    figure, panels = new_figure(outputs, 1, size=(7.0, 1.0 + 1.6 * (1 + 1 / outputs)))
-    for output, panel in enumerate(panels):
+    figure, panels = new_figure(len(shown), 1, size=(7.0, 1.0 + 1.6 * (1 + 1 / len(shown))))
+    for output, panel in zip(shown, panels, strict=True):
         readings, recommended = run.readings[..., output], run.recommended_values[:, output]
         panel.plot(at[~run.violated], readings[~run.violated], ".", color=BLACK, label="reading")
         if (broke := run.violated & ~run.tripped).any():
