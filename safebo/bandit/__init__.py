@@ -1,10 +1,11 @@
-"""Active bipartite ranking: order cells by their rate of positives, from as few labels as possible."""
+"""Active bipartite ranking: order rows or cells by their chance of being positive, from few labels."""
 
 from safebo.bandit.active_rank import ActiveRank
 from safebo.bandit.baselines import ActiveClassification, Naive, Passive
 from safebo.bandit.bound import Certificate, certificate
 from safebo.bandit.cells import Cells
 from safebo.bandit.certified import Certified
+from safebo.bandit.feature_ranker import FeatureRanker
 from safebo.bandit.hardness import Complexity, complexity
 from safebo.bandit.methods import METHODS
 from safebo.bandit.pool_ranker import PoolRanker
@@ -23,6 +24,7 @@ __all__ = [
     "Certified",
     "Complexity",
     "Curve",
+    "FeatureRanker",
     "Method",
     "Naive",
     "Passive",

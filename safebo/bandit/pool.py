@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 
+from safebo._checks import check_finite
 from safebo.bandit.inputs import as_counts, as_order, per_cell
 from safebo.confidence import Interval, pool_interval
 from safebo.errors import InputError
@@ -14,6 +16,32 @@ NO_LABEL = -1
 
 PerRow = Int[np.ndarray, " rows"]
 PerCell = Int[np.ndarray, " cells"]
+
+
+def with_labels(known: np.ndarray, rows: ArrayLike, labels: ArrayLike) -> np.ndarray:
+    """A copy of each row's `known` label, with the ones that a user tells."""
+    check_finite("rows", rows)
+    check_finite("labels", labels)
+    where, values = np.atleast_1d(rows), np.atleast_1d(labels)
+    if where.dtype == bool:
+        raise InputError("rows is a mask. Give row numbers, such as numpy.flatnonzero(mask).")
+    if where.ndim != 1 or where.shape != values.shape:
+        raise InputError(
+            f"rows has shape {where.shape} and labels {values.shape}. Give one row number a label."
+        )
+    if (unknown := where[(where < 0) | (where >= len(known)) | (where % 1 != 0)]).size:
+        raise InputError(f"There is no row {unknown[0]}. Give row numbers from 0 to {len(known) - 1}.")
+    if (unknown := values[(values != 0) & (values != 1)]).size:
+        raise InputError(f"A label is {unknown[0]}. Give 1 for a positive and 0 for a negative.")
+    where, updated = where.astype(np.int64), known.copy()
+    updated[where] = values
+    differs = (updated[where] != values) | ((known[where] != NO_LABEL) & (known[where] != values))
+    if differs.any():
+        raise InputError(
+            f"Row {where[differs][0]} is told as both 0 and 1. To mend a label, make a new ranker with "
+            "the same seed, and tell it all the labels."
+        )
+    return updated
 
 
 @dataclasses.dataclass(frozen=True)

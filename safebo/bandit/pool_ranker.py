@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from safebo._checks import check_finite
 from safebo._devices import on_cpu
 from safebo.bandit import step, storage
 from safebo.bandit.base import BaseRanker
@@ -18,7 +17,7 @@ from safebo.bandit.bound import Certificate
 from safebo.bandit.cells import Cells
 from safebo.bandit.inputs import DEFAULT_BUDGET, as_labels
 from safebo.bandit.methods import METHODS
-from safebo.bandit.pool import NO_LABEL, Pool
+from safebo.bandit.pool import NO_LABEL, Pool, with_labels
 from safebo.bandit.state import Method, State
 from safebo.errors import InputError, unknown_name
 
@@ -115,7 +114,7 @@ class PoolRanker(BaseRanker):
         Telling a row its label again changes nothing.
         """
         earlier, state = self._pool, self._state
-        pool = dataclasses.replace(earlier, labels=_with_labels(earlier.labels, rows, labels))
+        pool = dataclasses.replace(earlier, labels=with_labels(earlier.labels, rows, labels))
         if np.array_equal(pool.labels, earlier.labels):
             return
         interval, crossed = pool.bounds(earlier, state.interval, self.delta)
@@ -138,31 +137,6 @@ class PoolRanker(BaseRanker):
         ranker = cls.__new__(cls)
         ranker._become(storage.read(path, "PoolRanker"))
         return ranker
-
-
-def _with_labels(known: np.ndarray, rows: ArrayLike, labels: ArrayLike) -> np.ndarray:
-    check_finite("rows", rows)
-    check_finite("labels", labels)
-    where, values = np.atleast_1d(rows), np.atleast_1d(labels)
-    if where.dtype == bool:
-        raise InputError("rows is a mask. Give row numbers, such as numpy.flatnonzero(mask).")
-    if where.ndim != 1 or where.shape != values.shape:
-        raise InputError(
-            f"rows has shape {where.shape} and labels {values.shape}. Give one row number a label."
-        )
-    if (unknown := where[(where < 0) | (where >= len(known)) | (where % 1 != 0)]).size:
-        raise InputError(f"There is no row {unknown[0]}. Give row numbers from 0 to {len(known) - 1}.")
-    if (unknown := values[(values != 0) & (values != 1)]).size:
-        raise InputError(f"A label is {unknown[0]}. Give 1 for a positive and 0 for a negative.")
-    where, updated = where.astype(np.int64), known.copy()
-    updated[where] = values
-    differs = (updated[where] != values) | ((known[where] != NO_LABEL) & (known[where] != values))
-    if differs.any():
-        raise InputError(
-            f"Row {where[differs][0]} is told as both 0 and 1. To mend a label, make a new PoolRanker with "
-            "the same seed, and tell it all the labels."
-        )
-    return updated
 
 
 @jax.jit

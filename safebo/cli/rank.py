@@ -1,51 +1,56 @@
-"""`safebo rank`: compare active ranking methods on known rates."""
+"""`safebo rank`: compare active ranking methods on known rates, or rank a table by its features."""
 
 import argparse
-import json
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from safebo._files import write_atomically
-from safebo._version import __version__
+from safebo.cli._rank_folder import Folder
 from safebo.cli._shared import Commands, add_json_flag, configure_jax, print_json, print_table
-from safebo.errors import InputError, StorageError
+from safebo.errors import InputError
 
 if TYPE_CHECKING:
     from safebo.bandit import Runs
 
-_FORMAT, _VERSION = "safebo.rank", 1
-_FILES = ("settings.json", "summary.csv", "regret.png", "roc.png", "labels.png")
+_FILES = ("summary.csv", "regret.png", "roc.png", "labels.png")
+_METHODS = "certified,active-rank,passive,naive,active-classification"
+_FOR_RATES, _FOR_A_TABLE = ("weights", "epsilon", "delta"), ("features", "ask", "sheet")
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "rank",
-        help="compare active ranking methods",
-        description="Simulate active ranking methods on known rates. Prints the labels that each needs, and "
-        "plots regret against labels, ROC curves, and where the labels went.",
+        help="compare active ranking methods, or rank a table",
+        description="Simulate active ranking methods on known rates, and plot their regret, ROC curves and "
+        "labels. Or, with --label, rank a table's rows by their features.",
     )
     add = parser.add_argument
     add(
         "scenario",
         nargs="?",
         default="1",
-        help="1 to 5; or steps, quartic, random, swapped, needle; or your own rates, as in 0.1,0.3,0.6 "
-        "(default: 1)",
+        help="1 to 5; or steps, quartic, random, swapped, needle; or your own rates, as in 0.1,0.3,0.6; or a "
+        "table (default: 1)",
     )
     add(
         "--methods",
-        default="certified,active-rank,passive,naive,active-classification",
-        help="comma-separated; there are also active-rank-aggressive and active-rank-proof "
-        "(default: %(default)s)",
+        help=f"comma-separated (default: {_METHODS}); there are also active-rank-aggressive and "
+        "active-rank-proof. For a table: features,random",
     )
-    add("--weights", help="each cell's share of the population, comma-separated (default: equal)")
-    add("--epsilon", type=float, default=0.05, help="the regret to reach (default: %(default)s)")
-    add("--delta", type=float, default=0.01, help="the accepted chance of failure (default: %(default)s)")
     add("--seeds", type=int, default=20, metavar="N", help="runs of each method (default: %(default)s)")
-    add("--budget", type=float, default=1e9, metavar="N", help="the most labels in a run (default: 1e9)")
+    add("--budget", type=float, metavar="N", help="the most labels in a run (default: 1e9; for a table, 100)")
     add("--out", type=Path, metavar="DIR", help="where to write (default: results/rank-SCENARIO)")
     add_json_flag(parser)
+    add = parser.add_argument_group("for rates").add_argument
+    add("--weights", help="each cell's share of the population, comma-separated (default: equal)")
+    add("--epsilon", type=float, help="the regret to reach (default: 0.05)")
+    add("--delta", type=float, help="the accepted chance of failure (default: 0.01)")
+    add = parser.add_argument_group("for a table (CSV or workbook)").add_argument
+    add("--label", metavar="COLUMN", help="the column of labels: 1 or 0, and blank where unknown")
+    add("--features", metavar="A,B", help="the columns to rank by (default: all other columns of numbers)")
+    add("--ask", type=int, metavar="N", help="name N rows to label next, in place of comparing methods")
+    add("--sheet", help="which sheet of a workbook")
     parser.set_defaults(run=run)
 
 
@@ -58,32 +63,11 @@ def _numbers(name: str, text: str) -> list[float]:
         ) from None
 
 
-def _prepare(out: Path) -> None:
-    """Make the folder. It may hold an earlier comparison, but nobody else's files of the same names."""
-    try:
-        earlier = json.loads((out / "settings.json").read_bytes())["format"] == _FORMAT
-    except (OSError, ValueError, KeyError, TypeError):
-        earlier = False
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        taken = [name for name in _FILES if (out / name).exists()]
-    except OSError as error:
-        raise StorageError(
-            f"Cannot make the folder {out}: {error.strerror}. Choose another --out."
-        ) from error
-    if taken and not earlier:
-        raise StorageError(
-            f"{out} holds a {taken[0]} that `safebo rank` did not write. Choose another --out."
-        )
-
-
 def _write(out: Path, settings: dict[str, Any], runs: "dict[str, Runs]") -> None:
     from safebo.plotting.ranking import plot_labels, plot_regret, plot_roc
     from safebo.plotting.style import save_figure
 
     rates = settings["rates"]
-    header = {"format": _FORMAT, "version": _VERSION, "safebo": __version__}
-    write_atomically(out / "settings.json", json.dumps(header | settings).encode() + b"\n")
     lines = ["method,seed,labels,rounds,regret,certificate,status"]
     for name, run in runs.items():
         rows = zip(run.labels, run.rounds, run.regret, run.certificate, run.status, strict=True)
@@ -116,6 +100,24 @@ def _notes(settings: dict[str, Any], summaries: dict[str, dict[str, Any]]) -> li
 
 
 def run(options: argparse.Namespace) -> None:
+    is_table = options.label is not None
+    for flag in _FOR_RATES if is_table else _FOR_A_TABLE:
+        if getattr(options, flag) is not None:
+            remedy = "Leave it out for a table" if is_table else "Give a table, and its --label COLUMN"
+            raise InputError(f"--{flag} does not apply here. {remedy}.")
+    if is_table:
+        from safebo.cli import _rank_table
+
+        _rank_table.run(options)
+    elif Path(options.scenario).suffix[1:].isalpha():
+        raise InputError(f"Name the column of {options.scenario} that holds the labels, with --label COLUMN.")
+    else:
+        defaults = {"methods": _METHODS, "epsilon": 0.05, "delta": 0.01, "budget": 1e9}
+        unset = {name: value for name, value in defaults.items() if getattr(options, name) is None}
+        _compare_on_rates(argparse.Namespace(**vars(options) | unset))
+
+
+def _compare_on_rates(options: argparse.Namespace) -> None:
     configure_jax()
     from tqdm import tqdm
 
@@ -134,7 +136,8 @@ def run(options: argparse.Namespace) -> None:
     require_room(len(rates), options.seeds)
     init(len(rates), options.epsilon, options.delta, weights=weights)  # Refuse before making the folder.
     out = options.out or Path("results") / f"rank-{'custom' if own else options.scenario}"
-    _prepare(out)
+    folder = Folder(out, "safebo.rank", _FILES)
+    folder.prepare()
 
     steps = range(math.ceil(4 * math.log10(budget / len(rates))))  # Four to a decade.
     checkpoints = [int(len(rates) * 10 ** (step / 4)) for step in steps]
@@ -143,6 +146,7 @@ def run(options: argparse.Namespace) -> None:
     progress = tqdm(methods.items(), unit="method", leave=False, disable=None)
     runs = {name: simulate(rates, method, **shared) for name, method in progress}
     settings = {"scenario": options.scenario, "rates": rates.tolist(), **shared}
+    folder.write_settings(settings)
     _write(out, settings, runs)
 
     summaries = {name: _summary(run, options.epsilon) for name, run in runs.items()}

@@ -1,4 +1,4 @@
-"""Figures for active ranking. Each takes simulated runs by method name."""
+"""Figures for active ranking."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from safebo.bandit import Runs, roc_curve, scores_of
 from safebo.plotting.style import BLACK, new_figure, plot_band, rule_styles
 
-__all__ = ["plot_labels", "plot_regret", "plot_roc"]
+__all__ = ["plot_auc", "plot_labels", "plot_regret", "plot_roc"]
 
 _LEGEND_COLUMN_INCHES = 2.4
 
@@ -103,6 +103,16 @@ def plot_roc(runs: Mapping[str, Runs], rates: ArrayLike, weights: ArrayLike | No
     gaps.set(xlabel="false positive rate", ylabel="gap to the best curve")
     gaps.set_ylim(top=max(gaps.get_ylim()[1], 1e-3))
     legend_below(figure, curves)
+    return figure
+
+
+def plot_auc(labels: ArrayLike, areas: Mapping[str, ArrayLike]) -> Figure:
+    """Held-out AUC against the number of `labels`. Each method's `areas` have one row per seed."""
+    figure, (panel,) = new_figure()
+    for curves, style in zip(areas.values(), rule_styles(areas).values(), strict=True):
+        plot_band(panel, labels, curves, style)
+    panel.set(xlabel="labels", ylabel="held-out AUC")
+    panel.legend(frameon=False, loc="lower right")
     return figure
 
 

@@ -34,6 +34,7 @@ _FAMILIES = (
     (SKY, "D", ("mm-itl", "mm-itl-ts", "mm-itl-expanders", "mm-itl-top-b")),
     (WINE, "P", ("ctl", "ctl-ts", "ctl-expanders", "ctl-top-b")),
     (GREEN, "^", ("safeopt", "oracle-safeopt", "heuristic-safeopt", "widest-safeopt")),
+    (OLIVE, ">", ("stageopt", "oracle-stageopt", "heuristic-stageopt")),
     (ORANGE, "v", ("ise", "ise-bo", "mes")),
     (PINK, "X", ("goose", "oracle-goose", "truvar")),
     (INDIGO, "<", ("uncertainty", "local-uncertainty", "safe-ucb")),
@@ -50,6 +51,7 @@ _FAMILIES = (
     (BLUE, "", ("certified",)),
     (RED, "", ("active-rank", "active-rank-aggressive", "active-rank-proof")),
     (GREY, "", ("passive",)),
+    (BLUE, "o", ("features",)),
     (GREEN, "^", ("naive",)),
     (PINK, "X", ("active-classification",)),
 )
