@@ -5,7 +5,7 @@ from safebo.rules.classic import EIC, LocalUncertainty, Random, SafeUCB, Uncerta
 from safebo.rules.goose import GoOSE
 from safebo.rules.ise import ISE, ISEBO, MES
 from safebo.rules.itl import ITL
-from safebo.rules.safeopt import HeuristicSafeOpt, SafeOpt, WidestSafeOpt
+from safebo.rules.safeopt import HeuristicSafeOpt, SafeOpt, StageOpt, WidestSafeOpt
 from safebo.rules.transductive import CTL, MMITL
 from safebo.rules.truvar import TruVar
 from safebo.rules.vtl import VTL
@@ -26,6 +26,7 @@ __all__ = [
     "Rule",
     "SafeOpt",
     "SafeUCB",
+    "StageOpt",
     "TruVar",
     "Uncertainty",
     "WidestSafeOpt",

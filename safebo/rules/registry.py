@@ -14,7 +14,7 @@ from safebo.rules.classic import EIC, LocalUncertainty, Random, SafeUCB, Uncerta
 from safebo.rules.goose import GoOSE
 from safebo.rules.ise import ISE, ISEBO, MES
 from safebo.rules.itl import ITL
-from safebo.rules.safeopt import HeuristicSafeOpt, SafeOpt, WidestSafeOpt
+from safebo.rules.safeopt import HeuristicSafeOpt, SafeOpt, StageOpt, WidestSafeOpt
 from safebo.rules.transductive import CTL, MMITL
 from safebo.rules.truvar import TruVar
 from safebo.rules.vtl import VTL
@@ -63,6 +63,9 @@ RULES: dict[str, NamedRule] = {
     "widest-safeopt": NamedRule(
         "the same by the widest scaled interval, as its authors run it", WidestSafeOpt
     ),
+    "stageopt": NamedRule("StageOpt, Lipschitz constant estimated from the prior", StageOpt, "estimated"),
+    "oracle-stageopt": NamedRule("StageOpt, true Lipschitz constant", StageOpt, "true"),
+    "heuristic-stageopt": NamedRule("StageOpt on the GP's own safe set", StageOpt),
     "goose": NamedRule("GoOSE, Lipschitz constant estimated from the prior", GoOSE, "estimated"),
     "oracle-goose": NamedRule("GoOSE, true Lipschitz constant", GoOSE, "true"),
     "ise": NamedRule("information-theoretic safe exploration", ISE),

@@ -116,6 +116,18 @@ class Dense:
         reaches = self.high_margin.min(axis=0)[:, None] >= self._drop(lipschitz)
         return np.where(self.promising | reaches[:, ~self.safe].any(axis=1), self.width, -np.inf)
 
+    def stageopt(self, lipschitz, epsilon):
+        if lipschitz is None:
+            expands = np.array(list(self._certified_after_optimism())).all(axis=0).any(axis=0)
+        else:
+            reaches = self.high_margin.min(axis=0)[:, None] >= self._drop(lipschitz)
+            expands = reaches[:, ~self.safe].any(axis=1)
+        width = np.max(
+            [2 * self.beta * np.sqrt(self.var[i] / self.unit[i]) for i, _, _ in self.sides], axis=0
+        )
+        wide = self.safe & expands & (width > epsilon)
+        return np.where(wide, width, -np.inf) if wide.any() else None
+
     def closure(self, start, margins, lipschitz, within=True):
         while True:
             reached = (margins[:, start, None] >= self._drop(lipschitz)[start]).any(axis=1).all(axis=0)

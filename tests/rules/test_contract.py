@@ -82,8 +82,9 @@ def play(ask, idle, rule, first_memory, seeds):
 
 
 @pytest.mark.parametrize("domain", DOMAINS)
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", [name for name in RULES if RULES[name].needs != "true"])
 def test_contract(name, domain):
+    """An oracle form is its parent with another constant, so it is not run again."""
     rule, certificate = build_rule(name, lipschitz=Lipschitz(4.0))
     gated = RULES[name].gated
     # The ungated baseline is put under the gate too: no rule can get past it.

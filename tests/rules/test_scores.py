@@ -115,6 +115,23 @@ def test_goose_follows_the_oracle(lipschitz):
     assert len(goals) > 1
 
 
+@pytest.mark.parametrize(("lipschitz", "rounds", "epsilon"), [(None, 12, 0.1), (3.0, 99, 1.0)])
+def test_stageopt_expands_until_its_rounds_or_its_width_run_out_and_then_optimizes(
+    lipschitz, rounds, epsilon
+):
+    twin, rule, stages = Twin("smooth"), rules.StageOpt(lipschitz, rounds, epsilon), []
+    for round in range(30):
+        scores, _, pruned = both_paths(rule, None, twin.state.belief)
+        dense = twin.dense
+        expanding = dense.stageopt(lipschitz, epsilon) if round < rounds else None
+        expected = dense.upper[0] if expanding is None else expanding
+        assert_allclose(np.asarray(scores)[dense.safe], expected[dense.safe], atol=1e-9)
+        assert expected[best(pruned, dense.safe)] == pytest.approx(expected[dense.safe].max())
+        stages.append(expanding is None)
+        twin.tell(best(pruned, dense.safe))
+    assert (stages[0], stages[-1]) == (False, True)
+
+
 def test_truvar_follows_the_oracle_as_its_threshold_shrinks():
     twin, rule, eta = Twin("smooth"), rules.TruVar(), 1.0
     memory = rule.init(twin.state.belief)
