@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from safebo.optimizer import LineSearch, Optimizer, Status
     from safebo.selection import select
     from safebo.simulator import Simulator
-    from safebo.study import Choice, Constraint, Inequality, Objective, Range, Study
+    from safebo.study import Choice, Constraint, Inequality, Objective, Observable, Range, Study
     from safebo.tasks import Task, World
 
 _SUBMODULES = (
@@ -50,7 +50,7 @@ _EXPORTS = {
     "optimizer": ("LineSearch", "Optimizer", "Status"),
     "selection": ("select",),
     "simulator": ("Simulator",),
-    "study": ("Choice", "Constraint", "Inequality", "Objective", "Range", "Study"),
+    "study": ("Choice", "Constraint", "Inequality", "Objective", "Observable", "Range", "Study"),
     "tasks": ("Task", "World"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
@@ -69,6 +69,7 @@ __all__ = [
     "Lipschitz",
     "Model",
     "Objective",
+    "Observable",
     "Optimizer",
     "Prior",
     "Range",

@@ -5,8 +5,9 @@ import contextlib
 import functools
 import json
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from safebo.cli._shared import (
@@ -106,18 +107,39 @@ def parse_texts(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def parse_values(service: "Service", pairs: Sequence[str]) -> dict[str, Any]:
-    """The same with numbers and the study's names as values, and `none` for an output that was not read."""
-    return parse_for_axes(service.specification.space.axes, pairs) if pairs else {}
+    """The same with numbers and the study's names as values, and `none` for an output that was not read.
+
+    An output with a size takes a list, as in `voltage=1.01,0.99,none`.
+    """
+    if not pairs:
+        return {}
+    specification = service.specification
+    return parse_for_axes(specification.space.axes, pairs, specification.sizes)
 
 
-def parse_for_axes(axes: Iterable["Axis"], pairs: Sequence[str]) -> dict[str, Any]:
+def parse_for_axes(
+    axes: Iterable["Axis"], pairs: Sequence[str], lists: Collection[str] = ()
+) -> dict[str, Any]:
     from safebo.problem.values import respelled
 
     named, parsed = {axis.name: axis for axis in axes if axis.is_named}, {}
     for name, text in parse_texts(pairs).items():
         axis = named.get(respelled(name, named))
-        parsed[name] = _number(name, text) if axis is None else axis.from_text(text)
+        if axis is not None:
+            parsed[name] = axis.from_text(text)
+        elif respelled(name, lists) in lists:
+            parsed[name] = _numbers(name, text)
+        else:
+            parsed[name] = _number(name, text)
     return parsed
+
+
+def _numbers(name: str, text: str) -> list[float | None] | float | None:
+    """Separated by commas or spaces, and perhaps in brackets. A lone value stays one."""
+    items = re.split(r"\s*,\s*|\s+", text.removeprefix("[").removesuffix("]").strip())
+    if len(items) == 1:
+        return _number(name, items[0])
+    return [_number(f"{name}[{at}]", item) for at, item in enumerate(items)]
 
 
 def _number(name: str, text: str) -> float | None:
@@ -134,7 +156,8 @@ def _number(name: str, text: str) -> float | None:
 
 def format_values(values: Mapping[str, Any]) -> str:
     """With every digit, since a setting is certified as it stands."""
-    return " ".join(f"{name}={value}" for name, value in values.items())
+    texts = (",".join(map(str, each)) if isinstance(each, list) else each for each in values.values())
+    return " ".join(f"{name}={text}" for name, text in zip(values, texts, strict=True))
 
 
 def format_trial(trial: "Trial") -> str:

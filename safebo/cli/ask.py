@@ -19,6 +19,8 @@ def register(commands: Commands) -> None:
     add_context_option(parser)
     add_risk_option(parser)
     parser.add_argument("--count", type=int, metavar="N", help="suggest a batch; with --json, print a list")
+    note = "parameters that have one value in the whole batch"
+    parser.add_argument("--same", nargs="+", action="extend", default=[], metavar="NAME", help=note)
     parser.add_argument("--rule", metavar="module:Name", help="the study's rule, if it is your own code")
 
 
@@ -27,6 +29,6 @@ def run(options: argparse.Namespace) -> None:
     context = parse_values(service, options.context)
     change(
         options,
-        lambda request: service.ask(options.count, context, options.risk, request=request),
+        lambda request: service.ask(options.count, context, options.risk, options.same, request=request),
         lambda reply: "\n".join(f"trial {trial.id}: {format_values(trial.params)}" for trial in reply.value),
     )

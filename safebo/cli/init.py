@@ -19,9 +19,10 @@ def run(options: argparse.Namespace) -> None:
     service = Service.from_toml(options.specification, storage=options.study)
     trials, specification = len(service.trials().value), service.specification
     content = {"study": options.study, "trials": trials, "specification": specification.to_json()}
+    read = dict.fromkeys(each.element_of or each.name for each in specification.read_outputs)
     text = (
         f"{options.study} has {trials} trials. It sets {', '.join(specification.parameters)} and reads "
-        f"{', '.join(specification.output_names)}. Next: safebo ask {options.study}"
+        f"{', '.join(read)}. Next: safebo ask {options.study}"
     )
     print_alarms(service.opening_alarms)
     report(options, Reply(None, content, service.opening_alarms).json(), text)

@@ -18,7 +18,8 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "tell", "store the readings of a trial", run)
     parser.add_argument("id", metavar="ID", type=int, help="the trial's id, as ask printed it")
     note = (
-        "each output's reading, or none if it was not read; also any parameter that the rig set differently"
+        "each output's reading, as 1.0,0.9,1.1 if it has a size, or none if it was not read; also any "
+        "parameter that the rig set differently"
     )
     parser.add_argument("values", nargs="+", metavar="NAME=VALUE", help=note)
     add_reading_options(parser)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from safebo.gp.bank import Bank, Readings
+from safebo.gp.derived import Derived
 from safebo.gp.fixed import FixedGroup
 from safebo.gp.groups import Group, Now, Observations
 from safebo.gp.hyperprior import Guess, Learned, noise_kinds
@@ -22,6 +23,8 @@ Cells = Float[np.ndarray, "trials outputs"]
 _FORECAST_ENTRIES = 2**21
 # How an output was read in a trial: one of these, or else its own noise.
 _UNREAD, _USUAL_NOISE = -2, -1
+# Rules divide by variances, so a formula of the parameters alone keeps this share of its spread as a scale.
+_LEAST_SCALE = 1e-6
 
 
 class Forecast(NamedTuple):
@@ -70,6 +73,7 @@ class Surrogate:
         point: Any point of the domain. A guessed kernel's variance is taken there.
         grid: Points that are looked at in every round, if there are any.
         spacing: The finest step of any parameter, as a share of its range; zero if one is continuous.
+        derived: The outputs that are formulas of the others. They belong to no group.
 
     Attributes:
         most_freedom: For each learned output, a cap on the degrees of freedom of its predictions.
@@ -82,13 +86,18 @@ class Surrogate:
         point: np.ndarray,
         grid: Points | None,
         spacing: float = 0.0,
+        derived: Sequence[Derived] = (),
     ) -> None:
         (low, high), priors = model.ranges, [NumpyPrior(each, len(point)) for each in model.priors]
         is_limited, alike = np.isfinite(low) | np.isfinite(high), dict[Hashable, list[int]]()
+        self.derived, self._point = {each.output: each for each in derived}, point
         for output, (prior, how) in enumerate(zip(model.priors, learned, strict=True)):
+            if output in self.derived:
+                continue
             shared = content_of((prior.kernel, None if how else prior.noise_std))
-            # The objective and the limits seldom depend on the same parameters, so they learn apart.
-            alike.setdefault((shared, how and is_limited[output]), []).append(output)
+            # The objective, the limits and the rest seldom depend on the same parameters, and learn apart.
+            role = "limit" if is_limited[output] else output == model.objective
+            alike.setdefault((shared, how and role), []).append(output)
         self.groups: list[Group] = []
         for outputs in alike.values():
             own, at = [priors[each] for each in outputs], point[None]
@@ -116,6 +125,7 @@ class Surrogate:
         self.groups = [part for group in self.groups for part in _parts(group, observations)]
         for group in self.groups:
             group.follow(observations, now)
+        self._observations = observations
 
     def supposing(self, observations: Observations) -> Self:
         """The limited outputs, if some more readings were true."""
@@ -129,9 +139,15 @@ class Surrogate:
 
     def predict(self, points: Points, *, limited: bool | None = None) -> Prediction:
         """Of all outputs, or at least of those that have limits, or of those that have none."""
-        wanted = [each for each in self.groups if limited in (None, each.is_limited)]
+        derived = [] if limited else list(self.derived.values())
+        wanted = [each for each in self.groups if limited in (None, each.is_limited) or _feeds(each, derived)]
+        read = self._predict(wanted, points)
+        formulas = [(np.array([each.output]), each.predict(points, read)) for each in derived]
+        return read._replace(groups=[*read.groups, *formulas])
+
+    def _predict(self, groups: Sequence[Group], points: Points) -> Prediction:
         mixtures = [
-            (each.outputs, each.predict(points).capped(self.most_freedom[each.outputs])) for each in wanted
+            (each.outputs, each.predict(points).capped(self.most_freedom[each.outputs])) for each in groups
         ]
         return Prediction(mixtures, (self.size, len(points)))
 
@@ -153,12 +169,14 @@ class Surrogate:
         return Forecast(*np.where(np.isnan(upcoming.values), np.nan, tables))
 
     def locate(self, output: int) -> tuple[Group, int]:
-        """An output's group, and its place there."""
+        """An output's group, and its place there. A derived output has none."""
         group = next(each for each in self.groups if output in each.outputs)
         return group, int((group.outputs == output).argmax())
 
     def single_gp(self, output: int, points: Points, pending: Points | None = None) -> SingleGP:
         """Pending trials lower the variance, as their readings will, and leave the mean alone."""
+        if output in self.derived:
+            return self._derived_gp(self.derived[output], points, pending)[0]
         group, member = self.locate(output)
         bank = group.typical_gp(member)
         scale, (projection, diagonal) = float(bank.scales[0, 0]), group.project(bank, points)
@@ -178,10 +196,53 @@ class Surrogate:
             bank, scale, mean, unit * variance, unit * noise, unit * (diagonal.max() or 1.0), projection
         )
 
+    def _derived_gp(self, derived: Derived, points: Points, pending: Points | None) -> tuple[SingleGP, int]:
+        """The formula's own mean, with the covariance of the input that matters most; and which that is.
+
+        One factor scales that covariance: the formula's sensitivity to all of its inputs at its best trial.
+        Where the formula has no value, the mean lies well below that of every trial.
+        """
+        values = self._observations.values[:, derived.output]
+        rows = np.flatnonzero(~np.isnan(values))
+        best = self._observations.points[rows[values[rows].argmax()]] if len(rows) else self._point
+        groups, both = [each for each in self.groups if _feeds(each, [derived])], np.vstack([best, points])
+        read = self._predict(groups, both)
+        means, stds = read.table("mean"), read.table("std")
+        sensitivity = derived.moments(both[:1], means[:, :1], stds[:, :1]).sensitivity[:, 0]
+        shares = np.nan_to_num(sensitivity) * read.table("prior_std")[derived.inputs, 0] ** 2
+        prior_variance = shares.sum() + derived.known_spread(means[:, 0]) ** 2 or 1.0
+        leader = self.groups[0].outputs[0]
+        if len(shares):
+            leader = derived.inputs[(shares / prior_variance).round(6).argmax()]
+        gp = self.single_gp(leader, points, pending)
+        factor = max(shares.sum(), _LEAST_SCALE**2 * prior_variance) / gp.prior_variance
+        mean = derived.mean(points, means[:, 1:], stds[:, 1:])
+        floor = (values[rows].min() if len(rows) else 0) - 3 * prior_variance**0.5
+        scaled = gp._replace(
+            scale=gp.scale * factor**0.5,
+            mean=np.where(np.isnan(mean), floor, mean),
+            variance=factor * gp.variance,
+            noise_variance=factor * gp.noise_variance,
+            prior_variance=prior_variance,
+        )
+        return scaled, int(leader)
+
     def hyperparameters(self, output: int) -> Hyperparameters:
-        """What has been learned of an output's prior."""
-        group, member = self.locate(output)
-        return summarize(group.bank, member)
+        """What has been learned of an output's prior. A derived one follows its most important input."""
+        if output not in self.derived:
+            group, member = self.locate(output)
+            return summarize(group.bank, member)
+        point = self._point[None]
+        gp, leader = self._derived_gp(self.derived[output], point, None)
+        scale, noise_std = np.sqrt([gp.prior_variance, gp.noise_variance[0]])
+        if not (len(self.derived[output].inputs) and isinstance(self.locate(leader)[0], LearnedGroup)):
+            noise_std *= bool(len(self.derived[output].inputs))
+            return Hyperparameters(np.ones((3, point.size)), *np.outer([scale, noise_std, 0], np.ones(3)))
+        found = self.hyperparameters(leader)
+        return found._replace(
+            scale=scale * found.scale / found.scale[0],
+            noise_std=noise_std * found.noise_std / found.noise_std[0],
+        )
 
     @property
     def counts(self) -> Float[np.ndarray, " outputs"]:
@@ -189,7 +250,13 @@ class Surrogate:
         counts = np.zeros(self.size)
         for group in self.groups:
             counts[group.outputs] = group.count
+        for output, derived in self.derived.items():
+            counts[output] = counts[derived.inputs].min(initial=counts.max())
         return counts
+
+
+def _feeds(group: Group, derived: Sequence[Derived]) -> bool:
+    return any(np.isin(each.inputs, group.outputs).any() for each in derived)
 
 
 def _patterns(group: Group, observations: Observations) -> Float[np.ndarray, "trials outputs"]:

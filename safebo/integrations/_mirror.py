@@ -8,6 +8,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from safebo.errors import InputError
 from safebo.integrations._shared import readings_from, warn
+from safebo.problem.specification import Specification
 from safebo.problem.values import Setting, located
 from safebo.study import Study, StudyWarning
 
@@ -35,6 +36,21 @@ class Run(NamedTuple):
 def has_run(trial: FrozenTrial, state: TrialState) -> bool:
     """Whether a trial reported anything, which shows that the machine ran."""
     return state == TrialState.COMPLETE or bool(trial.constraints or trial.intermediate_values)
+
+
+def observed(specification: Specification, trial: FrozenTrial, *, is_strict: bool = False) -> dict[str, Any]:
+    """The observables among a trial's attributes. A finished trial is frozen, so a faulty one is left out."""
+    found = {}
+    for name in (each.name for each in specification.observables):
+        try:
+            if name not in trial.user_attrs:
+                raise InputError(f"{name} is missing. Call trial.set_user_attr({name!r}, value).")
+            readings_from(specification, {name: trial.user_attrs[name]})
+            found[name] = trial.user_attrs[name]
+        except InputError:
+            if is_strict:
+                raise
+    return found
 
 
 def blanks(names: Sequence[str]) -> str:
@@ -156,8 +172,10 @@ class Mirror:
         params = before | drawn | correction.get("params", {})
         # A pruned trial's value is that of an unfinished run.
         value = values[0] if values and state == TrialState.COMPLETE else None
-        readings = readings_from(self._specification, trial.constraints | {outputs[0].name: value})
-        listed = self._specification.output_names
+        listed = [output.name for output in outputs if output.sides or output.direction]
+        results = {key: each for key, each in trial.constraints.items() if key in listed}
+        results |= {outputs[0].name: value} | observed(self._specification, trial)
+        readings = readings_from(self._specification, results)
         tripped = (
             (state == TrialState.FAIL and not marks.get(INTERRUPTED))
             or (

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from safebo.errors import InputError
+from safebo.problem.elements import spread
 from safebo.problem.specification import Specification
 from safebo.problem.values import is_number, number, plain
 from safebo.study import StudyWarning
@@ -37,10 +38,11 @@ def is_missing(value: Any) -> bool:
 def readings_from(specification: Specification, results: Mapping[str, Any]) -> dict[str, float | None] | None:
     """The readings to tell, or None for a trial that failed.
 
-    Other tools write NaN for what was not read, and an infinite objective for a run that diverged.
+    Other tools write NaN for what was not read, and an infinite objective for a run that diverged. Their
+    value of an objective that has a formula is not used.
     """
-    readings: dict[str, float | None] = {}
-    for output in specification.outputs:
+    results, readings = spread(specification.sizes, results), dict[str, float | None]()
+    for output in specification.read_outputs:
         value = plain(results.get(output.name))
         if is_missing(value):
             readings[output.name] = None

@@ -14,6 +14,7 @@ from gest_api.vocs import VOCS
 
 from safebo.errors import InputError
 from safebo.integrations._shared import is_missing, readings_from
+from safebo.problem.elements import spread
 from safebo.problem.space import Rows, Space
 from safebo.problem.specification import Specification
 from safebo.problem.values import Setting, is_number, plain
@@ -57,23 +58,31 @@ class Shot(NamedTuple):
 
 def shot_from(specification: Specification, vocs: VOCS, row: Mapping[str, Any], context: Setting) -> Shot:
     """`context` stands in for those that a row without readings leaves out."""
-    space, readings = specification.space, readings_from(specification, row)
+    space, names = specification.space, [output.name for output in specification.read_outputs]
+    try:
+        row = spread(specification.sizes, row)
+    except InputError as error:
+        error.add_note("Xopt makes a row for each item of a list. Return a NumPy array from the evaluator.")
+        raise
+    readings = readings_from(specification, row)
     has_raised = not is_missing(row.get("xopt_error")) and bool(row["xopt_error"])
     # A misspelt output must not pass for a failure. Xopt does leave them all out after an exception.
-    absent = [output.name for output in specification.outputs if output.name not in row]
+    absent = [name for name in names if name not in row]
     if absent and not has_raised:
         raise InputError(f"{absent[0]} is missing. Give its reading, or NaN if it was not read.")
     if readings is None:
         row = {**row, **{name: value for name, value in context.items() if is_missing(row.get(name))}}
     setting = space.row(row, space.axes)
-    noted = {name: plain(row.get(name)) for name in vocs.observables} | constants_of(vocs)
+    noted = {name: plain(row.get(name)) for name in vocs.observables if name not in names} | constants_of(
+        vocs
+    )
     return Shot(
         space.params(setting),
         space.context(setting),
         readings,
         {name: value for name, value in noted.items() if _is_storable(value)},
         is_trip=readings is None,
-        is_blank=not has_raised and all(is_missing(row[name]) for name in specification.output_names),
+        is_blank=not has_raised and all(is_missing(row[name]) for name in names),
         runtime=None if is_missing(runtime := row.get("xopt_runtime")) else runtime,
     )
 

@@ -1,5 +1,6 @@
 """From a VOCS to a study's arguments, and from a change of the VOCS to an amendment."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +10,8 @@ from gest_api import vocs as gest
 
 from safebo.errors import InputError
 from safebo.problem.specification import Specification
-from safebo.problem.values import is_number, mapping, refuse_unknown
-from safebo.study import Choice, Constraint, Objective, Range
+from safebo.problem.values import is_number, listed, mapping, refuse_unknown
+from safebo.study import Choice, Constraint, Objective, Observable, Range
 
 
 def _axis(name: str, variable: gest.BaseVariable) -> Range | Choice:
@@ -48,19 +49,27 @@ def _allows(variable: Any, axis: Range | Choice) -> bool:
     return all(is_number(value) and variable.domain[0] <= value <= variable.domain[1] for value in values)
 
 
+def _size(stated: Any) -> int | None:
+    """A field is a list if its dtype has a shape, as `(float, (14,))` does."""
+    shape = np.dtype(getattr(stated, "dtype", None) or float).shape
+    return math.prod(shape) if shape else None
+
+
 def _constraint(name: str, stated: gest.BaseConstraint) -> Constraint:
     if isinstance(stated, gest.LessThanConstraint):
-        return Constraint(name, at_most=stated.value)
+        return Constraint(name, at_most=stated.value, size=_size(stated))
     if isinstance(stated, gest.GreaterThanConstraint):
-        return Constraint(name, at_least=stated.value)
+        return Constraint(name, at_least=stated.value, size=_size(stated))
     if isinstance(stated, gest.BoundsConstraint):
         low, high = (end if math.isfinite(end) else None for end in stated.range)
-        return Constraint(name, at_least=low, at_most=high)
+        return Constraint(name, at_least=low, at_most=high, size=_size(stated))
     raise InputError(f"{name} is a {type(stated).__name__}. Use LESS_THAN, GREATER_THAN or BOUNDS.")
 
 
-def arguments_from(vocs: gest.VOCS, parameters: Any, contexts: Any) -> dict[str, Any]:
-    """The problem, as arguments of `Study`. `parameters` and `contexts` refine the variables they name."""
+def arguments_from(
+    vocs: gest.VOCS, parameters: Any, contexts: Any, objective: Any, observables: Any
+) -> dict[str, Any]:
+    """The problem, as arguments of `Study`. The other arguments refine what they name in the VOCS."""
     observed = {
         name: each for name, each in vocs.variables.items() if isinstance(each, gest.ContextualVariable)
     }
@@ -69,7 +78,18 @@ def arguments_from(vocs: gest.VOCS, parameters: Any, contexts: Any) -> dict[str,
         Objective(name, minimize=isinstance(aim, gest.MinimizeObjective))
         for name, aim in vocs.objectives.items()
     ]
+    if objective is not None:
+        if not isinstance(objective, Objective) or objective.name not in vocs.objectives:
+            raise InputError(
+                "objective must be an Objective with the name that the VOCS gives it, since the VOCS states "
+                "the problem. Use it only for a formula or a prior."
+            )
+        objectives = [dataclasses.replace(objective, minimize=objectives[0].minimize)]
     return {
+        "observables": [
+            Observable(each, size=_size(vocs.observables.get(each))) if isinstance(each, str) else each
+            for each in listed("observables", observables or (), "names")
+        ],
         "parameters": _axes(tuned, parameters, "parameter"),
         "contexts": _axes(observed, contexts, "context"),
         "objective": objectives[0] if objectives else None,
@@ -112,11 +132,12 @@ def amendment(
 def refuse_looser_limits(present: Specification, vocs: gest.VOCS) -> None:
     """A stored study resumes under the first limits too, though it may have been amended since."""
     sides = {output.name: dict(output.sides) for output in present.outputs}
-    for name, stated in vocs.constraints.items():
-        wanted = _constraint(name, stated)
+    limits = (_constraint(name, stated) for name, stated in vocs.constraints.items())
+    for wanted in (each for whole in limits for each in whole.elements()):
+        name = wanted.name
         for sign, limit in ((1, wanted.at_least), (-1, wanted.at_most)):
             held = sides.get(name, {}).get(sign)
-            if limit is not None and (held is None or sign * held < sign * limit):
+            if isinstance(limit, float) and (held is None or sign * held < sign * limit):
                 raise InputError(
                     f"The VOCS limits {name} at {limit:g}, but the stored study was amended to "
                     f"{'no such limit' if held is None else format(held, 'g')}. Create the generator "

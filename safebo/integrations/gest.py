@@ -19,11 +19,12 @@ from safebo.integrations._shared import host_call, refuse_arguments, warn
 from safebo.integrations._shots import Shot
 from safebo.problem.values import Setting, describe, listed, located, mapping
 from safebo.study import NoSafeSettingError, Study, StudyWarning
+from safebo.study.entries import shared_axes
 from safebo.study.replies import Reply
 
 __all__ = ["SafeGenerator"]
 
-_FROM_VOCS = dict.fromkeys(("objective", "constraints", "candidates"), "the VOCS states the problem")
+_FROM_VOCS = dict.fromkeys(("constraints", "candidates"), "the VOCS states the problem")
 _HOW_TO_RESUME = (
     "Xopt cannot resume a SafeGenerator from its dump. To resume, create the generator again with the same "
     "storage=, or give a new one the dump's data, as in Xopt(generator=..., evaluator=..., data=...)."
@@ -48,8 +49,10 @@ class SafeGenerator(Generator):
         vocs: The problem, with at most one objective. Priors are learned, since a VOCS states none. Later
             changes of its limits and ranges are followed.
         safe_seeds: Settings that you vouch for.
+        same: Parameters that have one value in all the settings of one `suggest`.
         **study_arguments: As for `Study`: `risk`, `max_violations`, `storage` and so on. `parameters` and
-            `contexts` refine the variables that they name, for instance with a `max_step`.
+            `contexts` refine the variables that they name, for instance with a `max_step`. `objective` may
+            give the objective a formula, and `observables` names those to model, which are otherwise notes.
 
     Attributes:
         context: The contextual variables' values for the next suggestion. Each `ingest` sets it to the
@@ -60,7 +63,14 @@ class SafeGenerator(Generator):
         core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(_dumped))
     )
 
-    def __init__(self, vocs: VOCS, safe_seeds: Sequence[Setting] = (), **study_arguments: Any) -> None:
+    def __init__(
+        self,
+        vocs: VOCS,
+        safe_seeds: Sequence[Setting] = (),
+        *,
+        same: Sequence[str] = (),
+        **study_arguments: Any,
+    ) -> None:
         self._validate_vocs(vocs)
         refuse_arguments("SafeGenerator", study_arguments, _FROM_VOCS)
         refined = [study_arguments.pop(name, None) or {} for name in ("parameters", "contexts")]
@@ -70,7 +80,11 @@ class SafeGenerator(Generator):
         seeds = [
             {name: value for name, value in seed.items() if name not in vocs.constants} for seed in seeds
         ]
-        self._study = Study(safe_seeds=seeds, **_vocs.arguments_from(vocs, *refined), **study_arguments)
+        outputs = [study_arguments.pop(name, None) for name in ("objective", "observables")]
+        problem = _vocs.arguments_from(vocs, *refined, *outputs)
+        self._study = Study(safe_seeds=seeds, **problem, **study_arguments)
+        space = self._study._specification.space
+        self._same = [space.names[at] for at in shared_axes(space, same)]
         _vocs.refuse_looser_limits(self._study._specification, vocs)
         self._vocs, self._followed, self._refined = vocs, copy.deepcopy(vocs), {*refined[0], *refined[1]}
         self._first_constants = _shots.constants_of(vocs)
@@ -148,7 +162,7 @@ class SafeGenerator(Generator):
                 "readings)."
             )
         try:
-            reply = self._study._service.ask(num_points, self.context)
+            reply = self._study._service.ask(num_points, self.context, same=self._same)
         except NoSafeSettingError as error:
             raise _NoSuggestionError(str(error)) from None
         trials = reply.value

@@ -27,6 +27,7 @@ from safebo.integrations._mirror import (
     Mirror,
     blanks,
     has_run,
+    observed,
 )
 from safebo.integrations._shared import host_call, refuse_arguments, warn
 from safebo.problem.values import Setting, by_name, describe, flag, listed, located, mapping, plain
@@ -72,7 +73,7 @@ def _constraint(limit: Any) -> Constraint:
     if not isinstance(limit, Constraint):
         return Constraint(limit, at_most=0)
     # With value - 0.1 reported and a limit of 0.1 stated here, the true limit would silently be 0.2.
-    if limit.at_most is None or limit.at_most > 0:
+    if not all(isinstance(each.at_most, float) and each.at_most <= 0 for each in limit.elements()):
         raise InputError(
             f"Optuna's constraints hold at 0 or below, so {limit.name} needs at_most=0. Subtract the limit "
             "from the value that you give to set_constraint."
@@ -111,11 +112,13 @@ class SafeSampler(optuna.samplers.BaseSampler):
 
     Args:
         search_space: Every parameter, as one of Optuna's distributions, a `Range` or a `Choice`.
-        limits: The constraints' keys; or, to state a prior, `Constraint(key, at_most=0, ...)`.
+        limits: The constraints' keys; or, to state a prior, `Constraint(key, at_most=0, ...)`. One with a
+            size has the keys `key[0]`, `key[1]`, ...
         safe_seeds: Settings that you vouch for.
         so_far: For each parameter that was added to `search_space`, the value that it had before.
         **study_arguments: As for `Study`: `risk`, `max_violations`, `rule`, `seed` and so on. An `objective`
-            may state a prior; its direction is Optuna's.
+            may state a prior or a formula; its direction is Optuna's. The objective reports each of the
+            `observables` with `trial.set_user_attr(name, value)`.
     """
 
     def __init__(
@@ -330,12 +333,15 @@ class SafeSampler(optuna.samplers.BaseSampler):
                 "recorded as it ran. Check the machine. Then suggest each parameter over its range in "
                 "search_space, from the very trial that Optuna hands to the objective."
             )
-        keys = {constraint.name for constraint in self._constraints}
+        keys = {each.name for constraint in self._constraints for each in constraint.elements()}
         if state == TrialState.COMPLETE and keys != trial.constraints.keys():
             raise InputError(
                 f"Trial {trial.number} set the constraints {sorted(trial.constraints)}, but limits lists "
                 f"{sorted(keys)}. Call trial.set_constraint for each limit, and list each constraint."
             )
+        if state == TrialState.COMPLETE:
+            with located(f"Trial {trial.number} is recorded without an observable"):
+                observed(mirror.study._specification, ended, is_strict=True)
 
 
 def _mark_ending(

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from safebo.errors import InputError
 from safebo.problem.documents import code_parts
+from safebo.problem.elements import element_names, is_list
 from safebo.problem.objects import encode
+from safebo.problem.outputs import PER_ELEMENT
 from safebo.problem.specification import ARGUMENTS, Specification
 from safebo.problem.values import Setting, about, by_name, listed, located, mapping, refuse_unknown, respelled
 from safebo.problem.wording import changes_in_words
@@ -58,11 +60,14 @@ def with_fields(specification: Specification, fields: Any) -> dict[str, Any]:
 
     Args:
         fields: Such as {"kp": {"high": 30}, "overshoot": {"at_most": 0.2}}. None takes a statement back.
+            An output with a size is named whole, or by element.
     """
-    fields = by_name("output or parameter", mapping("fields", fields, "{}"), specification.names)
+    known_names = [*specification.names, *specification.sizes]
+    fields = by_name("output or parameter", mapping("fields", fields, "{}"), known_names)
+    fields = _by_whole_output(specification, fields)
     objective, constraints = specification.objective, specification.constraints
     parts: list[tuple[str, Any]] = [*specification.parameters.items(), *specification.contexts.items()]
-    parts += [(each.name, each) for each in (objective, *constraints) if each]
+    parts += [(each.name, each) for each in specification.stated_outputs]
 
     def numbers_of(part: Any) -> list[str]:
         return [each.name for each in dataclasses.fields(part) if each.name not in ("name", "kernel")]
@@ -79,6 +84,7 @@ def with_fields(specification: Specification, fields: Any) -> dict[str, Any]:
     arguments: dict[str, Any] = {
         "objective": objective and changed(objective.name, objective),
         "constraints": [changed(each.name, each) for each in constraints],
+        "observables": [changed(each.name, each) for each in specification.observables],
         "contexts": {name: changed(name, each) for name, each in specification.contexts.items()},
     }
     if specification.candidates is None:
@@ -88,6 +94,22 @@ def with_fields(specification: Specification, fields: Any) -> dict[str, Any]:
     elif listed_only := fields.keys() & specification.parameters.keys():
         raise InputError(f"{min(listed_only)} takes its values from the candidates. Amend those.")
     return arguments
+
+
+def _by_whole_output(specification: Specification, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The same fields, with those of single elements put into their output's lists."""
+    fields = dict(fields)
+    for part in specification.stated_outputs:
+        names = element_names(part.name, specification.sizes.get(part.name, 0))
+        for at, name in enumerate(names):
+            own = mapping(name, fields.pop(name, {}), '{"at_most": 1.05}')
+            refuse_unknown(f"field of {name}", own, [each for each in PER_ELEMENT if hasattr(part, each)])
+            for field, value in own.items():
+                whole = fields[part.name] = mapping(part.name, fields.get(part.name, {}), "{}")
+                present = whole.get(field, getattr(part, field))
+                whole[field] = list(present) if is_list(present) else [present] * len(names)
+                whole[field][at : at + 1] = [value]
+    return fields
 
 
 def _kept_arguments(earlier: Specification, given: Mapping[str, Any]) -> dict[str, Any]:

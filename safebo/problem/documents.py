@@ -10,7 +10,7 @@ from safebo._tables import Column, read_table, read_toml
 from safebo.errors import InputError
 from safebo.problem.axis import Axis
 from safebo.problem.objects import Absent, decode, encode_part
-from safebo.problem.outputs import Constraint, Objective
+from safebo.problem.outputs import Constraint, Objective, Observable
 from safebo.problem.parameters import MAX_LEVELS, Choice, Inequality, Range
 from safebo.problem.specification import ARGUMENTS, Specification, checked_candidates
 from safebo.problem.values import listed, located, mapping, refuse_unknown, respelled
@@ -35,6 +35,24 @@ def _build_axis(where: str, fields: Any) -> Range | Choice:
     return build(Range, where, fields, ("low", "high"))
 
 
+def _build_inequality(where: str, fields: Any) -> Inequality:
+    """What the constructor takes first is spelled `formula` if it is one."""
+    fields = mapping(where, fields, '{ formula = "a + b", at_most = 1 }')
+    with located(where):
+        refuse_unknown("field", fields, ["formula", *(each.name for each in dataclasses.fields(Inequality))])
+        if ("formula" in fields) == ("coefficients" in fields):
+            raise InputError("Give either formula or coefficients.")
+        return Inequality(fields.pop("formula" if "formula" in fields else "coefficients"), **fields)
+
+
+def _build_part(field: str, where: str, fields: Any) -> Any:
+    if field == "inequalities":
+        return _build_inequality(where, fields)
+    if field == "observables" and isinstance(fields, str):
+        fields = {"name": fields}
+    return build(Constraint if field == "constraints" else Observable, where, fields, ("name",))
+
+
 def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
     """The constructor's arguments from plain data: a TOML file, a request, or a stored specification."""
     refuse_unknown("field", content, ARGUMENTS)
@@ -47,12 +65,9 @@ def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
             arguments[field] = {name: _build_axis(f"{field}.{name}", each) for name, each in axes.items()}
         elif field == "objective":
             arguments[field] = build(Objective, field, value, ("name",))
-        elif field in ("constraints", "inequalities"):
-            kind, first = (Constraint, "name") if field == "constraints" else (Inequality, "coefficients")
+        elif field in ("constraints", "observables", "inequalities"):
             tables = listed(field, value, f"tables, each headed [[{field}]]")
-            arguments[field] = [
-                build(kind, f"{field}[{at}]", each, (first,)) for at, each in enumerate(tables)
-            ]
+            arguments[field] = [_build_part(field, f"{field}[{at}]", each) for at, each in enumerate(tables)]
         elif field in ("rule", "beta", "certificate"):
             arguments[field] = decode(value)
     return arguments
@@ -112,8 +127,9 @@ def code_parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each argument that may be the user's own code, with what a message calls it."""
     for name in ("rule", "beta", "certificate"):
         yield name, arguments.get(name)
-    for output in (arguments.get("objective"), *(arguments.get("constraints") or ())):
-        if output is not None:
+    others = (each for field in ("constraints", "observables") for each in arguments.get(field) or ())
+    for output in (arguments.get("objective"), *others):
+        if hasattr(output, "kernel"):
             yield f"kernel for {output.name}", output.kernel
 
 
@@ -150,6 +166,7 @@ def from_stored(
     arguments |= {name: filled(name, part) for name, part in arguments.items()}
     arguments["objective"] = with_kernel(arguments.get("objective"))
     arguments["constraints"] = list(map(with_kernel, arguments["constraints"]))
+    arguments["observables"] = list(map(with_kernel, arguments.get("observables", ())))
     return Specification(**arguments, earlier=earlier)
 
 
@@ -180,7 +197,6 @@ def differences(old: Any, new: Any, where: str = "") -> Iterator[Difference]:
         for at, pair in enumerate(zip(old, new, strict=True)):
             yield from differences(*pair, f"{where}[{at}]")
     elif old != new:
-        is_outputs = where == "constraints"
-        yield Difference(
-            where, *([each["name"] for each in side] if is_outputs else side for side in (old, new))
-        )
+        if where in ("constraints", "observables"):
+            old, new = ([each["name"] for each in side or ()] for side in (old, new))
+        yield Difference(where, old, new)

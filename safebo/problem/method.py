@@ -9,11 +9,12 @@ import numpy as np
 from safebo._pytrees import replace
 from safebo.domains import Box, Finite
 from safebo.errors import InputError
+from safebo.gp.derived import Derived
 from safebo.gp.hyperprior import Learned
 from safebo.lipschitz import Lipschitz
 from safebo.problem.objects import Absent
 from safebo.problem.priors import Units, absent, build_model, choose_units, lengthscales
-from safebo.problem.space import Rows, Space
+from safebo.problem.space import Rows
 from safebo.problem.specification import Specification
 from safebo.rules import Random
 from safebo.rules.base import Rule, as_rule
@@ -21,7 +22,7 @@ from safebo.rules.registry import build_rule, find_rule
 from safebo.safeguards import Safeguards
 from safebo.safety import BoundedNoise, Certificate, ConfidenceBounds, LipschitzBounds
 from safebo.targets import PotentialLevelSet
-from safebo.tuner import Axes, Dimension, LinearLimits, StepLimit, Tuner, Tuning
+from safebo.tuner import StepLimit, Tuner, Tuning
 
 # In scales per unit: so steep that no certificate reaches from one name to another.
 _UNRELATED = 1e9
@@ -34,16 +35,13 @@ def build_tuning(
     space, outputs = specification.space, specification.outputs
     if isinstance(specification.beta, Absent):
         raise absent("beta", specification.beta, "beta=...")
-    axes, lowest_context = _axes(space), np.array([axis.low for axis in space.contexts])
+    axes, lowest_context = space.geometry, np.array([axis.low for axis in space.contexts])
     noise_bounds = np.array([np.inf if each.noise_bound is None else each.noise_bound for each in outputs])
-    exclusions: list[Any] = []
+    exclusions: list[Any] = list(space.known_limits)
     if np.isfinite(space.max_steps).any():
         exclusions.append(
             StepLimit(np.pad(space.max_steps, (0, len(space.contexts)), constant_values=np.inf))
         )
-    weights, bounds = space.inequalities
-    if len(bounds):
-        exclusions.append(LinearLimits(np.pad(weights, ((0, 0), (0, len(space.contexts)))), bounds))
     return Tuning(
         Box(axes.low, axes.high)
         if grid is None
@@ -56,17 +54,26 @@ def build_tuning(
             specification.risk, specification.max_violations, noise_bound=noise_bounds / np.abs(units.unit)
         ),
         surrogates=[
-            Learned(each.scale is not None, each.noise_std is not None) if each.learned else None
+            Learned(each.scale is not None, each.noise_std is not None)
+            if each.learned and each.formula is None
+            else None
             for each in outputs
         ],
         exclusions=exclusions,
         axes=axes,
+        derived=[
+            Derived(at, each.formula, np.array([axes.low, axes.high]), axes.log, *units)
+            for at, each in enumerate(outputs)
+            if each.formula is not None
+        ],
     )
 
 
 def check(specification: Specification) -> None:
     """Raise now whatever error the rule, the kernels or the certificate would raise at the first ask."""
     outputs, space = specification.outputs, specification.space
+    if not specification.safe_seeds:
+        space.require_feasible()
     ends = np.array([(axis.low, axis.high) for axis in space.parameters]).T
     tuning = build_tuning(specification, choose_units(outputs, [None] * len(outputs)), {}, ends)
     stated = [specification.rule, specification.certificate, *(each.kernel for each in outputs)]
@@ -75,24 +82,6 @@ def check(specification: Specification) -> None:
     # Compiling takes a moment, so it is skipped where nothing can go wrong.
     if not (by_name and isinstance(specification.beta, float) and (fits_any_rule or stated[0] == "vtl")):
         Tuner(tuning, []).rehearse()
-
-
-def _axes(space: Space) -> Axes:
-    low, high = space.coordinates(np.array([(axis.low, axis.high) for axis in space.axes]).T)
-    dimensions = [
-        Dimension(
-            low[at],
-            high[at],
-            axis.span,
-            np.log10(axis.levels) if axis.log and axis.levels is not None else axis.levels,
-            axis.is_named,
-            axis.integer,
-            axis.log,
-            axis.period,
-        )
-        for at, axis in enumerate(space.axes)
-    ]
-    return Axes(dimensions, len(space.contexts))
 
 
 def _slopes(specification: Specification, units: Units, *, estimate: bool) -> Lipschitz | None:

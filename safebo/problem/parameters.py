@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from safebo.errors import InputError
+from safebo.formula import parse
 from safebo.problem.values import (
     Value,
     checked_name,
@@ -110,26 +111,55 @@ class Choice:
 
 @dataclass(frozen=True)
 class Inequality:
-    """A linear limit on the parameters that is known beforehand. No suggestion breaks it.
+    """A limit on the parameters that is known beforehand. No suggestion breaks it, and it certifies nothing.
 
-    `Inequality({"kd": 1, "kp": -1}, at_most=0)` says that kd <= kp.
+    `Inequality("p**2 + q**2", at_most=9)` keeps to a disc, `Inequality({"kd": 1, "kp": -1}, at_most=0)` says
+    that kd <= kp, and `Inequality("a + b + c", equal_to=1)` that three fractions make a whole.
 
     Attributes:
-        coefficients: By parameter, what its value is multiplied by. The sum must keep the limits.
+        coefficients: A formula of the parameters; or, for a sum, what each one's value is multiplied by.
+        equal_to: In place of the other limits. It holds to 1e-9 of the parameters' ranges.
     """
 
-    coefficients: Mapping[str, float]
+    coefficients: str | Mapping[str, float]
     _: KW_ONLY
     at_least: float | None = None
     at_most: float | None = None
+    equal_to: float | None = None
 
     def __post_init__(self) -> None:
-        given = mapping("coefficients", self.coefficients, '{"kd": 1, "kp": -1}')
-        coefficients = {name: number(f"The coefficient of {name}", value) for name, value in given.items()}
-        if not any(coefficients.values()):
-            raise InputError("The inequality has no coefficient other than zero. Give one.")
-        at_least, at_most = checked_limits("The inequality", self.at_least, self.at_most)
-        vars(self).update(coefficients=coefficients, at_least=at_least, at_most=at_most)
+        if isinstance(self.coefficients, str):
+            parse(self.coefficients)
+        else:
+            given = mapping("coefficients", self.coefficients, '{"kd": 1, "kp": -1}, or a formula')
+            checked = {name: number(f"The coefficient of {name}", value) for name, value in given.items()}
+            if not any(checked.values()):
+                raise InputError("The inequality has no coefficient other than zero. Give one.")
+            vars(self).update(coefficients=checked)
+        if self.equal_to is None:
+            if is_number(self.at_least) and self.at_least == self.at_most:
+                raise InputError("The inequality has the same at_least and at_most. Give equal_to instead.")
+            at_least, at_most = checked_limits("The inequality", self.at_least, self.at_most)
+            vars(self).update(at_least=at_least, at_most=at_most)
+        elif self.at_least is None and self.at_most is None:
+            vars(self).update(equal_to=number("The inequality's equal_to", self.equal_to))
+        else:
+            raise InputError("The inequality has equal_to and another limit. Give only one of them.")
+
+    @property
+    def formula(self) -> str | None:
+        return self.coefficients if isinstance(self.coefficients, str) else None
+
+    @property
+    def text(self) -> str:
+        """The limit in words."""
+        stated = self.coefficients
+        if not isinstance(stated, str):
+            stated = " + ".join(f"{shown(factor)} × {name}" for name, factor in stated.items())
+            stated = stated.replace("+ -", "− ")
+        sides = (("at least", self.at_least), ("at most", self.at_most), ("equal to", self.equal_to))
+        limits = " and ".join(f"{side} {shown(limit)}" for side, limit in sides if limit is not None)
+        return f"{stated} is {limits}"
 
 
 def checked_limits(owner: str, at_least: Any, at_most: Any) -> tuple[float | None, float | None]:

@@ -50,7 +50,7 @@ def choose_units(outputs: Sequence[Output], first_readings: Sequence[float | Non
         scale = (
             output.scale or (abs(output.margin(first)) if output.sides and first is not None else 0) or 1.0
         )
-        sign = output.direction or output.sides[0][0]
+        sign = output.direction or (output.sides[0][0] if output.sides else 1)
         if not output.direction and len(output.sides) == 2:
             # Between two limits, "up" is the side of the middle where the prior mean or the first reading is.
             middle = (output.sides[0][1] + output.sides[1][1]) / 2
@@ -119,7 +119,8 @@ class NamedKernel(kernels.Kernel):
 def build_kernel(space: Space, output: Output, fit: Mapping[str, Any] | None = None) -> kernels.Scaled:
     variance = (fit["scale"] / output.scale) ** 2 if fit and output.scale else 1.0
     if isinstance(output.kernel, Absent):
-        raise absent(f"kernel for {output.name}", output.kernel, f"kernels={{{output.name!r}: ...}}")
+        name = output.element_of or output.name
+        raise absent(f"kernel for {name}", output.kernel, f"kernels={{{name!r}: ...}}")
     if isinstance(output.kernel, kernels.Kernel):
         kernel, structure = output.kernel, jax.tree.structure(output.kernel)
         if fit:

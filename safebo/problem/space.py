@@ -4,6 +4,7 @@ A row holds each number in the user's units, and each name as its position. The 
 logarithmic axes in decades: its coordinates.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,9 +13,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from safebo.errors import InputError
+from safebo.problem import known_limits
 from safebo.problem.axis import ROUNDING, Axis
 from safebo.problem.parameters import Choice, Inequality, Range
-from safebo.problem.values import Setting, about, by_name, located
+from safebo.problem.values import Setting, about, located
+from safebo.tuner import Axes, Dimension
 
 Row = Float[np.ndarray, " axes"]
 Rows = Float[np.ndarray, "rows axes"]
@@ -29,8 +32,8 @@ class Space:
 
     Attributes:
         size: How many of the axes are parameters.
-        grid: Every row of parameters, or None if they are too many to list.
-        inequalities: (A, b), such that a row of parameters is allowed where A @ row <= b.
+        grid: Every row of parameters that keeps the equalities, or None if they are too many to list.
+        known_limits: The inequalities, as the tuner takes them.
     """
 
     def __init__(
@@ -53,7 +56,11 @@ class Space:
         self.periods = np.array([axis.period for axis in self.axes])
         self.is_named = np.array([axis.is_named for axis in self.axes])
         self.max_steps = np.array([axis.max_step or np.inf for axis in self.parameters])
-        self.inequalities = self._as_matrix(inequalities)
+        self._inequalities, self._limits = list(inequalities), []
+        for at, stated in enumerate(inequalities):
+            with located(f"inequalities[{at}]"):
+                self._limits.append(known_limits.limits_of(stated, self.axes, self.size))
+        self.known_limits = [each for own in self._limits for each in own]
         self._is_log = np.array([axis.log for axis in self.axes])
         self.grid: Rows | None = None
         levels = [axis.levels for axis in self.parameters if axis.levels is not None]
@@ -62,22 +69,48 @@ class Space:
             self.grid = np.array(columns).T.copy()
         elif len(levels) == self.size and math.prod(map(len, levels)) <= _MAX_GRID:
             self.grid = np.stack(np.meshgrid(*levels, indexing="ij"), axis=-1).reshape(-1, self.size)
+        self._whole_grid = self.grid
+        # The settings off an equality would outnumber the rest, and hide which of those are neighbours.
+        for limit in self.known_limits:
+            if self.grid is not None and limit.is_equality:
+                self.grid = self.grid[limit.keeps(self._in_any_context(self.grid))]
         self.is_fixed_grid = self.grid is not None and not self.contexts
 
-    def _as_matrix(self, inequalities: Sequence[Inequality]) -> tuple[np.ndarray, np.ndarray]:
-        numeric = [axis.name for axis in self.parameters if not axis.is_named]
-        largest = np.array([max(abs(axis.low), abs(axis.high)) for axis in self.parameters])
-        rows, bounds = [], []
-        for at, each in enumerate(inequalities):
-            with located(f"inequalities[{at}]"):
-                coefficients = by_name("numeric parameter", each.coefficients, numeric)
-            row = np.array([coefficients.get(axis.name, 0.0) for axis in self.parameters])
-            for sign, limit in ((1, each.at_most), (-1, each.at_least)):
-                if limit is not None:
-                    rows.append(sign * row)
-                    # Without this slack, 0.1 + 0.2 <= 0.3 would rule out a setting on the boundary.
-                    bounds.append(sign * limit + 1e-14 * (np.abs(row) @ largest))
-        return np.array(rows).reshape(-1, self.size), np.array(bounds)
+    @functools.cached_property
+    def geometry(self) -> Axes:
+        """The axes in the tuner's coordinates."""
+        low, high = self.coordinates(np.array([(axis.low, axis.high) for axis in self.axes]).T)
+        dimensions = [
+            Dimension(
+                low[at],
+                high[at],
+                axis.span,
+                np.log10(axis.levels) if axis.log and axis.levels is not None else axis.levels,
+                axis.is_named,
+                axis.integer,
+                axis.log,
+                axis.period,
+            )
+            for at, axis in enumerate(self.axes)
+        ]
+        return Axes(dimensions, len(self.contexts))
+
+    def _in_any_context(self, rows: Rows) -> Rows:
+        return self.with_context(rows[:, : self.size], np.array([axis.low for axis in self.contexts]))
+
+    def require_feasible(self) -> None:
+        """Raise unless some setting keeps every inequality."""
+        if self._limits:
+            grid = self._whole_grid
+            points = None if grid is None else self.coordinates(self._in_any_context(grid))
+            known_limits.require_feasible(self._inequalities, self._limits, self.geometry, points)
+
+    def broken_inequality(self, row: Row) -> str | None:
+        """The first that a row breaks, in words."""
+        for stated, limits in zip(self._inequalities, self._limits, strict=True):
+            if not all(each.keeps(self._in_any_context(row[None]))[0] for each in limits):
+                return stated.text
+        return None
 
     def row(self, values: Mapping[str, Any], axes: Sequence[Axis], **leniency: bool) -> Row:
         """The numbers for `axes`. `leniency` is passed on to `Axis.encode`."""
@@ -119,11 +152,10 @@ class Space:
 
     def contains(self, rows: Rows) -> RowMask:
         """Which rows lie inside the parameters' ranges and keep every inequality."""
-        settings, (matrix, bounds) = rows[:, : self.size], self.inequalities
+        settings, whole = rows[:, : self.size], self._in_any_context(rows)
         low, high = np.array([(axis.low, axis.high) for axis in self.parameters]).T
-        return ((low <= settings) & (settings <= high)).all(axis=1) & (settings @ matrix.T <= bounds).all(
-            axis=1
-        )
+        is_inside = ((low <= settings) & (settings <= high)).all(axis=1)
+        return np.all([is_inside, *(each.keeps(whole) for each in self.known_limits)], axis=0)
 
     def among(self, rows: Rows, others: Sequence[Row] | Rows) -> RowMask:
         """Which rows equal one of `others` up to rounding."""

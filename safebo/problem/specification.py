@@ -1,6 +1,7 @@
 """The arguments of a study: checked once, stored, and compared on resuming."""
 
 import math
+from collections import Counter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +10,14 @@ from safebo.confidence import TheoryWidth, Width
 from safebo.errors import InputError, unknown_name
 from safebo.problem import values
 from safebo.problem.objects import Absent, encode, encode_part
-from safebo.problem.outputs import Constraint, Objective, merge_outputs
+from safebo.problem.outputs import (
+    MAX_OUTPUTS,
+    Constraint,
+    Objective,
+    Observable,
+    merge_outputs,
+    with_formulas,
+)
 from safebo.problem.parameters import MAX_LEVELS, Choice, Inequality, Range
 from safebo.problem.space import Row, Space
 from safebo.problem.values import Setting, about, by_name, checked_name, listed, located, mapping, shown
@@ -18,7 +26,7 @@ from safebo.rules.base import as_rule
 from safebo.rules.registry import default_rule, find_rule
 from safebo.safety import Certificate
 
-_MAX_AXES, _MAX_OUTPUTS, _MAX_SEEDS = 100, 500, 1000
+_MAX_AXES, _MAX_SEEDS = 100, 1000
 ARGUMENTS = (
     "parameters",
     "candidates",
@@ -34,6 +42,7 @@ ARGUMENTS = (
     "risk",
     "max_violations",
     "inequalities",
+    "observables",
 )
 DEFAULT_RISK = 0.00135  # The chance that a Gaussian lies more than three deviations above its mean.
 # Below this share of the scale, float64 cannot tell repeated readings apart.
@@ -79,7 +88,10 @@ class Specification:
     """The arguments of `Study`. `space` and `outputs` are the same facts, arranged for computing.
 
     Attributes:
-        names: Of the parameters, the contexts and then the outputs.
+        names: Of the parameters, the contexts and then the outputs, each element for itself.
+        stated_outputs: The objective, the constraints and the observables, as they were given.
+        sizes: By name, the size of each of those that has one.
+        read_outputs: The outputs that no formula works out.
         states_rule: Whether the rule was given, or is the default.
     """
 
@@ -99,6 +111,7 @@ class Specification:
         risk: Any = DEFAULT_RISK,
         max_violations: Any = None,
         inequalities: Any = (),
+        observables: Any = (),
         *,
         earlier: "Specification | None" = None,
     ) -> None:
@@ -117,9 +130,16 @@ class Specification:
         self.inequalities = _each_a(
             Inequality, "inequalities", inequalities, "Inequality({...}, at_most=...)"
         )
+        named = listed("observables", () if observables is None else observables, "names")
+        named = [Observable(each) if isinstance(each, str) else each for each in named]
+        self.observables = _each_a(Observable, "observables", named, "a name, or Observable(name, size=...)")
         self.learn = values.flag("learn", learn)
         axes = [*self.parameters, *self.contexts]
-        self.outputs = merge_outputs(objective, self.constraints, axes, self.learn)
+        sized: list[Constraint | Observable] = [*self.constraints, *self.observables]
+        self.stated_outputs = [*([self.objective] if self.objective else []), *sized]
+        self.sizes = {each.name: each.size for each in sized if each.size}
+        self._check_count(sum(each.size or 1 for each in sized))
+        self.outputs = merge_outputs(self.stated_outputs, axes, self.learn)
         self.output_names = [output.name for output in self.outputs]
         self.names = [*axes, *self.output_names]
         self._check_names()
@@ -131,6 +151,12 @@ class Specification:
             self.inequalities,
             earlier.space if earlier else None,
         )
+        numeric = {axis.name: at for at, axis in enumerate(self.space.axes) if not axis.is_named}
+        texts = {objective.name: objective.formula} if objective and objective.formula else {}
+        self.outputs = with_formulas(self.outputs, texts, numeric, len(axes))
+        self.read_outputs = [output for output in self.outputs if output.formula is None]
+        if not self.read_outputs:
+            raise InputError("The objective is a formula, so nothing would be read. Add a constraint.")
         self.safe_seeds = self.checked_seeds(safe_seeds)
         self.states_rule = rule is not None
         self.rule = _checked_rule(
@@ -142,19 +168,22 @@ class Specification:
         self.risk = _checked_risk(risk)
         self.max_violations = _checked_budget(max_violations)
 
+    def _check_count(self, outputs: int) -> None:
+        if outputs > MAX_OUTPUTS or not (self.objective or self.constraints):
+            raise InputError(
+                f"There are {outputs} outputs. Give an objective or a constraint, and no more than "
+                f"{MAX_OUTPUTS} outputs."
+            )
+
     def _check_names(self) -> None:
         axes = [*self.parameters, *self.contexts]
         if not self.parameters or len(axes) > _MAX_AXES:
             raise InputError(
                 f"There are {len(self.parameters)} parameters. Give 1 to {_MAX_AXES}, with contexts."
             )
-        if not 1 <= len(self.outputs) <= _MAX_OUTPUTS:
-            raise InputError(
-                f"There are {len(self.outputs)} outputs. Give an objective or a constraint, and no more "
-                f"than {_MAX_OUTPUTS} outputs."
-            )
-        for name in self.names:
-            if self.names.count(name) > 1:
+        self._check_count(len(self.outputs))
+        for name, count in Counter([*self.names, *self.sizes]).items():
+            if count > 1:
                 raise InputError(f"{name} names two of the parameters, contexts and outputs. Rename one.")
             if "=" in name:
                 raise InputError(f"The name {name!r} could not be told as name=value. Remove its = sign.")
@@ -196,7 +225,7 @@ class Specification:
             raise unknown_name("certificate", stated, _NEEDS)
         if _NEEDS[stated] and not self.constraints:
             raise InputError(f"The certificate {stated!r} needs a constraint. Add one, or leave it out.")
-        for constraint in self.constraints:
+        for constraint in (each for whole in self.constraints for each in whole.elements()):
             for field in _NEEDS[stated]:
                 if getattr(constraint, field) is None:
                     raise InputError(
@@ -208,6 +237,8 @@ class Specification:
     def checked_seeds(self, stated: Any) -> list[Setting]:
         seeds = []
         for at, each in enumerate(listed("safe_seeds", () if stated is None else stated, "dicts")):
+            if not (seeds or self.allows_seed(each)):
+                self.space.require_feasible()  # The seed is not at fault if no other would do.
             with located(f"safe_seeds[{at}]"):
                 seeds.append(self.checked_seed(each, at))
         return seeds
@@ -230,8 +261,10 @@ class Specification:
                     raise axis.outside(value, "outside", "Move the seed, or widen the range.")
                 if axis.integer and not value.is_integer():
                     raise InputError(f"{axis.name} is {shown(value, round(value))}. Give a whole number.")
-        if not space.contains(row[None])[0]:
-            raise InputError(f"{space.describe(row)} breaks an inequality. Move the seed, or relax it.")
+        if broken := space.broken_inequality(row):
+            raise InputError(
+                f"{space.describe(row)} breaks an inequality ({broken}). Move the seed, or relax it."
+            )
         if (
             self.candidates is not None
             and space.grid is not None
@@ -259,6 +292,7 @@ class Specification:
             "risk": None if self.risk == DEFAULT_RISK else self.risk,
             "max_violations": self.max_violations,
             "inequalities": [_fields(each) for each in self.inequalities] or None,
+            "observables": [_fields(each) for each in self.observables] or None,
         }
         return {
             "parameters": None
@@ -309,8 +343,9 @@ def _checked_rule(rule: Any) -> Any:
 
 def _fields(stated: Any) -> dict[str, Any]:
     """The fields as JSON. Flags that a study of format 1 cannot hold are left out unless they are set."""
+    is_formula = isinstance(stated, Inequality) and stated.formula is not None
     return {
-        name: encode(value)
+        "formula" if is_formula and name == "coefficients" else name: encode(value)
         for name, value in vars(stated).items()
         if value is not None and (value or name not in ("integer", "periodic"))
     }

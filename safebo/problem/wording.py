@@ -13,6 +13,8 @@ _FIELDS = {
     "max_step": "the largest step",
     "at_least": "the lower limit",
     "at_most": "the upper limit",
+    "size": "the size",
+    "formula": "the formula",
 }
 _ARGUMENTS = {
     "max_violations": "the budget of violations",
@@ -24,7 +26,7 @@ _ARGUMENTS = {
     "inequalities": "the inequalities",
     "seed": "the random seed",
 }
-_NAMED = ("parameters", "contexts", "objective", "constraints")
+_NAMED = ("parameters", "contexts", "objective", "constraints", "observables")
 
 
 def _text(value: Any) -> str:
@@ -46,7 +48,7 @@ def change_in_words(what: str, old: Any, new: Any) -> str:
 
 
 def _by_name(part: Any) -> dict[str, dict[str, Any]]:
-    """Parameters, contexts, the objective or the constraints, each without its name among its fields."""
+    """Parameters, contexts, or outputs of one kind, each without its name among its fields."""
     if isinstance(part, list):
         return {each["name"]: {key: each[key] for key in each if key != "name"} for each in part}
     return part or {}

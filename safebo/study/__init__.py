@@ -1,6 +1,6 @@
 """Tuning a real machine by ask and tell: units, validation, storage, and the one mutable object."""
 
-from safebo.problem.outputs import Constraint, Objective
+from safebo.problem.outputs import Constraint, Objective, Observable
 from safebo.problem.parameters import Choice, Inequality, Range
 from safebo.study.errors import (
     ChangeWarning,
@@ -35,6 +35,7 @@ __all__ = [
     "Inequality",
     "NoSafeSettingError",
     "Objective",
+    "Observable",
     "OutputModel",
     "Prediction",
     "Range",

@@ -3,6 +3,7 @@
 Those about a change's input are found before its event is stored, and are kept in it.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,9 +44,12 @@ def about_constant_readings(replay: Replay) -> list[str]:
 def about_repeated_rows(replay: Replay, entries: Sequence[Entry]) -> list[str]:
     """The same file added again, perhaps after it has grown, would count its readings twice."""
 
+    specification = replay.specification
+    names = [*specification.space.names, *(output.name for output in specification.read_outputs)]
+
     def content(facts: dict[str, Any]) -> frozenset[Any]:
         cells = facts["params"] | facts["context"] | facts.get("readings", {})
-        return frozenset((name, cells.get(name)) for name in replay.specification.names)
+        return frozenset((name, cells.get(name)) for name in names)
 
     known = {content(record.facts) for record in replay.records.values()}
     repeated = sum(content(entry) in known for entry in entries)
@@ -72,12 +76,15 @@ def about_distant_rows(replay: Replay, entries: Sequence[Entry]) -> list[str]:
 def about_amendment(replay: Replay, amendment: Amendment) -> list[str]:
     earlier, amended = replay.specification, amendment.specification
     limited = {output.name for output in amended.outputs if output.sides}
-    cautions = [
-        f"{output.name} is no longer limited (it was {output.limit_text}). If it should be, undo, and list "
-        "every constraint."
-        for output in earlier.outputs
-        if output.sides and output.name not in limited
-    ]
+    lost = [output for output in earlier.outputs if output.sides and output.name not in limited]
+    cautions = []
+    for _, alike in itertools.groupby(lost, lambda output: output.element_of or output.name):
+        first, *others = alike
+        cautions.append(
+            f"{first.name} is no longer limited (it was {first.limit_text})"
+            + f", nor are {len(others)} more of its list" * bool(others)
+            + ". If it should be, undo, and list every constraint."
+        )
     if earlier.objective and earlier.objective.name not in amended.output_names:
         cautions.append(
             f"{earlier.objective.name} is no longer an output, so its readings no longer count. An output "
@@ -114,6 +121,7 @@ def about_omissions(replay: Replay, arguments: Mapping[str, Any]) -> list[str]:
     removals = {
         "constraints": "[]",
         "inequalities": "[]",
+        "observables": "[]",
         "safe_seeds": "[]",
         "max_violations": "inf",
         "learn": "false",

@@ -26,19 +26,20 @@ def _with_warnings(data: dict[str, Any], warnings: Sequence[str]) -> dict[str, A
     return data | {"warnings": list(warnings)} if warnings else data
 
 
-def ask(engine: Engine, replay: Replay, size: Any, context: Any, risk: Any) -> Entry:
+def ask(engine: Engine, replay: Replay, size: Any, context: Any, risk: Any, same: Any = None) -> Entry:
     space, rule = replay.specification.space, replay.specification.rule
     size, where = values.whole_number("The batch's size", size, 1, 256), entries.context_row(space, context)
-    risk = entries.own_risk(replay.specification, risk)
+    risk, shared = entries.own_risk(replay.specification, risk), entries.shared_axes(space, same)
     if isinstance(rule, Absent):
         raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
     require_room(replay, size)
-    batch = decisions.suggest_batch(engine.at_risk(replay, risk), replay, where, size)
+    batch = decisions.suggest_batch(engine.at_risk(replay, risk), replay, where, size, shared)
     trials = [
         entries.setting_entry(space, number, row) | ({} if risk is None else {"risk": risk})
         for number, row in enumerate(batch, replay.next_id)
     ]
-    return "ask", _with_warnings({"trials": trials}, repeats.about_repeats(engine, replay, where, batch))
+    data = {"trials": trials} | ({"same": [space.names[at] for at in shared]} if shared else {})
+    return "ask", _with_warnings(data, repeats.about_repeats(engine, replay, where, batch))
 
 
 def enqueue(replay: Replay, params: Any, context: Any) -> Entry:

@@ -1,9 +1,12 @@
 """The tuner's next and best settings in the user's words, or the reason why there is none."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from safebo.errors import InputError
 from safebo.gate import Status
+from safebo.problem.elements import gathered
 from safebo.problem.outputs import margins
 from safebo.problem.space import Row, Rows
 from safebo.problem.values import describe, shown
@@ -22,24 +25,60 @@ def _row(engine: Engine, proposal: Choice, context: Row) -> Row:
     return np.concatenate([rows[0, : engine.space.size], context])
 
 
-def suggest_batch(engine: Engine, replay: Replay, context: Row, size: int) -> list[Row]:
-    """The next settings, each with its context."""
+def suggest_batch(
+    engine: Engine, replay: Replay, context: Row, size: int, same: Sequence[int] = ()
+) -> list[Row]:
+    """The next settings, each with its context. Along the axes `same`, all have the values of the first."""
     engine.follow(replay)
-    batch: list[Row] = []
-    for _ in range(size):
-        pending, recent = (
-            engine.space.coordinates(np.array(rows).reshape(-1, len(engine.space.axes)))
-            for rows in (replay.pending_rows + batch, batch[-1:] or replay.whereabouts)
-        )
-        # Counting trials, and not ids, makes an ask that was undone come out the same again.
-        number = len(replay.records) + len(batch)
-        proposal = engine.tuner.ask(number, engine.context_point(context), pending, recent)
-        if proposal.status == Status.NO_SAFE_POINT:
-            raise refusal(engine, context, len(pending))
-        if proposal.status != Status.OK:
-            raise InputError(Status(int(proposal.status)).message)
-        batch.append(_row(engine, proposal, context))
+    batch, shared = list[Row](), list(same)
+    while len(batch) < size:
+        row = _suggest(engine, context, batch, batch[0] if shared and batch else None, shared)
+        if row is None:
+            break
+        batch.append(row)
+    if (
+        shared
+        and 0 < len(batch) < size
+        and (anchor := _suggest(engine, context, batch, None, [])) is not None
+    ):
+        # The budget has run out within the batch, so it must share the values of a setting that risks none.
+        batch = []
+        while len(batch) < size and (row := _suggest(engine, context, batch, anchor, shared)) is not None:
+            batch.append(row)
+        if len(batch) < size:
+            names = ", ".join(engine.space.names[at] for at in shared)
+            raise NoSafeSettingError(
+                f"Only {len(batch)} settings with the same {names} can be suggested. Ask for fewer, or close "
+                "the pending trials."
+            )
+    if len(batch) < size:
+        raise refusal(engine, context, len(replay.pending_rows) + len(batch))
     return batch
+
+
+def _suggest(
+    engine: Engine, context: Row, batch: list[Row], anchor: Row | None, shared: list[int]
+) -> Row | None:
+    """The setting to follow a batch, with the `shared` values of any anchor. None if no such one is safe."""
+    space, replay, held = engine.space, engine.replay, None
+    pending, recent = (
+        space.coordinates(np.array(rows).reshape(-1, len(space.axes)))
+        for rows in (replay.pending_rows + batch, batch[-1:] or replay.whereabouts)
+    )
+    if anchor is not None:
+        held = np.full(len(anchor), np.nan)
+        held[shared] = space.coordinates(anchor)[shared]
+    # Counting trials, and not ids, makes an ask that was undone come out the same again.
+    number = len(replay.records) + len(batch)
+    proposal = engine.tuner.ask(number, engine.context_point(context), pending, recent, held)
+    if proposal.status == Status.NO_SAFE_POINT:
+        return None
+    if proposal.status != Status.OK:
+        raise InputError(Status(int(proposal.status)).message)
+    row = _row(engine, proposal, context)
+    if anchor is not None:
+        row[shared] = anchor[shared]  # A logarithm and its inverse may change the last digit.
+    return row
 
 
 def require_admitted(engine: Engine, replay: Replay, row: Row) -> None:
@@ -88,12 +127,18 @@ def best(engine: Engine, replay: Replay, context: Row) -> Best:
             f"Nothing is certified {where}: {_nearest_miss(engine, rows, view)}. Run a trial"
             f"{' in or near that context' if len(context) else ''} first."
         )
-    if replay.first_readings()[0] is None:
-        raise InputError(f"No setting is best, since {outputs[0].name} has no reading yet. Tell one first.")
+    formula, first = outputs[0].formula, replay.first_readings()
+    for at in [0] if formula is None else formula.columns - len(space.axes):
+        if at >= 0 and first[at] is None:
+            raise InputError(
+                f"No setting is best, since {outputs[at].name} has no reading yet. Tell one first."
+            )
     row = _row(engine, proposal, context)
     seen = engine.view(row[None])
     mean, lower, upper = (
-        {output.name: float(table[at, 0]) for at, output in enumerate(outputs)}
+        gathered(
+            engine.specification.sizes, {each.name: float(table[at, 0]) for at, each in enumerate(outputs)}
+        )
         for table in (seen.mean, seen.lower, seen.upper)
     )
     return Best(

@@ -35,7 +35,8 @@ def effects(engine: Engine) -> Float[np.ndarray, "outputs axes"]:
         points = np.repeat(settings, len(values), axis=0)
         points[:, at] = np.tile(values, len(settings))
         means = _means(engine, points).reshape(len(found), len(settings), len(values))
-        found[:, at] = np.ptp(means, axis=2).mean(axis=1)
+        spans = np.fmax.reduce(means, axis=2) - np.fmin.reduce(means, axis=2)  # A formula may be NaN.
+        found[:, at] = np.nan_to_num(spans).mean(axis=1)
     return found * np.abs(engine.units.unit)[:, None]
 
 

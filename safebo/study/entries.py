@@ -4,18 +4,19 @@ import datetime
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from safebo.errors import InputError
 from safebo.problem import values
+from safebo.problem.elements import spread
 from safebo.problem.space import Row, Rows, Space
 from safebo.problem.specification import Specification
 from safebo.problem.values import about, by_name, located, mapping
 from safebo.study.errors import ClosedTrialError, UnknownTrialError
-from safebo.study.records import INFINITE, Record
+from safebo.study.records import INFINITE, Record, worked_out
 from safebo.study.replay import Replay
 from safebo.study.results import Trial
 
@@ -39,6 +40,15 @@ def context_row(space: Space, context: Any, *, anywhere: bool = False) -> Row:
     with located("context"):
         given = by_name("context", given, [axis.name for axis in space.contexts])
         return space.row(given, space.contexts, anywhere=anywhere, near=True)
+
+
+def shared_axes(space: Space, same: Any) -> list[int]:
+    """The places of the parameters that a batch is to share."""
+    names = [axis.name for axis in space.parameters]
+    given = [same] if isinstance(same, str) else values.listed("same", () if same is None else same, "names")
+    with located("same"):
+        checked = dict.fromkeys(values.checked_name("A name", each) for each in given)
+        return sorted(map(names.index, by_name("parameter", checked, names)))
 
 
 def own_risk(specification: Specification, risk: Any) -> float | None:
@@ -118,12 +128,15 @@ def _readings(specification: Specification, given: Mapping[str, Any]) -> dict[st
     """A reading for each output. An infinite one beyond a limit makes the trial a trip."""
     is_trip = any(output.is_broken_by(_infinity(given.get(output.name))) for output in specification.outputs)
     readings: dict[str, float | str | None] = {}
-    for name in specification.output_names:
-        value = values.plain(given.get(name))
+    for output in specification.read_outputs:
+        name, value = output.name, values.plain(given.get(output.name))
         with about(name):
             if is_trip and (_infinity(value) or (isinstance(value, float) and math.isnan(value))):
                 readings[name] = _infinity(value)  # When a run diverges, its other outputs often do too.
             elif name not in given and not is_trip:
+                alike = (each for each in specification.outputs if each.element_of == output.element_of)
+                if output.element_of and not any(each.name in given for each in alike):
+                    name = output.element_of
                 raise InputError(f"{name} is missing. Give its reading, or None if it was not read.")
             elif infinity := _infinity(value):
                 raise InputError(
@@ -136,13 +149,50 @@ def _readings(specification: Specification, given: Mapping[str, Any]) -> dict[st
     return readings
 
 
+def _only_output(specification: Specification) -> str | None:
+    """The name of the one output that is read, which a caller may then leave out."""
+    first, *others = {output.element_of or output.name for output in specification.read_outputs}
+    return None if others else first
+
+
+def _by_element(
+    specification: Specification, kind: str, given: Mapping[str, Any], names: Sequence[str], **how: bool
+) -> dict[str, Any]:
+    """As `by_name`, and with each list spread over its elements."""
+    flat, known = spread(specification.sizes, given, **how), dict.fromkeys(names)
+    # A message lists each output once, however many elements it has.
+    wholes = {output.name: output.element_of for output in specification.outputs}
+    unknown = (name for name in flat if values.respelled(name, known) not in known)
+    values.refuse_unknown(kind, unknown, dict.fromkeys(wholes.get(name) or name for name in names))
+    return by_name(kind, flat, known)
+
+
+def _refuse_other_result(specification: Specification, entry: Entry, given: Mapping[str, Any]) -> None:
+    """A formula is not read. Its value may come back among a trial's readings, but no other may."""
+    if all(given.get(output.name) is None for output in specification.outputs if output.formula):
+        return
+    space, read = specification.space, entry.get("readings") or entry.get("unused_readings") or {}
+    row = space.row(entry["params"] | entry["context"], space.axes, anywhere=True)
+    for name, value in worked_out(specification, row, read).items():
+        told = values.plain(given.get(name))
+        if told is None or value is None or any(each in INFINITE for each in read.values()):
+            continue
+        if not (values.is_number(told) and math.isclose(told, value, rel_tol=1e-6, abs_tol=1e-12)):
+            with about(name):
+                raise InputError(
+                    f"{name} is given as {told!r:.60}, but is not read: its formula makes it "
+                    f"{values.shown(value)}. Leave it out."
+                )
+
+
 def own_noise(specification: Specification, given: Any) -> dict[str, float | None]:
-    names = specification.output_names
-    if len(names) == 1 and values.is_number(values.plain(given)):
-        given = {names[0]: given}
+    names = [output.name for output in specification.read_outputs]
+    if (only := _only_output(specification)) and values.is_number(values.plain(given)):
+        given = {only: given}
     stated = mapping("noise_std", {} if given is None else given, f'{{"{names[0]}": 0.05}}')
+    stated = _by_element(specification, "output in noise_std:", stated, names, one_for_all=True)
     checked = {}
-    for name, value in by_name("output in noise_std:", stated, names).items():
+    for name, value in stated.items():
         with about(name):
             checked[name] = None if value is None else values.not_negative(f"The noise_std of {name}", value)
     return checked
@@ -177,7 +227,9 @@ def checked_notes(given: Any, earlier: Mapping[str, Any] | None = None) -> dict[
     return {name: value for name, value in notes.items() if value is not None}
 
 
-def _outcome(specification: Specification, given: Mapping[str, Any], noise_std: Any, notes: Any) -> Entry:
+def _with_outcome(
+    specification: Specification, setting: Entry, given: Mapping[str, Any], noise_std: Any, notes: Any
+) -> Entry:
     readings = _readings(specification, given)
     if all(value is None for value in readings.values()):
         raise InputError("No output has a reading. Give one, or use fail for a trial that gave none.")
@@ -186,16 +238,20 @@ def _outcome(specification: Specification, given: Mapping[str, Any], noise_std: 
         "noise_std": {name: std for name, std in stated if std is not None and readings[name] is not None},
         "notes": checked_notes(notes),
     }
-    return {"readings": readings} | {name: value for name, value in extras.items() if value}
+    entry = setting | {"readings": readings} | {name: value for name, value in extras.items() if value}
+    _refuse_other_result(specification, entry, given)
+    return entry
 
 
 def _gathered(specification: Specification, readings: Any, *reported: Any) -> dict[str, Any]:
     """One dict of the readings and of the values that the rig really had, which `readings` may also hold."""
-    first = specification.output_names[0]
-    if len(specification.outputs) == 1 and values.is_number(values.plain(readings)):
-        readings = {first: readings}
-    given = mapping("readings", readings, f'{{"{first}": 0.5}}')
-    given = by_name("output or parameter", given, specification.names)
+    only, first = _only_output(specification), specification.read_outputs[0]
+    is_bare = values.is_number(values.plain(readings)) or (
+        only in specification.sizes and isinstance(readings, list | tuple | np.ndarray)
+    )
+    example = f'{{"{first.element_of}": [0.5, ...]}}' if first.element_of else f'{{"{first.name}": 0.5}}'
+    given = mapping("readings", {only: readings} if only and is_bare else readings, example)
+    given = _by_element(specification, "output or parameter", given, specification.names)
     for each in reported:
         actual = mapping("The setting that was run", {} if each is None else each, '{"kp": 4.1}')
         actual = by_name("parameter", actual, specification.space.names)
@@ -223,14 +279,14 @@ def told_entry(
     """`reported` are dicts of the parameters and contexts that the rig really had."""
     given = _gathered(specification, readings, *reported)
     setting = _setting_as_run(specification.space, record, given)
-    return setting | _outcome(specification, given, noise_std, notes)
+    return _with_outcome(specification, setting, given, noise_std, notes)
 
 
 def _failure(specification: Specification, given: Mapping[str, Any], retry: Any) -> Entry:
     """The blame for a failed trial, and whatever it read all the same."""
     retry = values.flag("retry", retry)
     readings = _readings(specification, dict.fromkeys(specification.output_names) | dict(given))
-    for output in specification.outputs if retry else ():
+    for output in specification.read_outputs if retry else ():
         if output.is_broken_by(value := readings[output.name]):
             with about(output.name):
                 raise InputError(
@@ -260,7 +316,8 @@ def corrected_entry(
     retry: Any,
 ) -> Entry:
     """The whole trial as it stands after the correction. Whatever is not named keeps its value."""
-    number, facts, names = record.trial.id, record.facts, specification.output_names
+    number, facts = record.trial.id, record.facts
+    names = [output.name for output in specification.read_outputs]
     if record.trial.state == "pending":
         raise InputError(f"Trial {number} is pending, so there is nothing to correct. Use tell or fail.")
     given = _gathered(specification, {} if readings is None else readings, *reported)
@@ -279,6 +336,7 @@ def corrected_entry(
         entry |= {"readings": kept | _readings(specification, kept | given), "unused_readings": None}
         if all(value is None for value in entry["readings"].values()):
             raise InputError(f"Trial {number} would be left with no reading. Use discard to drop it.")
+    _refuse_other_result(specification, facts | entry, given)
     stated_noise = facts.get("noise_std", {}) | stated_noise
     entry["noise_std"] = {name: std for name, std in stated_noise.items() if std is not None}
     return entry | {"notes": checked_notes(notes, facts.get("notes"))}
@@ -289,14 +347,15 @@ def added_entry(
 ) -> Entry:
     """A row may hold a `noise_std` and `notes` of its own, which go on top of those for all rows."""
     space, given = specification.space, mapping("The row", row, '{"kp": 4.0, "error": 0.8}')
-    own = {name: given.pop(name, None) for name in ("noise_std", "notes") if name not in specification.names}
+    taken = {*specification.names, *specification.sizes}
+    own = {name: given.pop(name, None) for name in ("noise_std", "notes") if name not in taken}
     noise_std = own_noise(specification, noise_std) | own_noise(specification, own.get("noise_std"))
     notes = checked_notes(own.get("notes"), checked_notes(notes))
-    given = by_name("output or parameter", given, specification.names)
+    given = _by_element(specification, "output or parameter", given, specification.names)
     setting = setting_entry(space, number, space.row(given, space.axes))
     if is_trip:
         return setting | {"retry": False} | ({"notes": notes} if notes else {})
-    return setting | _outcome(specification, given, noise_std, notes)
+    return _with_outcome(specification, setting, given, noise_std, notes)
 
 
 def as_rows(field: str, rows: Any) -> list[Any]:

@@ -6,6 +6,7 @@ docs/study-storage.md lists the data that each kind holds.
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from safebo.problem.elements import describe_readings
 from safebo.problem.values import Setting, describe
 from safebo.study.storage import Event
 
@@ -80,13 +81,14 @@ def _which(event: Event) -> str:
 
 def _describe_trials(event: Event) -> str:
     first, *others = event.data["trials"]
-    readings = f" ({describe(first['readings'])})" if "readings" in first and not others else ""
+    readings = f" ({describe_readings(first['readings'])})" if "readings" in first and not others else ""
     return f"the {event.kind} of {_which(event)}{readings}"
 
 
 def _describe_ask(event: Event) -> str:
     risk = event.data["trials"][0].get("risk")
-    return _describe_trials(event) + ("" if risk is None else f" (at {describe({'risk': risk})})")
+    shared = f" with the same {', '.join(event.data['same'])}" if "same" in event.data else ""
+    return _describe_trials(event) + shared + ("" if risk is None else f" (at {describe({'risk': risk})})")
 
 
 def _describe_failure(event: Event) -> str:

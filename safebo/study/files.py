@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from safebo._tables import Column, Table, is_frame, name_key, read_table
 from safebo.errors import InputError
 from safebo.problem.axis import Axis
+from safebo.problem.elements import element_names, spread
 from safebo.problem.specification import Specification
 from safebo.problem.values import located, number
 from safebo.study.replay import Replay, Step
@@ -79,9 +80,11 @@ class _Extras:
     flags: dict[str, str] = field(default_factory=dict)
 
     def column(self, heading: str) -> Column | None:
-        key, outputs = name_key(heading), self.specification.output_names
+        key, read = name_key(heading), self.specification.read_outputs
+        outputs = [*(output.name for output in read), *self.specification.sizes]
         own = {name_key(spelled): name for name, spelled in _own_columns(self.specification).items()}
-        noise_keys = {name_key(_NOISE + name): name for name in outputs}
+        is_noise = key.startswith(name_key(_NOISE))
+        noise_keys = {name_key(_NOISE + name): name for name in outputs if is_noise}
         if key in noise_keys:
             exact = heading.removeprefix(_NOISE)
             self.noises[heading] = exact if exact in outputs else noise_keys[key]
@@ -105,7 +108,8 @@ def import_trials(specification: Specification, source: Any, *, sheet: str | Non
     axes, extras = specification.space.axes, _Extras(specification)
     # A trial that never ran may have no setting.
     columns = [Column(axis.name, "text" if axis.is_named else "number", blanks=True) for axis in axes]
-    columns += [Column(name, blanks=True, words=_READING_WORDS) for name in specification.output_names]
+    columns += [Column(each.name, blanks=True, words=_READING_WORDS) for each in specification.read_outputs]
+    source = _with_lists_spread(specification, source) if is_frame(source) else source
     table = read_table(source, columns, others=extras.column, sheet=sheet, max_rows=_MAX_ROWS)
     if not table.rows and not is_frame(source):
         raise InputError(
@@ -123,11 +127,21 @@ def import_trials(specification: Specification, source: Any, *, sheet: str | Non
     return Imported(rows, len(table.rows) - len(rows), [*table.warnings, *ignored, *notices])
 
 
+def _with_lists_spread(specification: Specification, frame: Any) -> Any:
+    """A data frame that was made from dicts of readings has a whole list in one cell."""
+    for name, size in specification.sizes.items():
+        if name in getattr(frame, "columns", ()):
+            rows = [spread({name: size}, {name: cell}) for cell in frame[name]]
+            cells = type(frame)(rows, index=frame.index, columns=element_names(name, size))
+            frame = frame.drop(columns=name).assign(**cells)
+    return frame
+
+
 def _imported_row(
     table: Table, at: int, cells: dict[str, Any], state: RowState, extras: _Extras
 ) -> tuple[ImportedRow | None, str | None]:
     """The row, unless it is left out, and what the user should be told about it."""
-    axes, outputs = extras.specification.space.axes, extras.specification.outputs
+    axes, outputs = extras.specification.space.axes, extras.specification.read_outputs
     flags = {name for each, name in extras.flags.items() if _checked_flag(table, at, each, cells.get(each))}
     is_broken = any(
         isinstance(cells[each.name], float) and each.is_broken_by(cells[each.name]) for each in outputs
@@ -146,15 +160,17 @@ def _imported_row(
         return (None, _FAILED_NOWHERE) if is_nowhere else (trip(), _TRIPPED)
     if "outdated" in flags:  # A change of the machine voids its readings, but lifts no bar.
         return trip() if is_broken else None, _OUTDATED
-    if not _has_readings(table, at, extras.specification.output_names):
+    if not _has_readings(table, at, [output.name for output in outputs]):
         return None, None
     values = _checked_setting(table, at, axes)
     values |= {output.name: _checked_reading(table, at, output.name) for output in outputs}
-    noise_std = {
-        name: _checked_noise(table, at, heading)
-        for heading, name in extras.noises.items()
-        if cells.get(heading) is not None and values[name] is not None
-    }
+    noise_std: dict[str, float] = {}
+    for heading, name in extras.noises.items():
+        if cells.get(heading) is not None:
+            own = spread(extras.specification.sizes, {name: None})
+            noise_std |= {
+                each: _checked_noise(table, at, heading) for each in own if values[each] is not None
+            }
     return ImportedRow(values, noise_std, notes), None
 
 
@@ -245,11 +261,12 @@ def trial_table(
     own, names, rows = _own_columns(specification), specification.names, []
     flagged = {"retry": {trial.id for trial in trials if trial.retry}, "outdated": outdated}
     flags = {own[name]: ids for name, ids in flagged.items() if ids}
-    noisy = [name for name in names if any(name in trial.noise_std for trial in trials)]
+    noisy = [name for name in names if any(trial.noise_std.get(name) is not None for trial in trials)]
     noted = list(dict.fromkeys(name for trial in trials for name in trial.notes))
     for trial in trials:
-        unused = {name: float(value) for name, value in trial.unused_readings.items()}
-        cells = trial.params | trial.context | trial.readings | unused
+        unused = spread(specification.sizes, trial.unused_readings)
+        cells = trial.params | trial.context | spread(specification.sizes, trial.readings)
+        cells |= {name: float(value) for name, value in unused.items() if value is not None}
         row = [trial.id, trial.state, *map(cells.get, names), " ".join(trial.violations), trial.time]
         row += ["true" if trial.id in ids else None for ids in flags.values()]
         row += map(trial.noise_std.get, noisy)

@@ -59,7 +59,7 @@ def load(path: Path, kernels: Mapping[str, Any] | None = None, **parts: Any) -> 
     shared = _open(log, own_code)
     with shared.current() as replay:
         refuse_unknown(
-            "output", kernels, sorted({name for each in replay.versions for name in each.output_names})
+            "output", kernels, sorted({part.name for each in replay.versions for part in each.stated_outputs})
         )
         versions = [dict(code_parts(vars(each))) for each in replay.versions]
     for name, part in own_code:

@@ -19,7 +19,7 @@ def remarks(engine: Engine) -> list[str]:
     return [
         text
         for at, output in enumerate(engine.outputs)
-        if not output.learned and (text := _remark(engine, at))
+        if not (output.learned or output.formula) and (text := _remark(engine, at))
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from safebo.problem.elements import gathered
 from safebo.problem.space import Row
 from safebo.problem.specification import Specification
 from safebo.problem.values import number
@@ -22,7 +23,7 @@ class Record(NamedTuple):
     Attributes:
         row: Where it was run.
         asked: Where it was asked for. For a trial that was added, this is `row`.
-        readings: By output; NaN for one that was not read.
+        readings: By output; NaN for one that was not read, as a formula never is.
         noise_std: By output; NaN unless the reading came with a noise of its own.
         facts: What the log says of the trial, which includes the readings of outputs that were since removed.
     """
@@ -51,6 +52,7 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
     `asked_row` is that setting's row, if the caller has it already.
     """
     space, outputs, names = specification.space, specification.outputs, specification.output_names
+    sizes, read_names = specification.sizes, [output.name for output in specification.read_outputs]
     setting, asked = facts["params"] | facts["context"], facts.get("asked")
     if asked is None or asked_row is None:
         asked_row = space.row(asked or setting, space.axes, anywhere=True)
@@ -58,7 +60,7 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
     is_trip = any(value in INFINITE for value in facts.get("readings", {}).values())
     is_complete = "readings" in facts and not is_trip
     is_pending = "readings" not in facts and "retry" not in facts
-    read = {name: facts["readings"].get(name) for name in names} if is_complete else {}
+    read = {name: facts["readings"].get(name) for name in read_names} if is_complete else {}
     readings = [math.nan if read.get(name) is None else number(name, read[name]) for name in names]
     own_noise = {name: std for name, std in facts.get("noise_std", {}).items() if read.get(name) is not None}
     unused = {} if is_complete else facts.get("readings") or facts.get("unused_readings", {})
@@ -67,16 +69,18 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
         {axis.name: setting[axis.name] for axis in space.parameters},
         {axis.name: setting[axis.name] for axis in space.contexts},
         "complete" if is_complete else "pending" if is_pending else "failed",
-        read,
+        gathered(sizes, worked_out(specification, row, read) | read if is_complete else {}),
         asked and {axis.name: asked[axis.name] for axis in space.parameters},
         tuple(
             output.name for output, value in zip(outputs, readings, strict=True) if output.is_broken_by(value)
         ),
         retry="readings" not in facts and facts.get("retry", False),
         time=facts["time"],
-        noise_std=own_noise,
+        noise_std=gathered(sizes, own_noise),
         notes=facts.get("notes", {}),
-        unused_readings={name: unused[name] for name in names if unused.get(name) is not None},
+        unused_readings=gathered(
+            sizes, {name: unused[name] for name in read_names if unused.get(name) is not None}
+        ),
         risk=facts.get("risk"),
     )
     return Record(
@@ -87,6 +91,17 @@ def build_record(specification: Specification, facts: dict[str, Any], asked_row:
         np.array([own_noise.get(name, math.nan) for name in names]),
         facts,
     )
+
+
+def worked_out(specification: Specification, row: Row, read: dict[str, Any]) -> dict[str, float | None]:
+    """Each formula's value for a trial's readings; None if it has none, as when one of those is missing."""
+    found = {}
+    for output in specification.outputs:
+        if output.formula is not None:
+            table = np.array([*row, *map(read.get, specification.output_names)], float)
+            value = float(output.formula.value(table[output.formula.columns]))
+            found[output.name] = value + 0.0 if math.isfinite(value) else None
+    return found
 
 
 def places(records: Sequence[Record]) -> list[Row]:

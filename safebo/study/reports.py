@@ -8,6 +8,7 @@ import numpy as np
 
 from safebo.constants import SURPRISE
 from safebo.errors import InputError
+from safebo.problem.elements import gathered
 from safebo.problem.priors import lengthscales
 from safebo.problem.space import Rows
 from safebo.study import decisions, entries, passing, plausibility
@@ -33,7 +34,8 @@ def predict(engine: Engine, replay: Replay, rows: Rows, points: Iterable[Any] = 
             # A trial of another study may have the same id.
             if number in verdicts and np.array_equal(rows[at], replay.records[number].row):
                 safe[at] = verdicts[number]
-    return Prediction(safe, mean, std, lower, upper, chance)
+    sizes = engine.specification.sizes
+    return Prediction(safe, *(gathered(sizes, each) for each in (mean, std, lower, upper, chance)))
 
 
 def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None) -> StudyStatus:
@@ -101,7 +103,7 @@ def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
         fit = replay.fits.get(output.name)
         lengths = np.outer(np.ones(3), lengthscales(space, output, fit))
         numbers = [np.full(3, (fit or vars(output))[name]) for name in ("scale", "noise_std")] + [np.zeros(3)]
-        if output.learned:
+        if output.learned or output.formula:
             engine.follow(replay)
             found, unit = engine.tuner.surrogate.hyperparameters(at), abs(engine.units.unit[at])
             lengths, numbers = (
@@ -114,11 +116,11 @@ def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
             {
                 axis.name: Estimate(*column.tolist())
                 for axis, column in zip(space.axes, lengths.T, strict=True)
-                if not axis.is_named and isinstance(output.kernel, str)
+                if not axis.is_named and isinstance(output.kernel, str) and output.formula is None
             },
             scale,
             noise_std,
             drift,
             {} if sizes is None else dict(zip(space.names, sizes[at].tolist(), strict=True)),
         )
-    return models
+    return gathered(engine.specification.sizes, models)

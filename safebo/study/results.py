@@ -1,4 +1,8 @@
-"""What a study returns: plain Python and NumPy, in the user's units."""
+"""What a study returns: plain Python and NumPy, in the user's units.
+
+In a dict by output, one with a size has a list, or an array with one more axis. Its elements can also be
+looked up, as in `best.mean["voltage[3]"]`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from safebo.problem.values import Setting
 
-ByOutput = dict[str, Float[np.ndarray, " points"]]
+ByOutput = dict[str, Float[np.ndarray, "points *size"]]
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,10 @@ class Trial:
         id: Its number, which is never used again, even after `undo`.
         params: The setting: as it was run, if the rig reported that, and otherwise as suggested.
         context: The contexts' values.
-        readings: By output; None for one that was not read. Empty until the trial is complete.
+        readings: By output; None for one that was not read. Empty until the trial is complete. An
+            objective with a formula has the value that the other readings give it.
         suggested: The setting that `ask` gave; None for a trial that was added.
-        violations: The constraints whose limits the readings broke.
+        violations: The constraints whose limits the readings broke, or their elements.
         retry: For a failed trial, whether its setting may be suggested again.
         time: When it was closed or, while it is pending, asked for; in UTC. A correction keeps it.
         noise_std: By output, the noise of each reading that came with its own.
@@ -35,14 +40,14 @@ class Trial:
     params: Setting
     context: Setting
     state: Literal["pending", "complete", "failed"]
-    readings: dict[str, float | None]
+    readings: dict[str, Any]
     suggested: Setting | None
     violations: tuple[str, ...] = ()
     retry: bool = False
     time: str = field(default="", compare=False, repr=False)
-    noise_std: dict[str, float] = field(default_factory=dict)
+    noise_std: dict[str, Any] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
-    unused_readings: dict[str, float | str] = field(default_factory=dict)
+    unused_readings: dict[str, Any] = field(default_factory=dict)
     risk: float | None = None
 
 
@@ -101,9 +106,9 @@ class Best:
     params: Setting
     context: Setting
     value: float
-    mean: dict[str, float]
-    lower: dict[str, float]
-    upper: dict[str, float]
+    mean: dict[str, Any]
+    lower: dict[str, Any]
+    upper: dict[str, Any]
     certified: bool
 
 
@@ -182,7 +187,7 @@ class OutputModel:
     """What is assumed or has been learned about one output, in the user's units.
 
     Attributes:
-        lengthscale: By numeric parameter and context; empty for a kernel object.
+        lengthscale: By numeric parameter and context; empty for a kernel object or a formula.
         drift: The rate at which the output changes by itself, in scales per trial.
         effect: By parameter and context, how much it changes the output where the study has been: the span
             of the posterior mean as it alone moves over the values tried, averaged over the settings tried.

@@ -18,6 +18,7 @@ from safebo._tables import format_table, write_table
 from safebo.errors import InputError, SafeBOError
 from safebo.problem import documents, values
 from safebo.problem.amendments import with_fields
+from safebo.problem.elements import gathered
 from safebo.problem.specification import Specification
 from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, passing, reports
 from safebo.study.alarm_log import AlarmLog
@@ -127,7 +128,13 @@ class Service:
             return dataclasses.replace(reply, alarms=alarms.as_warnings(found))
 
     def ask(
-        self, count: Any = None, context: Any = None, risk: Any = None, *, request: Request = _PLAIN
+        self,
+        count: Any = None,
+        context: Any = None,
+        risk: Any = None,
+        same: Any = None,
+        *,
+        request: Request = _PLAIN,
     ) -> Reply[list[Trial]]:
         """Without a count, the JSON is one trial and not a list. The first trial carries any `warnings`."""
 
@@ -140,7 +147,7 @@ class Service:
 
         size = 1 if count is None else count
         return self._change(
-            request, lambda replay: changes.ask(self._engine, replay, size, context, risk), answer
+            request, lambda replay: changes.ask(self._engine, replay, size, context, risk, same), answer
         )
 
     def enqueue(self, params: Any, context: Any = None, *, request: Request = _PLAIN) -> Reply[Trial]:
@@ -292,7 +299,7 @@ class Service:
 
     def fit(self, noise: Any = False, *, request: Request = _PLAIN) -> Reply[dict[str, Fitted]]:
         noise = values.flag("noise", noise)
-        if all(output.learned for output in self.specification.outputs):
+        if all(output.learned for output in self.specification.read_outputs):
             text = "There is nothing to fit: every output's prior is learned as readings arrive. See model."
             return Reply({}, {"outputs": {}}, [StudyWarning(text)])
 
@@ -301,6 +308,7 @@ class Service:
                 name: Fitted(fit["scale"], fit["noise_std"], fit.get("lengthscale"), fit["at_bounds"])
                 for name, fit in copy.deepcopy(event.data["outputs"]).items()
             }
+            fitted = gathered(replay.specification.sizes, fitted)
             return Reply(fitted, {"outputs": fitted}, [])
 
         return self._change(

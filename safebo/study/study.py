@@ -3,13 +3,13 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from safebo.confidence import Width
 from safebo.errors import InputError, SafeBOError
 from safebo.kernels import Kernel
 from safebo.problem import values
-from safebo.problem.outputs import Constraint, Objective
+from safebo.problem.outputs import Constraint, Objective, Observable
 from safebo.problem.parameters import Choice, Inequality, Range
 from safebo.problem.specification import ARGUMENTS, DEFAULT_RISK, Specification
 from safebo.rules.base import RuleFunction
@@ -46,7 +46,8 @@ class Study:
             outputs that leave out `noise_std` or `scale` are learned.
         risk: The accepted chance that one trial breaks a limit of a learned output.
         max_violations: After this many violations and failures, only settings known to be safe are suggested.
-        inequalities: Linear limits on the parameters that are known beforehand.
+        inequalities: Limits on the parameters that are known beforehand, equalities among them.
+        observables: Outputs that are modelled and shown, but have no limit: names, or `Observable` objects.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Study:
         risk: float = DEFAULT_RISK,
         max_violations: int | None = None,
         inequalities: Sequence[Inequality] = (),
+        observables: Sequence[str | Observable] = (),
     ) -> None:
         given = locals()
         self._service = Service.begin({name: given[name] for name in ARGUMENTS}, storage)
@@ -130,10 +132,13 @@ class Study:
         return _warned(self._service.ask(1, context, risk))[0]
 
     def ask_batch(
-        self, size: int, context: Values | None = None, *, risk: float | None = None
+        self, size: int, context: Values | None = None, *, risk: float | None = None, same: Sequence[str] = ()
     ) -> list[Trial]:
-        """Settings that are informative together, each certified without the others' readings."""
-        return _warned(self._service.ask(size, context, risk))
+        """Settings that are informative together, each certified without the others' readings.
+
+        `same` names parameters that must have one value in the whole batch, which the study chooses.
+        """
+        return _warned(self._service.ask(size, context, risk, same))
 
     def tell(
         self,
@@ -149,8 +154,8 @@ class Study:
 
         Args:
             trial: The trial, or its id.
-            readings: A number for each output, or None for one that was not read. An infinite reading beyond
-                a limit fails the trial, as `fail` does.
+            readings: A number for each output, a list for one with a size, or None for one that was not
+                read. An infinite reading beyond a limit fails the trial, as `fail` does.
             params: The values that the rig really had, where they differ from the suggestion.
             context: Likewise for the contexts. `readings` may hold either, too.
             noise_std: By output, the noise of this reading, where it is not the usual one.
@@ -287,6 +292,7 @@ class Study:
         context: Values | Callable[[], Values] | None = None,
         catch: type[Exception] | tuple[type[Exception], ...] = (),
         progress: bool = True,
+        until: Literal["converged"] | None = None,
     ) -> list[Trial]:
         """Run `trials` rounds of ask, `function(params)` and tell, and return those trials.
 
@@ -296,6 +302,7 @@ class Study:
             catch: The exceptions that mean a trip: the trial fails, and the loop goes on. Any other says
                 nothing about the machine, so it is raised, and the trial is left pending for you to close.
             progress: Show a progress bar, on a terminal or in a notebook.
+            until: With "converged", stop as soon as `status` says so in the context of the next trial.
         """
         from tqdm.auto import tqdm
 
@@ -307,11 +314,16 @@ class Study:
         catch = tuple(catch) if isinstance(catch, tuple | list) else (catch,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in catch):
             raise InputError(f"catch holds {catch!r:.60}. Give classes of exceptions, such as OSError.")
+        if until is not None and (not isinstance(until, str) or until != "converged"):
+            raise InputError(f'until is {until!r:.60}. Give "converged", or leave it out.')
         done: list[Trial] = []
         count = values.whole_number("trials", trials, 0, 10**6)
         with Bar(range(count), unit="trial", miniters=1, disable=None if progress else True) as rounds:
             for _ in rounds:
-                trial = self.ask(context() if callable(context) else context)
+                present = context() if callable(context) else context
+                if until is not None and self.status(present).state == until:
+                    break
+                trial = self.ask(present)
                 try:
                     readings = function(trial.params | trial.context)
                 except catch:
@@ -340,7 +352,8 @@ class Study:
 
     def __repr__(self) -> str:
         specification = self._specification
-        return f"<Study of {specification.output_names} over {specification.space.names}>"
+        names = list(dict.fromkeys(each.name for each in specification.stated_outputs))
+        return f"<Study of {names} over {specification.space.names}>"
 
     def _repr_html_(self) -> str:
         return summary_html(self._service)

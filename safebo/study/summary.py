@@ -25,6 +25,19 @@ def hindrance_text(specification: Specification, held_back_by: str | None) -> st
     return f"{held_back_by} ({meaning})" if meaning else held_back_by or ""
 
 
+def limits_in_words(specification: Specification) -> dict[str, str]:
+    """By constraint, and not by element, so that 200 monitors take one line."""
+    texts: dict[str, list[str]] = {}
+    for each in specification.outputs:
+        if each.sides:
+            texts.setdefault(each.element_of or each.name, []).append(each.limit_text)
+    return {
+        name: (own[0] if len(set(own)) == 1 else "each within its own limits")
+        + f" ({len(own)} elements)" * (name in specification.sizes)
+        for name, own in texts.items()
+    }
+
+
 def summary_html(service: Service) -> str:
     specification = service.specification
     aims = {1: "maximize", -1: "minimize"}
@@ -33,7 +46,8 @@ def summary_html(service: Service) -> str:
         "Objective": "".join(
             f"{aims[each.direction]} {each.name}" for each in specification.outputs if each.direction
         ),
-        "Limits": "; ".join(f"{each.name} {each.limit_text}" for each in specification.outputs if each.sides),
+        "Limits": "; ".join(f"{name} {text}" for name, text in limits_in_words(specification).items()),
+        "Observed": ", ".join(each.name for each in specification.observables),
     }
     try:
         rows |= _standing(service)

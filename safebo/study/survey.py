@@ -4,13 +4,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from safebo.problem.priors import lengthscales
-from safebo.problem.space import Row, RowMask, Rows, Space
+from safebo.problem.space import Row, RowMask, Rows
 from safebo.study.engine import Engine
+from safebo.tuner import within
 
 Indices = Int[np.ndarray, " settings"]
 Distances = Float[np.ndarray, " settings"]
 
-_SCATTERED, _PROJECTIONS = 320, 20
+_SCATTERED = 320
 # A study is idle once this many trials in a row have been repeats.
 REPEATS = 3
 # In lengthscales: how far apart unrelated names count as, and the least move on a continuous range.
@@ -33,8 +34,11 @@ class Survey:
         rows = engine.candidates(context, len(engine.replay.records))
         if engine.grid is None:
             rows = np.concatenate([rows, _scattered(engine, rows[0] if best is None else best)])
-        # Inequalities cut nothing off, since what they leave is convex. So they are no obstacle to model.
+        # A suggestion may jump over what the inequalities rule out, so they are no obstacle to model.
         rows = rows[space.contains(rows)] if space.contains(rows).any() else rows
+        if engine.outputs[0].formula is not None:
+            has_value = ~np.isnan(engine.view(rows).mean[0])
+            rows = rows[has_value] if has_value.any() else rows
         self.rows = rows if best is None else np.vstack([best, rows[~space.among(rows, [best])]])
         self.points, self.view = space.coordinates(self.rows), engine.view(self.rows)
         passes = engine.tuner.passes(self.points)
@@ -103,19 +107,5 @@ def _scattered(engine: Engine, centre: Row) -> Rows:
     anywhere = axes.low + (axes.high - axes.low) * random.uniform(-0.1, 1.1, (_SCATTERED, len(origin)))
     shares = np.minimum(30 ** random.uniform(-1, 1, (_SCATTERED, 1)), 1)
     points = origin + np.where(axes.is_parameter, shares * (anywhere - origin), 0)
-    rows = _within_inequalities(space, engine.rows(axes.settable(points)))
-    rows = engine.rows(axes.settable(space.coordinates(rows)))
+    rows = engine.rows(within(axes, space.known_limits, axes.settable(points)))
     return space.with_context(rows[:, : space.size], centre[space.size :])
-
-
-def _within_inequalities(space: Space, rows: Rows) -> Rows:
-    """Project the rows on each inequality in turn, since hardly any would fall in a narrow band by chance."""
-    low, high = np.array([(axis.low, axis.high) for axis in space.parameters]).T
-    settings = rows[:, : space.size]
-    for _ in range(_PROJECTIONS):
-        for weights, bound in zip(*space.inequalities, strict=True):
-            direction = weights * (high - low) ** 2
-            # Aiming a little inside keeps rounding from deciding on which side a row ends.
-            excess = np.maximum(settings @ weights - bound + 1e-9 * np.abs(weights) @ (high - low), 0)
-            settings = (settings - np.outer(excess, direction) / (weights @ direction or 1)).clip(low, high)
-    return np.hstack([settings, rows[:, space.size :]])

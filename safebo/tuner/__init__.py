@@ -3,7 +3,8 @@
 from safebo.tuner.acquisition import MOST_OUTPUTS_SHOWN
 from safebo.tuner.axes import Axes, Dimension
 from safebo.tuner.core import Choice, Tuner, View
-from safebo.tuner.exclusions import LinearLimits, StepLimit
+from safebo.tuner.exclusions import FormulaLimit, KnownLimits, LinearEqualities, LinearLimits, StepLimit
+from safebo.tuner.placement import within
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
 from safebo.tuner.tuning import Tuning
 
@@ -14,10 +15,14 @@ __all__ = [
     "Batch",
     "Choice",
     "Dimension",
+    "FormulaLimit",
+    "KnownLimits",
+    "LinearEqualities",
     "LinearLimits",
     "StepLimit",
     "Trials",
     "Tuner",
     "Tuning",
     "View",
+    "within",
 ]

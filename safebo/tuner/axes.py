@@ -122,6 +122,17 @@ class Axes:
                 placed[:, dim] = np.log10(np.round(10**column)) if self.log[dim] else np.round(column)
         return np.where(self.is_parameter, placed, points)
 
+    def next_levels(self, points: Points, way: int) -> Points:
+        """Each value's next level up (1) or down (-1). It stays if it is the last, or is continuous."""
+        stepped = self.as_set(points).round() + way
+        stepped = np.log10(stepped.clip(1), out=stepped, where=self.log).clip(self.low, self.high)
+        stepped = np.where(self.integer, stepped, points)
+        for dim, levels in enumerate(self.levels):
+            if levels is not None:
+                places = np.searchsorted((levels[1:] + levels[:-1]) / 2, points[:, dim])
+                stepped[:, dim] = levels.take(places + way, mode="clip")
+        return stepped
+
     def steps_at(self, points: Points) -> Points:
         """The larger of the gaps to the next levels on either side; zero on a continuous axis."""
         steps = np.tile(self.named.astype(float), (len(points), 1))

@@ -49,9 +49,10 @@ def _precision(
 
 def _outliers(surrogate: Surrogate, points: Points, readings: Table, own: Table, leads: Mask) -> list[int]:
     """The rows that the others contradict, the worst first."""
-    found = (_precision(surrogate, at, points, readings[:, at], own[:, at]) for at in range(surrogate.size))
+    read = [at for at in range(surrogate.size) if at not in surrogate.derived]
+    found = (_precision(surrogate, at, points, readings[:, at], own[:, at]) for at in read)
     precisions, residuals = map(np.array, zip(*found, strict=True))
-    is_left, outliers = ~np.isnan(readings.T), list[int]()
+    is_left, outliers = ~np.isnan(readings.T[read]), list[int]()
     while len(outliers) < _MOST_SET_ASIDE:
         # Each reading's deviation from what all the others predict comes from the precision matrix.
         loads, diagonals = (precisions @ residuals[..., None])[..., 0], np.einsum("oii->oi", precisions)

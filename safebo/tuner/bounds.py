@@ -79,7 +79,12 @@ class GridBounds:
             # Crossed bounds prove an assumption wrong, so the past is dropped.
             trials.crossed[end - 1] = (lower > upper).any()
             self.bounds, self._followed = present if trials.crossed[end - 1] else Bounds(lower, upper), end
-        return self.bounds
+        if not surrogate.derived:
+            return self.bounds
+        # A formula's bounds are approximate, so they are not intersected.
+        beta = beta_after(self._tuning, surrogate, trials.rounds, len(trials))
+        present = present_bounds(self._tuning, surrogate.predict(self._grid, limited=False), beta, None)
+        return Bounds(*np.where(self._tuning.is_read[:, None], self.bounds, present))
 
     def _advance(
         self,
@@ -90,7 +95,7 @@ class GridBounds:
         end: int,
     ) -> Bounds:
         """Add the trials from `start` to `end` to the running sums, and return the bounds after them."""
-        means, variances = np.empty_like(self._sums), np.empty_like(self._sums)
+        means, variances = np.zeros_like(self._sums), np.zeros_like(self._sums)
         for group, (projection, diagonal) in zip(surrogate.groups, projections, strict=True):
             outputs, (first, last) = group.outputs, np.searchsorted(group.bank.readings.times, [start, end])
             # One at a time, so that the last digits do not depend on how many were told together.

@@ -17,7 +17,7 @@ from safebo.gate import Status, gate
 from safebo.gp.groups import Now, Observations
 from safebo.gp.surrogate import Forecast, Surrogate
 from safebo.safety import LipschitzFromReadings
-from safebo.tuner import batches, beliefs, kinks, rays
+from safebo.tuner import batches, beliefs, kinks, placement, rays
 from safebo.tuner.acquisition import choose_by_rule
 from safebo.tuner.axes import Mask, Point, Points
 from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
@@ -90,7 +90,7 @@ class Tuner:
         self.tuning, self._seed, self.trials = tuning, seed, Trials(tuning)
         self._seeds = self._rows(seeds)
         self.surrogate = Surrogate(
-            tuning.model, tuning.surrogates, tuning.axes.low, tuning.grid, tuning.axes.spacing
+            tuning.model, tuning.surrogates, tuning.axes.low, tuning.grid, tuning.axes.spacing, tuning.derived
         )
         self._grid_bounds = None if tuning.grid is None else GridBounds(tuning)
         self._grid_rows = (
@@ -137,7 +137,7 @@ class Tuner:
             self._modelled = now
 
     def _ordered(self, batch: Batch, first: int) -> list[_Row]:
-        points, readings = self._rows(batch.points), np.asarray(batch.readings, float)
+        points, readings = self._rows(batch.points), np.where(self.tuning.is_read, batch.readings, np.nan)
         if first + len(points) > MOST_TRIALS:
             raise InputError(
                 f"There is room for at most {MOST_TRIALS:,} trials, not {first + len(points):,}."
@@ -164,7 +164,9 @@ class Tuner:
         while waiting:
             for expected in self._forecast(list(itertools.islice(waiting, _FORECAST_AHEAD))):
                 self.trials.append(*waiting.popleft())
-                if not judge(self.tuning, self.trials, self._seeds, expected):
+                is_plain = judge(self.tuning, self.trials, self._seeds, expected)
+                self.trials.derive()
+                if not is_plain:
                     break
 
     def _forecast(self, rows: list[_Row]) -> list[Forecast]:
@@ -181,10 +183,18 @@ class Tuner:
         )
         return [Forecast(*each) for each in zip(*self.surrogate.forecast(upcoming), strict=True)]
 
-    def _situation(self, context: ArrayLike, pending: Any, recent: Any) -> Situation:
+    def _situation(
+        self, context: ArrayLike, pending: Any, recent: Any, held: Point | None = None
+    ) -> Situation:
         pending = self._rows(pending)
         usual = pending[-1:] if len(pending) else self.trials.whereabouts()
-        return Situation(np.asarray(context, float), pending, usual if recent is None else self._rows(recent))
+        recent = usual if recent is None else self._rows(recent)
+        return Situation(np.asarray(context, float), pending, recent, held)
+
+    def _explorer(self, situation: Situation, size: int, *, is_for_best: bool = False) -> Explorer:
+        explorer = Explorer(self.knowledge, situation, size, is_for_best=is_for_best)
+        explorer.known = placement.starts(self.tuning, situation, explorer.known)[:size]
+        return explorer
 
     def _listed(self, situation: Situation) -> Points | None:
         table = self.tuning.table
@@ -213,7 +223,7 @@ class Tuner:
     def _candidates(self, number: int, situation: Situation) -> Points:
         if (listed := self._listed(situation)) is not None:
             return listed
-        explorer = Explorer(self.knowledge, situation, _KNOWN)
+        explorer = self._explorer(situation, _KNOWN)
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
         random = np.random.RandomState([*divmod(self._seed, 2**32), number])
         proposed = rays.propose(self.tuning.search, explorer, random)
@@ -228,7 +238,12 @@ class Tuner:
 
     @own_settings()
     def ask(
-        self, number: int | None = None, context: ArrayLike = (), pending: Any = (), recent: Any = None
+        self,
+        number: int | None = None,
+        context: ArrayLike = (),
+        pending: Any = (),
+        recent: Any = None,
+        held: Point | None = None,
     ) -> Choice:
         """The next setting to try. Check its status before acting on it.
 
@@ -237,8 +252,9 @@ class Tuner:
             context: The value of each context.
             pending: Points whose readings are still to come.
             recent: Where the machine may stand. By default, at the newest trial, pending or told.
+            held: The values that the setting must have, with NaN for those that are free.
         """
-        situation = self._situation(context, pending, recent)
+        situation = self._situation(context, pending, recent, held)
         number = len(self.trials) + len(situation.pending) if number is None else number
         points = self._candidates(number, situation)
         safety = self._safety(points)
@@ -283,7 +299,7 @@ class Tuner:
         )
         assert objective is not None
         if (points := self._listed(situation)) is None:
-            explorer = Explorer(knowledge, situation, _KNOWN_FOR_BEST, is_for_best=True)
+            explorer = self._explorer(situation, _KNOWN_FOR_BEST, is_for_best=True)
             points = np.concatenate(
                 [explorer.known, explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)]
             )
@@ -291,10 +307,9 @@ class Tuner:
         eligible = safety.safe & (safety.proven | self.trials.at(points, ~self.trials.tripped))
         trusted = eligible & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
         eligible = trusted if trusted.any() else eligible & knowledge.seeds.among(points)
-        lower[eligible] = self._estimates(
-            points[eligible], bool(self.surrogate.locate(objective)[0].is_limited)
-        )[2][objective]
-        return _chosen(points, *gate(lower, eligible))
+        is_limited = bool(self.tuning.is_limited[objective])
+        lower[eligible] = self._estimates(points[eligible], is_limited)[2][objective]
+        return _chosen(points, *gate(lower, eligible & ~np.isnan(lower)))  # A formula may have no value.
 
     def _estimates(self, points: Points, limited: bool | None = None) -> list[ByOutput]:
         """The first five tables of a `View`."""

@@ -6,7 +6,11 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
+from safebo.formula import Formula
 from safebo.tuner.axes import Axes, Mask, Point, Points
+
+ByLimit = Float[np.ndarray, "points limits"]
+Slopes = Float[np.ndarray, "points limits dims"]
 
 
 class Exclusion(abc.ABC):
@@ -24,15 +28,85 @@ class Exclusion(abc.ABC):
         """Which points to pass over. Only a `StepLimit` is told the `recent` places of the machine."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class LinearLimits(Exclusion):
-    """Known inequalities, weights · values <= bounds, on the values as they are set."""
+class KnownLimits(Exclusion):
+    """Limits on the values as they are set, with slopes, so that a search can move along them."""
 
-    weights: Float[np.ndarray, "inequalities dims"]
-    bounds: Float[np.ndarray, " inequalities"]
+    @property
+    def is_equality(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def linearize(self, values: Points) -> tuple[ByLimit, Slopes]:
+        """By how much each limit is exceeded, and the slopes of that."""
+
+    @abc.abstractmethod
+    def keeps(self, values: Points) -> Mask: ...
 
     def excludes(self, axes: Axes, points: Points, recent: Points) -> Mask:
-        return (axes.as_set(points) @ np.transpose(self.weights) > np.asarray(self.bounds)).any(axis=1)
+        return ~self.keeps(axes.as_set(points))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LinearLimits(KnownLimits):
+    """Known inequalities, weights · values <= bounds, on the values as they are set."""
+
+    weights: Float[np.ndarray, "limits dims"]
+    bounds: Float[np.ndarray, " limits"]
+
+    def linearize(self, values: Points) -> tuple[ByLimit, Slopes]:
+        weights = np.asarray(self.weights, float)
+        return values @ weights.T - self.bounds, np.broadcast_to(weights, (len(values), *weights.shape))
+
+    def keeps(self, values: Points) -> Mask:
+        return (self.linearize(values)[0] <= 0).all(axis=1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LinearEqualities(LinearLimits):
+    """weights · values = bounds, to within the tolerances."""
+
+    tolerances: Float[np.ndarray, " limits"]
+
+    @property
+    def is_equality(self) -> bool:
+        return True
+
+    def keeps(self, values: Points) -> Mask:
+        return (np.abs(self.linearize(values)[0]) <= self.tolerances).all(axis=1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FormulaLimit(KnownLimits):
+    """A formula is at most (sign 1), at least (-1) or equal to (0) a bound. Without a value, it is none.
+
+    Attributes:
+        rounding: How far along each dimension a point may lie from an equality.
+        most_error: A cap on what that allows, since a slope may be all but infinite.
+    """
+
+    formula: Formula
+    bound: float
+    sign: int
+    rounding: Point | float = 0.0
+    most_error: float = 0.0
+
+    @property
+    def is_equality(self) -> bool:
+        return not self.sign
+
+    def linearize(self, values: Points) -> tuple[ByLimit, Slopes]:
+        value, own = self.formula.linearize(values.T[self.formula.columns])
+        slopes, sign = np.zeros(values.shape), self.sign or 1
+        slopes[:, self.formula.columns] = sign * own.T
+        return sign * (value - self.bound)[:, None], slopes[:, None]
+
+    def keeps(self, values: Points) -> Mask:
+        excess, slopes = (each[:, 0] for each in self.linearize(values))
+        # Without this slack, 0.1 + 0.2 <= 0.3 would rule out a setting on the boundary.
+        slack = 1e-14 * (abs(self.bound) + np.abs(slopes * values).sum(axis=1))
+        if self.sign:
+            return excess <= slack
+        return np.abs(excess) <= slack + np.abs(slopes * self.rounding).sum(axis=1).clip(max=self.most_error)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

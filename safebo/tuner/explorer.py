@@ -3,6 +3,7 @@
 import numpy as np
 
 from safebo import constants
+from safebo.tuner import placement
 from safebo.tuner.axes import Mask, Point, Points, Values
 from safebo.tuner.certification import assess
 from safebo.tuner.knowledge import Knowledge
@@ -32,8 +33,8 @@ class Explorer:
         self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
 
     def placed(self, points: Points) -> Points:
-        """The nearest points that can be set, in the present context."""
-        return self.axes.in_context(self.axes.settable(points), self.situation.context)
+        """The nearest points that can be set, in the present context and within the known limits."""
+        return placement.placed(self.knowledge.tuning, self.situation, points)
 
     def is_open(self, points: Points) -> Mask:
         """Which of some placed points could be suggested, but for step limits; or else be recommended."""

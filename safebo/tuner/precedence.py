@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from safebo import constants
 from safebo.tuner import frozen
-from safebo.tuner.axes import Mask, Points, Values
+from safebo.tuner.axes import Axes, Mask, Point, Points, Values
 from safebo.tuner.certification import Safety
 from safebo.tuner.knowledge import Knowledge
 
@@ -25,11 +25,19 @@ class Situation(NamedTuple):
         context: The contexts' present values.
         pending: The settings whose readings are still to come.
         recent: Where the machine may now stand, the likeliest place first.
+        held: The values that the setting must share with its batch, with NaN for the free ones.
     """
 
     context: Float[np.ndarray, " contexts"]
     pending: Points
     recent: Points
+    held: Point | None = None
+
+    def shares(self, axes: Axes, points: Points) -> Mask:
+        """The points that have the held values."""
+        if self.held is None:
+            return np.ones(len(points), bool)
+        return ~(np.abs(axes.offsets(points, self.held)) > axes.rounding).any(axis=1)
 
 
 def passable(knowledge: Knowledge, safety: Safety) -> Mask:
@@ -67,9 +75,12 @@ def precedence(
     4. The same with redundant ones: those that are pending, or known exactly.
     5. Seeds, however far they are from the last trial.
     6. Seeds that have failed once, if nothing else is safe.
+
+    Every group holds only settings that share the batch's values.
     """
     axes, seeds, trials, pending = knowledge.axes, knowledge.seeds, knowledge.trials, situation.pending
     allowed = passable(knowledge, safety) & affordable(knowledge, points, safety, len(pending))
+    allowed &= situation.shares(axes, points)
     in_step = is_open = allowed & (safety.trip_chance <= constants.TRIP_RISK)
     for limit in knowledge.tuning.step_limits:
         in_step = in_step & ~limit.excludes(axes, points, situation.recent)
@@ -96,7 +107,7 @@ def precedence(
     is_exact = in_step.any() and _readings_are_exact(knowledge, points[in_step][:1])
     is_redundant = axes.among(points, pending)
     if is_exact:
-        is_redundant |= trials.at(points, np.all(trials.trusted, axis=1))
+        is_redundant |= trials.at(points, trials.trusted[:, knowledge.tuning.is_read].all(axis=1))
     if (group := in_step & ~is_redundant).any():
         return group, None
     if in_step.any():

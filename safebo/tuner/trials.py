@@ -138,6 +138,12 @@ class Trials:
         if (is_equal := self.readings[:-1] == readings).any():
             self.tied[-1] = is_equal[~self._tuning.axes.same(point[None], self.points[:-1])[0]].any(axis=0)
 
+    def derive(self) -> None:
+        """Work out the newest trial's formulas. This follows its verdicts, which are about sensors alone."""
+        for each in self._tuning.derived if not self.tripped[-1] else ():
+            self.readings[-1, each.output] = each.value(self.points[-1:], self.readings[-1:].T)[0]
+            self.margins[-1, each.output] = np.inf
+
     def mark_change(self) -> None:
         """Let the readings so far certify nothing. Bars and trips stay."""
         self.changes += 1
@@ -152,7 +158,10 @@ class Trials:
     def taken(self) -> Cells:
         """The readings that the model takes. Those from before a change teach it only its hyperparameters."""
         left_out = self.in_doubt | self.penalty | self.fails | self.stale | self.changed[:, None]
-        return ~(np.isnan(self.readings) | left_out)
+        taken = ~(np.isnan(self.readings) | left_out)
+        for each in self._tuning.derived:
+            taken[:, each.output] &= taken[:, each.inputs].all(axis=1) & (taken & self._tuning.is_read).any(1)
+        return taken
 
     @property
     def stale(self) -> Cells:

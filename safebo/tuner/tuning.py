@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike
 from safebo.confidence import ConstantWidth, TheoryWidth, Width
 from safebo.domains import Domain, Finite
 from safebo.errors import InputError
+from safebo.gp.derived import Derived
 from safebo.gp.hyperprior import Learned
 from safebo.model import Model
 from safebo.rules.base import RuleFunction, as_rule
@@ -16,7 +17,7 @@ from safebo.safeguards import Safeguards
 from safebo.safety import Certificate, ConfidenceBounds, check_assumptions
 from safebo.searches import RaySearch, Search
 from safebo.tuner.axes import Axes
-from safebo.tuner.exclusions import Exclusion, StepLimit
+from safebo.tuner.exclusions import Exclusion, KnownLimits, StepLimit
 
 
 @jax.tree_util.register_static  # So that `simulate` gets to say why it cannot run one.
@@ -27,10 +28,13 @@ class Tuning:
         surrogates: For each output, None for the GP of its prior, or `Learned()` to learn its prior.
         exclusions: More reasons to pass over settings.
         axes: The dimensions' steps, names, periods and contexts. By default they are plain numbers.
+        derived: The outputs that are formulas of the others. They are not read, and have no limits.
 
     Attributes:
         table: The points of a finite domain, or None.
         grid: The same, if their bounds are intersected over time. That takes fixed priors and no contexts.
+        known_limits: The exclusions along which a search can move.
+        is_read: Which outputs are not derived.
         low: The lowest value of each output that keeps its limits; `high` is the highest.
     """
 
@@ -47,6 +51,7 @@ class Tuning:
         surrogates: Sequence[Learned | None] = (),
         exclusions: Sequence[Exclusion] = (),
         axes: Axes | None = None,
+        derived: Sequence[Derived] = (),
     ) -> None:
         self.width = beta if isinstance(beta, Width) else ConstantWidth(beta)
         self.certificate = ConfidenceBounds() if certificate is None else certificate
@@ -69,6 +74,9 @@ class Tuning:
         self.search, self.safeguards = search or RaySearch(), safeguards or Safeguards()
         self.step_limits = [each for each in exclusions if isinstance(each, StepLimit)]
         self.exclusions = [each for each in exclusions if not isinstance(each, StepLimit)]
+        self.known_limits = [each for each in exclusions if isinstance(each, KnownLimits)]
+        self.derived = list(derived)
+        self.is_read = ~np.isin(np.arange(outputs), [each.output for each in derived])
         self.table = np.asarray(domain.points, float) if isinstance(domain, Finite) else None
         self.grid = None if self.is_learned.any() or self.axes.contexts else self.table
         self.low, self.high = model.ranges

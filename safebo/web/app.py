@@ -64,9 +64,20 @@ def _add(study: Service, /, *, request: service.Request, **content: Any) -> Repl
 _EXTRAS = ("params", "context", "noise_std", "notes")
 _FAILURE = Body((), ("id", "retry", "readings", "params", "context", "notes"))
 _CORRECTION = Body(("id",), ("readings", "retry", "since", *_EXTRAS))
-_AMENDABLE = ("parameters", "objective", "constraints", "risk", "max_violations", "so_far")
+_AMENDABLE = (
+    "parameters",
+    "objective",
+    "constraints",
+    "observables",
+    "inequalities",
+    "risk",
+    "max_violations",
+    "so_far",
+)
 _CHANGES = {
-    "ask": _Change("Suggest the next safe setting", Service.ask, Body((), ("count", "context", "risk")), Any),
+    "ask": _Change(
+        "Suggest the next safe setting", Service.ask, Body((), ("count", "context", "risk", "same")), Any
+    ),
     "tell": _Change("Store a trial's readings", Service.tell, Body(("id", "readings"), _EXTRAS), Trial),
     "fail": _Change("Close a trial with no reading", Service.fail, _FAILURE, Trial),
     "add": _Change("Add experiments, or a seed", _add, Body((), ("rows", "noise_std", "notes", "seed"))),

@@ -23,15 +23,24 @@ _VALUE = ("number", "string", "boolean")
 _SCHEMAS: dict[str, dict[str, Any]] = {
     "id": {"type": "integer", "minimum": 0, "description": "The trial's id, as ask gave it."},
     "count": {"type": "integer", "minimum": 1, "maximum": 256, "description": "Ask for a list of trials."},
+    "same": {
+        "type": "array",
+        "items": {"type": "string"},
+        "description": "Parameters that have one value in all of those trials.",
+    },
     "context": _by_name("The value of each context.", *_VALUE),
     "params": _by_name("The values that the rig really had, where they differ.", *_VALUE),
     "readings": _by_name(
-        'By output: a number, null if not read, or "inf" or "-inf".', "number", "null", "string"
+        'By output: a number, null if not read, or "inf" or "-inf". A list of those if it has a size.',
+        *("number", "null", "string", "array"),
     ),
-    "noise_std": _by_name("By output, the noise of this reading.", "number"),
+    "noise_std": _by_name("By output, the noise of this reading.", "number", "array"),
     "notes": {"type": "object", "description": "Anything worth keeping. It is never modelled."},
     "retry": {"type": "boolean", "description": "The setting was not to blame, and may come again."},
-    "rows": {"type": "array", "items": _by_name("A setting and its readings.", *_VALUE, "null", "object")},
+    "rows": {
+        "type": "array",
+        "items": _by_name("A setting and its readings.", *_VALUE, "null", "object", "array"),
+    },
     "seed": _by_name("In place of rows, a setting that you vouch for.", *_VALUE),
     "points": {"type": "array", "items": _by_name("A setting.", *_VALUE)},
     "event": {"type": "integer", "minimum": 1, "description": "Refuse unless this is the latest change."},
@@ -45,6 +54,8 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
     "parameters": _by_name("Each parameter's range or values, as in a TOML specification.", "object"),
     "objective": {"type": "object"},
     "constraints": {"type": "array", "items": {"type": "object"}},
+    "observables": {"type": "array", "items": {"type": ["string", "object"]}},
+    "inequalities": {"type": "array", "items": {"type": "object"}},
     "risk": {"type": "number", "description": "The accepted chance that a trial breaks a learned limit."},
     "max_violations": {"type": ["integer", "null"], "minimum": 0},
 }

@@ -1,12 +1,14 @@
 """A specification in plain words."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from safebo.problem.outputs import Output
-from safebo.problem.parameters import Choice, Inequality, Range
+from safebo.problem.parameters import Choice, Range
 from safebo.problem.specification import Specification
+from safebo.study.summary import limits_in_words
 
 _MOST_CHOICES_LISTED = 12
 _PRIOR = ("noise_std", "scale", "lengthscale", "mean", "lipschitz", "noise_bound")
@@ -22,9 +24,13 @@ def _rows(specification: Specification) -> Iterator[tuple[str, str, str]]:
         yield from ((kind, name, _axis_text(stated)) for name, stated in axes.items())
     if specification.candidates:
         yield "Candidates", "", f"only {len(specification.candidates):,} listed settings"
-    for output in specification.outputs:
-        yield "Objective" if output.direction else "Limit", output.name, _output_text(output)
-    yield from (("Known limit", "", _inequality_text(each)) for each in specification.inequalities)
+    limits = limits_in_words(specification)
+    for name, alike in itertools.groupby(specification.outputs, lambda each: each.element_of or each.name):
+        first, *others = alike
+        kind = "Objective" if first.direction else "Limit" if first.sides else "Observable"
+        limit = limits.get(name, f"{len(others) + 1} elements" if first.element_of else "")
+        yield kind, name, _output_text(first, others, limit)
+    yield from (("Known limit", "", each.text) for each in specification.inequalities)
     yield from (("Safe to start", "", _text(seed)) for seed in specification.safe_seeds)
     if any(output.learned and output.sides for output in specification.outputs):
         yield (
@@ -70,17 +76,15 @@ def _axis_text(stated: Range | Choice) -> str:
     return ", ".join(part for part in parts if isinstance(part, str))
 
 
-def _output_text(output: Output) -> str:
+def _output_text(output: Output, others: list[Output], limit: str) -> str:
+    """`others` are the further elements of its list."""
     aim = {1: "as high as possible", -1: "as low as possible", 0: ""}[output.direction]
     prior = {name: getattr(output, name) for name in _PRIOR if getattr(output, name) is not None}
+    for name in _PRIOR:
+        if any(getattr(each, name) != getattr(output, name) for each in others):
+            prior[name] = "by element"
     if output.kernel != "matern52":
         prior["kernel"] = output.kernel if isinstance(output.kernel, str) else type(output.kernel).__name__
     stated = f"; {'first guess' if output.learned else 'stated'}: {_text(prior)}" if prior else ""
-    return ", ".join(filter(None, (aim, output.limit_text))) + stated
-
-
-def _inequality_text(stated: Inequality) -> str:
-    terms = " + ".join(f"{_text(factor)} × {name}" for name, factor in stated.coefficients.items())
-    sides = (("least", stated.at_least), ("most", stated.at_most))
-    limits = " and ".join(f"at {side} {_text(limit)}" for side, limit in sides if limit is not None)
-    return f"{terms.replace('+ -', '− ')} is {limits}"
+    formula = output.formula and f"worked out as {output.formula.text}"
+    return (", ".join(filter(None, (aim, limit, formula))) or "modelled, with no limit") + stated
