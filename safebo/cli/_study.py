@@ -136,7 +136,9 @@ def parse_for_axes(
 
 def _numbers(name: str, text: str) -> list[float | None] | float | None:
     """Separated by commas or spaces, and perhaps in brackets. A lone value stays one."""
-    items = re.split(r"\s*,\s*|\s+", text.removeprefix("[").removesuffix("]").strip())
+    text = text.removeprefix("[").removesuffix("]").strip()
+    # Among spaces, a comma without one may be a decimal mark, and so separates nothing.
+    items = re.split(r",?\s+" if len(text.split()) > 1 else ",", text)
     if len(items) == 1:
         return _number(name, items[0])
     return [_number(f"{name}[{at}]", item) for at, item in enumerate(items)]

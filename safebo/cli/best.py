@@ -32,5 +32,6 @@ def run(options: argparse.Namespace) -> None:
     best = reply.value
     certified = "certified" if options.risk is None else f"certified at risk={options.risk:g}"
     print(f"{format_values(best.params)} ({certified if best.certified else 'a seed: not certified'})")
-    tables = best.mean, best.lower, best.upper
+    names = service.specification.output_names
+    tables = [{name: table[name] for name in names} for table in (best.mean, best.lower, best.upper)]
     print_bounds(shown_outputs(options, service.specification, *tables), *tables)

@@ -19,9 +19,10 @@ def register(commands: Commands) -> None:
     parser.add_argument("--noise", action="store_true", help="fit the noise too")
 
 
-def _summary(reply: "Reply[Any]") -> str:
+def _summary(reply: "Reply[Any]", names: list[str]) -> str:
     lines = []
-    for name, fit in reply.value.items():
+    for name in filter(reply.value.get, names):
+        fit = reply.value[name]
         lengths = "".join(
             f", lengthscale of {axis} {each:.3g}" for axis, each in (fit.lengthscale or {}).items()
         )
@@ -32,4 +33,8 @@ def _summary(reply: "Reply[Any]") -> str:
 
 def run(options: argparse.Namespace) -> None:
     service = open_service(options.study)
-    change(options, lambda request: service.fit(options.noise, request=request), _summary)
+    change(
+        options,
+        lambda request: service.fit(options.noise, request=request),
+        lambda reply: _summary(reply, service.specification.output_names),
+    )

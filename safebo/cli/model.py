@@ -35,7 +35,8 @@ def run(options: argparse.Namespace) -> None:
             f"lengthscale of {name}": model.lengthscale[name] for name in names if name in model.lengthscale
         }
         figures |= {"scale": model.scale, "noise_std": model.noise_std, "drift": model.drift}
-        rows += [(output.name, "learned" if model.learned else "fixed", *each) for each in figures.items()]
+        prior = "formula" if output.formula else "learned" if model.learned else "fixed"
+        rows += [(output.name, prior, *each) for each in figures.items()]
         largest_first = sorted(model.effect.items(), key=lambda each: -each[1])
         effects += [(output.name, name, f"{effect:.3g}") for name, effect in largest_first if name in names]
     print_table(("output", "prior", "hyperparameter", "value (interval)"), rows)

@@ -45,11 +45,13 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print_json(reply.json())
         return
+    from safebo.problem.elements import at_setting
+
     seen = reply.value
     for at, setting in enumerate(settings):
         print(f"{format_values(setting)} ({'safe' if seen.safe[at] else 'not known to be safe'})")
         tables = [
-            {name: each[at] for name, each in table.items()} for table in (seen.mean, seen.lower, seen.upper)
+            at_setting(each, specification.output_names, at) for each in (seen.mean, seen.lower, seen.upper)
         ]
         outputs = shown_outputs(options, specification, *tables)
         for output in outputs:

@@ -1,8 +1,8 @@
-"""Outputs that have a size. Users give and get a list; the log and the model have `name[0]`, `name[1]`, ..."""
+"""Outputs that have a size. Users give and get a list; the log and the model have `name[0]` and so on."""
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,11 @@ def gathered(sizes: Sizes, flat: Mapping[str, Any]) -> dict[str, Any]:
             items: list[Any] = list(map(flat.get, element_names(match[1], sizes[match[1]])))
             found[match[1]] = np.stack(items, axis=-1) if isinstance(value, np.ndarray) else items
     return found
+
+
+def at_setting(table: Mapping[str, Any], names: Iterable[str], at: int) -> dict[str, Any]:
+    """One setting's figures from a table of a prediction, by element."""
+    return {name: table[name][at] for name in names}
 
 
 def describe_readings(flat: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from safebo.problem.axis import Axis
+from safebo.problem.elements import at_setting
 from safebo.problem.outputs import Output
 from safebo.problem.values import Setting
 from safebo.study.results import OutputModel
@@ -63,7 +64,9 @@ def outputs_at(service: "Service", setting: Setting | None) -> Ordered[Output]:
         return outputs_by_room(outputs, alike, alike, alike)
     seen = service.predict([setting]).value
     tables = (seen.mean, seen.lower, seen.upper)
-    return outputs_by_room(outputs, *({name: each[0] for name, each in table.items()} for table in tables))
+    return outputs_by_room(
+        outputs, *(at_setting(table, [each.name for each in outputs], 0) for table in tables)
+    )
 
 
 def axes_by_effect(

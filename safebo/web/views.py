@@ -11,6 +11,7 @@ import numpy as np
 from safebo.errors import InputError
 from safebo.gp.bank import persistence
 from safebo.problem.axis import Axis
+from safebo.problem.elements import spread
 from safebo.problem.outputs import Output
 from safebo.problem.parameters import Range
 from safebo.problem.specification import Specification
@@ -39,8 +40,8 @@ def _finite(value: Any) -> float | None:
 
 def _compact(values: np.ndarray) -> list[float | None]:
     """With no more digits than a colour or a curve can show."""
-    spread = np.ptp(values[np.isfinite(values)]) if np.isfinite(values).any() else 0.0
-    digits = 5 - math.floor(math.log10(spread)) if spread else 300
+    extent = np.ptp(values[np.isfinite(values)]) if np.isfinite(values).any() else 0.0
+    digits = 5 - math.floor(math.log10(extent)) if extent else 300
     return [_finite(round(value, digits)) for value in values.tolist()]
 
 
@@ -70,6 +71,8 @@ def _output_view(output: Output, trials: list[Trial]) -> dict[str, Any]:
     return {
         "name": output.name,
         "direction": output.direction,
+        "element_of": output.element_of,
+        "formula": output.formula and output.formula.text,
         "at_least": limits.get(1),
         "at_most": limits.get(-1),
         "limit": output.limit_text,
@@ -102,12 +105,13 @@ def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) ->
 def _amendable(specification: Specification) -> dict[str, Any]:
     """By name, the fields that the page offers to amend, and their present values."""
     fields: dict[str, dict[str, Any]] = {}
-    for output in specification.outputs:
+    for output in specification.read_outputs:
         limits = dict(output.sides)
         fields[output.name] = {"at_least": limits.get(1), "at_most": limits.get(-1)} if limits else {}
         fields[output.name] |= {"noise_std": output.noise_std, "scale": output.scale}
         if isinstance(output.kernel, str) and not isinstance(output.lengthscale, Mapping):
             fields[output.name]["lengthscale"] = output.lengthscale
+    fields = _with_lists_whole(specification, fields)
     for name, stated in {**specification.parameters, **specification.contexts}.items():
         if isinstance(stated, Range):
             fields[name] = {"low": stated.low, "high": stated.high, "steps": stated.steps}
@@ -116,6 +120,28 @@ def _amendable(specification: Specification) -> dict[str, Any]:
     numbers |= {"beta": specification.beta} if isinstance(specification.beta, float) else {}
     # Lists of pairs keep their order in JavaScript, even where a name looks like a number.
     return {"fields": list(fields.items()), "numbers": numbers}
+
+
+def _with_lists_whole(specification: Specification, fields: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """A field that all of a list's elements have alike is offered once, under the name of the list."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, alike in itertools.groupby(
+        specification.read_outputs, lambda each: each.element_of or each.name
+    ):
+        own = {each.name: fields[each.name] for each in alike}
+        first, *others = own.values()
+        found[name] = {
+            key: value for key, value in first.items() if all(each[key] == value for each in others)
+        }
+        for element, each in own.items():
+            if differing := {key: value for key, value in each.items() if key not in found[name]}:
+                found[element] = differing
+    return found
+
+
+def _by_element(specification: Specification, content: Any, *keys: str) -> Any:
+    """The JSON of a result, with the lists under some keys spread out, as the page shows them."""
+    return content and content | {key: spread(specification.sizes, content[key]) for key in keys}
 
 
 class Views:
@@ -165,7 +191,8 @@ class Views:
         return dict(self._cached("centre", lambda: slices.centre_of(self._study, self._complete(), {})))
 
     def _output_models(self) -> dict[str, OutputModel]:
-        return dict(self._cached("models", lambda: self.service.model().value))
+        models = self._cached("models", lambda: self.service.model().value)
+        return spread(self.service.specification.sizes, models)
 
     def _ordered(self) -> tuple[prominence.Ordered[Output], prominence.Ordered[Axis]]:
         specification = self.service.specification
@@ -179,6 +206,7 @@ class Views:
         space, status, history = specification.space, service.status().json(), service.history().json()
         with service.current() as replay:
             is_fitted = bool(replay.fits)
+        status["best"] = _by_element(specification, status["best"], "mean", "lower", "upper")
         risk, ordered = status["risk_to_move"], self._ordered()
         outputs, axes = _prominence(ordered[0]), _prominence(ordered[1])
         return {
@@ -194,7 +222,10 @@ class Views:
             "risk_of_a_step": risk,
             "max_violations": specification.max_violations,
             "pending": self._pending([trial for trial in trials if trial.state == "pending"]),
-            "trials": service.trials().json(),
+            "trials": [
+                _by_element(specification, each, "readings", "unused_readings", "noise_std")
+                for each in service.trials().json()
+            ],
             "model": self._models(status["complete"]),
             "specification": specification_rows(specification),
             "amendable": _amendable(specification),
@@ -249,7 +280,12 @@ class Views:
 
     def _models(self, trials: int) -> list[dict[str, Any]]:
         axes = list(filter(slices.varies, self.service.specification.space.axes))
-        return [_model_view(name, model, axes, trials) for name, model in self._output_models().items()]
+        models = self._output_models()
+        return [
+            _model_view(each.name, models[each.name], axes, trials)
+            | {"formula": each.formula and each.formula.text}
+            for each in self.service.specification.outputs
+        ]
 
     def _slice(self, first: int, second: int) -> dict[str, Any]:
         specification, complete, varied = self.service.specification, self._complete(), self._varied()

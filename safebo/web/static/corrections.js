@@ -56,7 +56,7 @@ function openCorrection(view, id, draft) {
   const note = ([name, value]) => field("notes", name, { label: name === "note" ? "Note" : `Note: ${name}`, value: noteText(value) });
   const content = [
     fieldFinder(view.axes.length + view.outputs.length),
-    element("div.fields", view.outputs.map(reading)),
+    readingFields(view, reading),
     field("outcome", "outcome", { label: "Outcome", value: outcomeOf(trial), choices: Object.keys(OUTCOMES), texts: Object.values(OUTCOMES) }),
     element("div.fields", view.axes.map(setting)),
     element("div.fields", Object.entries({ note: "", ...trial.notes }).map(note)),

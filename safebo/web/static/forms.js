@@ -31,6 +31,14 @@ function typedValue(input) {
   if (!text) return null;
   if (input.tagName === "SELECT") return JSON.parse(text);
   if (input.dataset.group === "notes") return text;
+  if (!input.dataset.size) return numberIn(text);
+  // Among spaces, a comma without one may be a decimal mark, and so separates nothing.
+  const list = text.replace(/^\[\s*|\s*\]$/g, "");
+  const values = list.split(/[\s;]/.test(list) ? /\s*;\s*|,?\s+/ : ",").map(numberIn);
+  return values.length === 1 && values[0] === null ? Array(Number(input.dataset.size)).fill(null) : values;
+}
+
+function numberIn(text) {
   if (/^(none|null)$/i.test(text)) return null;
   const value = Number(text.replace("−", "-"));
   return /^[-−+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(text) && Number.isFinite(value) ? value : text;
@@ -41,7 +49,14 @@ const isFilled = (input) => input.value.trim() !== "";
 /** By name, the values of those of a group's fields that pass `wanted`. An empty one is null. */
 function typed(form, group, wanted = isFilled) {
   const inputs = inputsOf(form).filter((input) => input.dataset.group === group && wanted(input));
-  return Object.fromEntries(inputs.map((input) => [input.dataset.name, typedValue(input)]));
+  const names = new Set(inputs.map((input) => input.dataset.name));
+  const entries = (input) => {
+    const [{ name, size }, value] = [input.dataset, typedValue(input)];
+    const elements = size && value?.map((each, at) => [`${name}[${at}]`, each]);
+    // A list of the wrong length, or with an element that is typed twice, goes as it is and is refused.
+    return size && elements?.length === Number(size) && !elements.some(([each]) => names.has(each)) ? elements : [[name, value]];
+  };
+  return Object.fromEntries(inputs.flatMap(entries));
 }
 
 /** The same for several groups, without those that have no such field. */

@@ -65,14 +65,26 @@ function facts(view, trial) {
   ];
 }
 
+/** Several settings at once, such as the wells of a plate, of which some parameters may have to be the same. */
+function batchFields(parameters) {
+  const shared = (axis) => element("label.check", element("input", { type: "checkbox", name: "same", value: axis.name }), axis.name);
+  return element(
+    "details",
+    element("summary", "Several at once"),
+    element("div.fields", field("batch", "count", { label: "How many", placeholder: "1" })),
+    element("fieldset.checks", element("legend", "The same in all of them"), parameters.map(shared)),
+  );
+}
+
 function showAskForm(view) {
   const form = byId("ask");
   const contexts = view.axes.filter((axis) => axis.context);
-  const shape = JSON.stringify(contexts);
+  const parameters = view.axes.filter((axis) => !axis.context && axis.varies);
+  const shape = JSON.stringify([contexts, parameters.map((axis) => axis.name)]);
   if (form.dataset.shape !== shape) {
     // A named context starts with no value, since any default would pass for the operator's own choice.
     const entry = (axis) => field("context", axis.name, { label: `${axis.name} now`, choices: axis.names, placeholder: axis.names ? "choose…" : "" });
-    form.replaceChildren(element("div.fields", contexts.map(entry)), formError(), element("button"));
+    form.replaceChildren(element("div.fields", contexts.map(entry)), batchFields(parameters), formError(), element("button"));
     applyDraft(form, recall(sessionStorage, view, "context", []));
     form.dataset.shape = shape;
   }
@@ -92,7 +104,11 @@ async function confirmStep(risk) {
 }
 
 async function ask(more = {}) {
-  const trial = await submit(byId("ask"), "ask", { ...typedGroups(byId("ask"), ["context"]), ...more });
+  const form = byId("ask");
+  // A step at another risk is one trial, as its dialog says.
+  const batch = more.risk ? {} : typed(form, "batch");
+  if ("count" in batch) batch.same = new FormData(form).getAll("same");
+  const [trial] = [await submit(form, "ask", { ...typedGroups(form, ["context"]), ...batch, ...more })].flat();
   if (!trial) return;
   showReceipt("", trial);
   focusUnlessElsewhere(byId("ask"), cards.get(trial.id)?.querySelector("input"));

@@ -6,6 +6,19 @@ let hasRestoredDrafts = false;
 
 const readingField = (output) => field("readings", output.name, { placeholder: "reading, or none" });
 
+/** A field for each output that is read. One with a size takes a whole list, or its elements one by one. */
+function readingFields(view, fieldFor = readingField) {
+  const read = view.outputs.filter((output) => !output.formula);
+  const lists = [...new Set(read.map((output) => output.element_of).filter(Boolean))].map((name) => {
+    const elements = read.filter((output) => output.element_of === name);
+    const whole = field("readings", name, { label: `${name} (${count(elements.length, "value")})`, placeholder: "paste them, or type them with spaces between" });
+    whole.querySelector("input").dataset.size = elements.length;
+    const open = fieldFor === readingField ? {} : { open: "" };
+    return element("div.list", whole, element("details", open, element("summary", `Or ${name} one by one`), element("div.fields", elements.map(fieldFor))));
+  });
+  return element("div.fields", read.filter((output) => !output.element_of).map(fieldFor), lists);
+}
+
 /** A late reply must not take the focus from wherever the operator has gone on typing. */
 function focusUnlessElsewhere(origin, target) {
   const focused = document.activeElement;
@@ -55,7 +68,7 @@ function readingsForm(view, card) {
       label: `${axis.name} as set`,
       ...(axis.names ? { choices: axis.names, value: own(setting, axis.name) } : { placeholder: settingText(axis, own(setting, axis.name)) }),
     });
-  const readings = element("div.fields", view.outputs.map(readingField));
+  const readings = readingFields(view);
   const form = element(
     "form.writes",
     { novalidate: "", "aria-label": `Readings of trial ${card.trial.id}` },

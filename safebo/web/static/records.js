@@ -40,7 +40,7 @@ function showLearned(view) {
   const article = (model) =>
     element(
       "article",
-      element("h3", model.name, " ", element("small", model.learned ? "learned from the readings" : "as you stated it, not learned")),
+      element("h3", model.name, " ", element("small", model.formula ? `worked out as ${model.formula}` : model.learned ? "learned from the readings" : "as you stated it, not learned")),
       model.effects.length > 0 && [
         element("p.hint", "How much each parameter changes it, over the values tried so far."),
         ...effectBars(view, model),
