@@ -148,6 +148,9 @@ class Formula:
             )
         self.columns: Int[np.ndarray, " inputs"] = np.unique(np.concatenate(used))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Formula, (self.text, self._known, self._kind)
+
     def _add(self, node: ast.expr) -> int:
         """Append the steps that compute a node, and return the place of the last."""
         match node:

@@ -1,8 +1,9 @@
 """An output that is a known formula of the setting and of other outputs. Its belief follows from theirs.
 
-The formula is evaluated on fixed draws of its inputs. Their mean is its mean. Its variance is that of its
-average slopes, plus what those leave unexplained (statistical linearization). That is exact for a linear
-formula, and does not vanish where the slope does, as at the minimum of an RMS. It never certifies anything.
+The formula and its slopes are evaluated on fixed draws of its inputs. The mean of the draws is its mean. Each
+input adds its own variance to the formula's, times the squared mean slope plus half the slope's variance.
+That is the variance of any quadratic formula, and does not vanish where the slope does, as at the minimum of
+an RMS. A formula's belief never certifies anything.
 """
 
 import functools
@@ -120,10 +121,9 @@ class Derived:
         has_value = ~np.isnan(draws)
         mean, slopes = _average(draws, has_value), slopes[len(self._dims) :].clip(-_LARGEST, _LARGEST)
         per_unit = np.abs(self._unit[self.inputs, None]) / self._unit[self.output]
-        loads = _average(slopes, has_value) * per_unit * stds
-        rest = draws - mean - _deviates(len(loads))[:, : len(draws)].T @ loads
-        variance = (loads**2).sum(axis=0) + _average(rest**2, has_value)
-        return Moments(mean, variance, _average(slopes**2, has_value) * per_unit**2)
+        sensitivity = _average(slopes**2, has_value) * per_unit**2
+        squared_slope = (_average(slopes, has_value) * per_unit) ** 2
+        return Moments(mean, ((squared_slope + sensitivity) / 2 * stds**2).sum(axis=0), sensitivity)
 
     def known_spread(self, outputs: Float[np.ndarray, " outputs"]) -> float:
         """Its standard deviation over the box, if the outputs stayed at these values."""

@@ -143,15 +143,16 @@ def about_priors(specification: Specification, fits: Mapping[str, Any] | None = 
     if not (certificate == "confidence" or spreads) or not isinstance(beta, float | ConstantWidth):
         return []
     betas = np.resize(np.asarray(beta if isinstance(beta, float) else beta.beta), len(outputs))
-    means, cautions = choose_units(outputs, [None] * len(outputs)).origin, []
+    means, cautions = choose_units(outputs, [None] * len(outputs)).origin, dict[str, str]()
     for output, mean, width in zip(outputs, means, betas, strict=True):
         scale = (fits or {}).get(output.name, vars(output))["scale"]
         if output.sides and not output.learned and output.margin(mean) >= width * scale:
             remedy = f"raise scale above {output.margin(mean) / width:.3g}"
-            cautions.append(
+            cautions.setdefault(  # One element stands for its whole list.
+                output.element_of or output.name,
                 f"The prior alone {'may certify' if spreads else 'certifies'} {output.name} at every "
                 f"setting: its mean, {mean:g}, is more than beta × scale inside the limit "
                 f"({output.limit_text}). If the limit can be broken, "
-                f"{remedy if scale == output.scale else 'undo the fit'}."
+                f"{remedy if scale == output.scale else 'undo the fit'}.",
             )
-    return cautions
+    return list(cautions.values())

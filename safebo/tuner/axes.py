@@ -51,6 +51,8 @@ class Axes:
         neighbourhood: How far a bar extends around a setting: never to the next level.
         is_movable: The dimensions along which a line can lead.
         spacing: The finest step along any of those, as a share of its span; zero if one is continuous.
+        least_move: Where an equality ties dimensions together, a unit of length along each in which every
+            level has a neighbour that is at most 1 away. It is zero for the others.
     """
 
     def __init__(self, dimensions: Sequence[Dimension], contexts: int = 0) -> None:
@@ -74,6 +76,7 @@ class Axes:
         self.is_movable = self.is_parameter & ~self.named
         steps = np.where([each is None for each in self.levels], 0, gaps / self.span)
         self.spacing = float(steps[self.is_movable].min(initial=1))
+        self.least_move = np.zeros(len(dimensions))
 
     @classmethod
     def of(cls, domain: Domain) -> Self:
@@ -134,13 +137,16 @@ class Axes:
         return stepped
 
     def steps_at(self, points: Points) -> Points:
-        """The larger of the gaps to the next levels on either side; zero on a continuous axis."""
+        """The larger of the gaps to the next levels on either side; zero on a continuous axis.
+
+        It is never less than `least_move`.
+        """
         steps = np.tile(self.named.astype(float), (len(points), 1))
         for dim, levels in enumerate(self.levels):
             if levels is not None and len(levels) > 1 and not self.named[dim]:
                 gaps = np.diff(levels, prepend=levels[0], append=levels[-1])
                 steps[:, dim] = np.interp(points[:, dim], levels, np.maximum(gaps[:-1], gaps[1:]))
-        return steps
+        return np.maximum(steps, self.least_move)
 
     def contains(self, points: Points) -> Mask:
         return np.all(((self.low <= points) & (points <= self.high)) | ~self.is_parameter, axis=1)

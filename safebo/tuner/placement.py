@@ -17,7 +17,7 @@ from safebo.tuner.tuning import Tuning
 
 Dims = Bool[np.ndarray, " dims"]
 
-_NEWTON_STEPS, _LEVEL_STEPS, _PAIRS_AT_ONCE = 30, 64, 2**21
+_NEWTON_STEPS, _LEVEL_STEPS, _PAIRS_AT_ONCE, _PROBES = 30, 64, 2**21, 8
 # In spans: the longest Newton step, one that no longer matters, and how far inside an inequality it aims.
 _LONGEST, _SETTLED, _INSIDE = 0.5, 1e-14, 1e-11
 
@@ -92,6 +92,29 @@ def within(axes: Axes, limits: Sequence[KnownLimits], points: Points, is_free: D
         nearest = axes.distances(points[is_off], points[~is_off]).round(6).argmin(axis=1)
         points[is_off] = points[~is_off][nearest]
     return points
+
+
+def least_move(axes: Axes, limits: Sequence[KnownLimits]) -> Point:
+    """As `Axes` has it. Under an equality, one step takes others with it, which reach must allow for."""
+    equalities, found = [each for each in limits if each.is_equality], np.zeros(len(axes.low))
+    if not equalities:
+        return found
+    shares = np.random.RandomState(0).uniform(0.25, 0.75, (_PROBES, len(found)))
+    probes = within(axes, equalities, axes.settable(axes.low + (axes.high - axes.low) * shares))
+    origins = np.tile(probes, (2, 1))
+    levels = np.concatenate([axes.next_levels(probes, way) for way in (-1, 1)])
+    is_tied = _linearize(axes, equalities, probes)[1].any(axis=(0, 1))
+    for dim in np.flatnonzero(is_tied & (levels != origins).any(axis=0)):
+        is_other = np.arange(len(found)) != dim
+        ends = within(axes, equalities, np.where(is_other, origins, levels), is_other)
+        is_found = ~_breaks(axes, equalities, ends) & (ends[:, dim] == levels[:, dim])
+        moves = np.abs(ends - origins)[is_found & (ends[:, dim] != origins[:, dim])]
+        if len(moves):
+            move = moves[
+                np.argsort(np.linalg.norm(moves / axes.span, axis=1).round(9), kind="stable")[len(moves) // 2]
+            ]
+            found = np.maximum(found, move * np.sqrt((move > axes.rounding).sum()))
+    return found
 
 
 def _breaks(axes: Axes, limits: Sequence[KnownLimits], points: Points) -> Mask:

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
 UNIT = dict.fromkeys("abc", Range(0, 1))
 
 
-def bowl(parameters, seed, target, inequalities=(), **settings):
+def bowl(parameters, start, target, inequalities=(), **settings):
     """A study that heads for `target`, well inside its one measured limit, and its machine."""
     random, spans = (
         np.random.default_rng(0),
@@ -27,7 +27,7 @@ def bowl(parameters, seed, target, inequalities=(), **settings):
         )
         return {"f": -distance + random.normal(0, 1e-3), "g": 2 + distance + random.normal(0, 1e-3)}
 
-    seeds, limits = [dict(zip(parameters, seed, strict=True))], [Constraint("g", at_least=0)]
+    seeds, limits = [dict(zip(parameters, start, strict=True))], [Constraint("g", at_least=0)]
     return Study(parameters, Objective("f"), limits, seeds, inequalities=inequalities, **settings), machine
 
 
@@ -53,14 +53,9 @@ CASES = {
         lambda a, b, c: a + b + c == 100 and {type(a), type(b), type(c)} == {int}, (10, 40, 50),
     ),
     "a grid of steps": (
-        dict.fromkeys("abc", Range(0, 1, steps=11)), (0.6, 0.2, 0.2), (0.2, 0.5, 0.6),
+        dict.fromkeys("abc", Range(0, 1, steps=26)), (0.6, 0.2, 0.2), (0.2, 0.5, 0.6),
         [Inequality("a + b + c", equal_to=1)],
-        lambda a, b, c: round(10 * a) + round(10 * b) + round(10 * c) == 10, (0.1, 0.4, 0.5),
-    ),
-    "few levels of many": (
-        dict.fromkeys("abcde", Range(0, 8, integer=True)), (4, 2, 2, 1, 1), (2, 3, 2, 1, 2),
-        [Inequality("a + b + c + d + e", equal_to=10)],
-        lambda **each: sum(each.values()) == 10, (2, 3, 2, 1, 2),
+        lambda a, b, c: round(25 * a) + round(25 * b) + round(25 * c) == 25, (0.1, 0.4, 0.5),
     ),
     "mixed and logarithmic": (
         {"n": Range(1, 40, integer=True), "x": Range(0.1, 10, log=True), "c": Range(0, 1, max_step=0.1)},
@@ -111,6 +106,19 @@ def test_batches_keep_random_limits_and_share_their_values(seed):
     assert np.abs(settings[:, :4] @ weights - total).max() <= 1e-9 * 8 * weights.sum()
     assert (settings[:, 0] * settings[:, 4]).max() <= product + 1e-11
     assert len(np.unique(settings, axis=0)) > 2
+
+
+def test_reach_allows_for_the_levels_that_must_step_together():
+    parameters, seed = dict.fromkeys("abcde", Range(0, 8, integer=True)), dict.fromkeys("abcde", 2)
+    study = Study(
+        parameters,
+        Objective("f"),
+        [Constraint("g", at_least=0, lengthscale=100, scale=1)],
+        [seed],
+        inequalities=[Inequality("a + b + c + d + 2*e", equal_to=12)],
+    )
+    study.optimize(lambda params: {"f": params["e"], "g": 5 + 0.01 * params["a"]}, 20)
+    assert study.best().params["e"] >= 5
 
 
 def test_a_known_limit_certifies_nothing():

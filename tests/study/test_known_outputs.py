@@ -124,7 +124,7 @@ def test_the_belief_of_a_linear_formula_is_exact(tuned):
 
 def test_the_belief_of_an_rms_agrees_with_sampling_even_at_its_minimum():
     size, random = 40, np.random.default_rng(0)
-    monitors = Constraint("x", at_most=5, size=size, noise_std=0.1, scale=1, mean=0)
+    monitors = Constraint("x", at_most=2.9, size=size, noise_std=0.1, scale=1, mean=0)
     study = Study(BOX, Objective("rms", minimize=True, formula="sqrt(mean(x**2))"), [monitors], [SEED])
     study.add([SEED | {"x": np.zeros(size)}, {"p": 1.5, "q": 0, "x": random.normal(size=size)}])
     seen = study.predict({"p": [0.2, 0.7, 1.5], "q": 0})

@@ -52,7 +52,8 @@ function addReading(view, draft) {
     element("p", "For a setting that the machine has run outside the study's trials."),
     fieldFinder(view.axes.length + view.outputs.length),
     element("div.fields", view.axes.map((axis) => settingField(groupOf(axis), axis))),
-    element("div.fields", view.outputs.map(readingField), field("notes", "note", { label: "Note" })),
+    readingFields(view),
+    field("notes", "note", { label: "Note" }),
   ];
   const addition = (form) => {
     const row = { ...typed(form, "params"), ...typed(form, "context"), ...typed(form, "readings") };

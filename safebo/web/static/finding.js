@@ -53,7 +53,10 @@ function fieldFinder(fields) {
     const texts = sought(input);
     const inputs = inputsOf(input.form).filter(({ labels }) => labels?.length);
     const matches = matcher(texts, inputs.map(({ labels }) => labels[0].textContent));
-    for (const each of inputs) each.parentElement.hidden = texts.length > 0 && !matches(each.labels[0].textContent);
+    for (const each of inputs) {
+      each.parentElement.hidden = texts.length > 0 && !matches(each.labels[0].textContent);
+      if (texts.length > 0 && !each.parentElement.hidden) each.closest(".list details")?.setAttribute("open", "");
+    }
   });
   return input;
 }
