@@ -182,11 +182,9 @@ def read_outputs(objective: Any, constraints: Any, parameters: Sequence[str]) ->
         prior: dict[str, Any] = {key: stated[key] for key in _PRIOR_KEYS if key in stated}
         prior["name"] = " ".join(name.split())
         limits: dict[str, Any] = {side: stated.get(side) for side in ("at_least", "at_most")}
-        (output,) = merge_outputs(
-            None if columns else Objective(**prior, minimize=stated.get("minimize", False)),
-            [Constraint(**prior, **limits)] if any(each["name"] == name for each in limited) else [],
-            parameters,
-        )
+        aims = [] if columns else [Objective(**prior, minimize=stated.get("minimize", False))]
+        bounds = [Constraint(**prior, **limits)] if any(each["name"] == name for each in limited) else []
+        (output,) = merge_outputs([*aims, *bounds], parameters)
         correlation = _DEFAULT_CORRELATION if stated.get("correlation") is None else stated["correlation"]
         columns.append(OutputColumn(name, output, number(f"The correlation of {name}", correlation)))
     return columns

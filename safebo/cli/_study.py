@@ -122,7 +122,7 @@ def parse_for_axes(
 ) -> dict[str, Any]:
     from safebo.problem.values import respelled
 
-    named, parsed = {axis.name: axis for axis in axes if axis.is_named}, {}
+    named, parsed = {axis.name: axis for axis in axes if axis.is_named}, dict[str, Any]()
     for name, text in parse_texts(pairs).items():
         axis = named.get(respelled(name, named))
         if axis is not None:

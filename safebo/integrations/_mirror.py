@@ -173,7 +173,7 @@ class Mirror:
         # A pruned trial's value is that of an unfinished run.
         value = values[0] if values and state == TrialState.COMPLETE else None
         listed = [output.name for output in outputs if output.sides or output.direction]
-        results = {key: each for key, each in trial.constraints.items() if key in listed}
+        results: dict[str, Any] = {key: each for key, each in trial.constraints.items() if key in listed}
         results |= {outputs[0].name: value} | observed(self._specification, trial)
         readings = readings_from(self._specification, results)
         tripped = (

@@ -129,7 +129,7 @@ def code_parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield name, arguments.get(name)
     others = (each for field in ("constraints", "observables") for each in arguments.get(field) or ())
     for output in (arguments.get("objective"), *others):
-        if hasattr(output, "kernel"):
+        if isinstance(output, Objective | Constraint | Observable):
             yield f"kernel for {output.name}", output.kernel
 
 

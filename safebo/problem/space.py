@@ -17,7 +17,7 @@ from safebo.problem import known_limits
 from safebo.problem.axis import ROUNDING, Axis
 from safebo.problem.parameters import Choice, Inequality, Range
 from safebo.problem.values import Setting, about, located
-from safebo.tuner import Axes, Dimension, least_move
+from safebo.tuner import Axes, Dimension, tied
 
 Row = Float[np.ndarray, " axes"]
 Rows = Float[np.ndarray, "rows axes"]
@@ -93,9 +93,7 @@ class Space:
             )
             for at, axis in enumerate(self.axes)
         ]
-        axes = Axes(dimensions, len(self.contexts))
-        axes.least_move = least_move(axes, self.known_limits)
-        return axes
+        return tied(Axes(dimensions, len(self.contexts)), self.known_limits)
 
     def _in_any_context(self, rows: Rows) -> Rows:
         return self.with_context(rows[:, : self.size], np.array([axis.low for axis in self.contexts]))

@@ -235,7 +235,7 @@ class Specification:
         return stated
 
     def checked_seeds(self, stated: Any) -> list[Setting]:
-        seeds = []
+        seeds: list[Setting] = []
         for at, each in enumerate(listed("safe_seeds", () if stated is None else stated, "dicts")):
             if not (seeds or self.allows_seed(each)):
                 self.space.require_feasible()  # The seed is not at fault if no other would do.

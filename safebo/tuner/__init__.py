@@ -4,7 +4,7 @@ from safebo.tuner.acquisition import MOST_OUTPUTS_SHOWN
 from safebo.tuner.axes import Axes, Dimension
 from safebo.tuner.core import Choice, Tuner, View
 from safebo.tuner.exclusions import FormulaLimit, KnownLimits, LinearEqualities, LinearLimits, StepLimit
-from safebo.tuner.placement import least_move, within
+from safebo.tuner.placement import tied, within
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
 from safebo.tuner.tuning import Tuning
 
@@ -24,6 +24,6 @@ __all__ = [
     "Tuner",
     "Tuning",
     "View",
-    "least_move",
+    "tied",
     "within",
 ]

@@ -47,6 +47,7 @@ class Axes:
     """Every dimension of a point: the parameters, and then `contexts` inputs that the world sets.
 
     Attributes:
+        gaps: The smallest between two levels; infinite where there are none.
         rounding: How far two values may differ and be the same.
         neighbourhood: How far a bar extends around a setting: never to the next level.
         is_movable: The dimensions along which a line can lead.
@@ -65,7 +66,7 @@ class Axes:
             [each.span or each.high - each.low or abs(each.low) or 1.0 for each in dimensions]
         )
         self.levels = [None if each.levels is None else np.asarray(each.levels, float) for each in dimensions]
-        gaps = np.array(
+        self.gaps = gaps = np.array(
             [np.inf if each is None else np.diff(each).min(initial=np.inf) for each in self.levels]
         )
         self.contexts, self.rounding = contexts, _ROUNDING * self.span

@@ -58,7 +58,7 @@ class LinearLimits(KnownLimits):
         return values @ weights.T - self.bounds, np.broadcast_to(weights, (len(values), *weights.shape))
 
     def keeps(self, values: Points) -> Mask:
-        return (self.linearize(values)[0] <= 0).all(axis=1)
+        return np.all(self.linearize(values)[0] <= 0, axis=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

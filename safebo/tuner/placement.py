@@ -4,6 +4,7 @@ A random point never lands on an equality, and seldom in a narrow band, so a sea
 only helps a search: the gate tests every limit for itself.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -94,16 +95,17 @@ def within(axes: Axes, limits: Sequence[KnownLimits], points: Points, is_free: D
     return points
 
 
-def least_move(axes: Axes, limits: Sequence[KnownLimits]) -> Point:
-    """As `Axes` has it. Under an equality, one step takes others with it, which reach must allow for."""
+def tied(axes: Axes, limits: Sequence[KnownLimits]) -> Axes:
+    """The axes with the `least_move` and the `spacing` that equalities leave: one step takes others along."""
     equalities, found = [each for each in limits if each.is_equality], np.zeros(len(axes.low))
     if not equalities:
-        return found
+        return axes
     shares = np.random.RandomState(0).uniform(0.25, 0.75, (_PROBES, len(found)))
     probes = within(axes, equalities, axes.settable(axes.low + (axes.high - axes.low) * shares))
     origins = np.tile(probes, (2, 1))
     levels = np.concatenate([axes.next_levels(probes, way) for way in (-1, 1)])
-    is_tied = _linearize(axes, equalities, probes)[1].any(axis=(0, 1))
+    slopes = _linearize(axes, equalities, probes)[1]
+    is_tied = slopes.any(axis=(0, 1))
     for dim in np.flatnonzero(is_tied & (levels != origins).any(axis=0)):
         is_other = np.arange(len(found)) != dim
         ends = within(axes, equalities, np.where(is_other, origins, levels), is_other)
@@ -114,7 +116,12 @@ def least_move(axes: Axes, limits: Sequence[KnownLimits]) -> Point:
                 np.argsort(np.linalg.norm(moves / axes.span, axis=1).round(9), kind="stable")[len(moves) // 2]
             ]
             found = np.maximum(found, move * np.sqrt((move > axes.rounding).sum()))
-    return found
+    axes, has_levels = copy.copy(axes), np.array([each is not None for each in axes.levels])
+    axes.least_move, continuous = found, slopes[0][:, axes.is_movable & ~has_levels]
+    if continuous.size and np.linalg.matrix_rank(continuous) == continuous.shape[1]:
+        # No continuous dimension can move without a step along another.
+        axes.spacing = float((axes.gaps / axes.span)[axes.is_movable].min(initial=1))
+    return axes
 
 
 def _breaks(axes: Axes, limits: Sequence[KnownLimits], points: Points) -> Mask:

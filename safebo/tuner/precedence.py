@@ -107,7 +107,7 @@ def precedence(
     is_exact = in_step.any() and _readings_are_exact(knowledge, points[in_step][:1])
     is_redundant = axes.among(points, pending)
     if is_exact:
-        is_redundant |= trials.at(points, trials.trusted[:, knowledge.tuning.is_read].all(axis=1))
+        is_redundant |= trials.at(points, np.all(trials.trusted[:, knowledge.tuning.is_read], axis=1))
     if (group := in_step & ~is_redundant).any():
         return group, None
     if in_step.any():

@@ -86,5 +86,5 @@ def _output_text(output: Output, others: list[Output], limit: str) -> str:
     if output.kernel != "matern52":
         prior["kernel"] = output.kernel if isinstance(output.kernel, str) else type(output.kernel).__name__
     stated = f"; {'first guess' if output.learned else 'stated'}: {_text(prior)}" if prior else ""
-    formula = output.formula and f"worked out as {output.formula.text}"
+    formula = f"worked out as {output.formula.text}" if output.formula else ""
     return (", ".join(filter(None, (aim, limit, formula))) or "modelled, with no limit") + stated

@@ -377,3 +377,24 @@ def test_a_stuck_study_warns_and_takes_one_step_at_another_risk(safebo, capsys, 
     safebo("tell c.db 6 f={f} g={g}".format(**read(step["params"])))
     assert "(certified at risk=0.3)" in safebo("best c.db --risk 0.3")
     assert safebo("model c.db").split()[-3:] == ["g", "x", f"{study.model()['g'].effect['x']:.3g}"]
+
+
+def test_lists_formulas_and_shared_values(safebo, tmp_path):
+    (tmp_path / "known.toml").write_text(
+        """observables = ["losses"]
+        objective = { name = "infeed", formula = "p - losses" }
+        constraints = [{ name = "v", size = 2, at_least = 0.9, at_most = [1.1, inf], noise_std = 0.01, scale = 0.1 }]
+        inequalities = [{ formula = "p + q", equal_to = 1 }]
+        safe_seeds = [{ p = 0.5, q = 0.5 }]
+        parameters = { p = { low = 0, high = 1 }, q = { low = 0, high = 1 } }"""
+    )
+    assert "reads v, losses" in safebo("init k.db known.toml")
+    assert len(safebo("ask k.db --count 3 --same p --json")) == 3
+    assert "v has 3 values, but its size is 2" in safebo("tell k.db 0 v=1,1,1 losses=0.25", fails=True)
+    assert "infeed=0.25 v=1.0,1.01 losses=0.25" in safebo("tell k.db 0 v=1.0,1.01 losses=0.25")
+    assert safebo("tell k.db 1 v=[1.01,none] losses=0.26 --json")["readings"]["v"] == [1.01, None]
+    safebo("tell k.db 2 v[0]=1.005 v[1]=1.02 losses=0.24")
+    assert len(safebo("best k.db --json")["mean"]["v"]) == 2
+    for line in ("best k.db", "predict k.db p=0.5 q=0.5", "model k.db", "fit k.db"):
+        assert "v[0]" in safebo(line)
+    safebo("plot k.db --out k.png")

@@ -73,6 +73,17 @@ def test_a_study_of_format_3_opens_whole(tmp_path):
     )
 
 
+def test_a_study_of_format_3_with_lists_and_formulas_opens_whole(tmp_path):
+    study = Study.load(shutil.copy(Path(__file__).with_name("format-3-known.db"), tmp_path))
+    told, *batch = study.trials
+    assert told.readings == {"infeed": 0.25, "voltage": [1.0, None, 1.02], "losses": 0.25, "current": [3, 4]}
+    assert told.noise_std == {"voltage": [0.01, None, 0.01]}
+    assert (len(batch), study.history()[2].text) == (2, "the ask of trials 1 to 2 with the same p")
+    stated = study._service.specification
+    assert stated.constraints[0].at_most == (1.05, None, 1.04)
+    assert [each.text for each in stated.inequalities] == ["a + b is equal to 1", "p**2 + a**2 is at most 4"]
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -78,3 +78,36 @@ def test_a_command_lists_the_rest_when_asked(path, study, command, monkeypatch, 
 
     assert listed() == TIGHTEST
     assert listed("--all") == LIMITS[::-1]
+
+
+def test_a_list_is_pasted_and_a_batch_shares_a_value(page, path):
+    study = Study(
+        dict.fromkeys("pq", Range(0, 1)),
+        Objective("infeed", formula="p - losses"),
+        [Constraint("voltage", at_most=2, size=3)],
+        [{"p": 0.5, "q": 0.5}],
+        observables=["losses"],
+        storage=path,
+    )
+    study.ask()
+    with showing(page, path) as client:
+        card = page.locator("#pending .trial")
+        box(card, "losses").fill("0.25")
+        box(card, "voltage (3 values)").fill("1.0 1.1")
+        press(card, "Store readings")
+        expect(card.get_by_text("voltage has 2 values, but its size is 3")).to_be_visible()
+        box(card, "voltage (3 values)").fill("1.0\t1.1\tnone")
+        press(card, "Store readings")
+        expect(card).to_have_count(0)
+        readings = {"infeed": 0.25, "voltage": [1.0, 1.1, None], "losses": 0.25}
+        assert client.get("/api/trials").json()[0]["readings"] == readings
+        expect(page.locator("#table td[data-name='voltage[1]']")).to_contain_text("1.1")
+
+        page.get_by_text("Several at once").click()
+        box(page, "How many").fill("2")
+        box(page.locator("#ask"), "q").check()
+        press(page, "Suggest the next setting")
+        expect(card).to_have_count(2)
+        assert study.history()[-1].text == "the ask of trials 1 to 2 with the same q"
+        drawn(page)
+        page.screenshot(path="/tmp/known_page.png", full_page=True)  # TEMP
