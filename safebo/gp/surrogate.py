@@ -90,6 +90,7 @@ class Surrogate:
     ) -> None:
         (low, high), priors = model.ranges, [NumpyPrior(each, len(point)) for each in model.priors]
         is_limited, alike = np.isfinite(low) | np.isfinite(high), dict[Hashable, list[int]]()
+        self._is_limited = is_limited
         self.derived, self._point = {each.output: each for each in derived}, point
         for output, (prior, how) in enumerate(zip(model.priors, learned, strict=True)):
             if output in self.derived:
@@ -140,7 +141,11 @@ class Surrogate:
     def predict(self, points: Points, *, limited: bool | None = None) -> Prediction:
         """Of all outputs, or at least of those that have limits, or of those that have none."""
         derived = [] if limited else list(self.derived.values())
-        wanted = [each for each in self.groups if limited in (None, each.is_limited) or _feeds(each, derived)]
+        wanted = [
+            each
+            for each in self.groups
+            if limited is None or limited in self._is_limited[each.outputs] or _feeds(each, derived)
+        ]
         read = self._predict(wanted, points)
         formulas = [(np.array([each.output]), each.predict(points, read)) for each in derived]
         return read._replace(groups=[*read.groups, *formulas])

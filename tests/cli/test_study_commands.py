@@ -383,10 +383,16 @@ def test_lists_formulas_and_shared_values(safebo, tmp_path):
     (tmp_path / "known.toml").write_text(
         """observables = ["losses"]
         objective = { name = "infeed", formula = "p - losses" }
-        constraints = [{ name = "v", size = 2, at_least = 0.9, at_most = [1.1, inf], noise_std = 0.01, scale = 0.1 }]
         inequalities = [{ formula = "p + q", equal_to = 1 }]
         safe_seeds = [{ p = 0.5, q = 0.5 }]
-        parameters = { p = { low = 0, high = 1 }, q = { low = 0, high = 1 } }"""
+        parameters = { p = { low = 0, high = 1 }, q = { low = 0, high = 1 } }
+        [[constraints]]
+        name = "v"
+        size = 2
+        at_least = 0.9
+        at_most = [1.1, inf]
+        noise_std = 0.01
+        scale = 0.1"""
     )
     assert "reads v, losses" in safebo("init k.db known.toml")
     assert len(safebo("ask k.db --count 3 --same p --json")) == 3

@@ -110,4 +110,3 @@ def test_a_list_is_pasted_and_a_batch_shares_a_value(page, path):
         expect(card).to_have_count(2)
         assert study.history()[-1].text == "the ask of trials 1 to 2 with the same q"
         drawn(page)
-        page.screenshot(path="/tmp/known_page.png", full_page=True)  # TEMP
