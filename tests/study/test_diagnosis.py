@@ -76,7 +76,7 @@ def test_one_reading_and_one_trip_are_no_convergence():
     assert study.status().state != "converged"
 
 
-def test_a_climb_within_a_narrow_band_is_no_convergence():
+def test_a_narrow_band_is_climbed_before_it_counts_as_converged():
     band = Inequality(dict.fromkeys("abc", 1), at_least=0.999, at_most=1.001)
     study = Study(
         dict.fromkeys("abc", Range(0, 1)),
@@ -88,8 +88,10 @@ def test_a_climb_within_a_narrow_band_is_no_convergence():
     for _ in range(4):
         run(study, 10, lambda p: {"f": p["a"] + 2 * p["b"] + 3 * p["c"], "g": 1 + 1.1 * p["c"]})
         status = study.status()
-        assert status.state == "progressing"
-        assert status.gap >= 2.9 - status.best.value > 0.1
+        left = 2.91 - status.best.value
+        assert status.state == "progressing" or left < 0.05 * (2.91 - 1.54)
+        assert status.gap >= left
+    assert left < 0.1
 
 
 def test_the_example_of_the_manual_is_never_stuck():
