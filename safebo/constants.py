@@ -13,11 +13,13 @@ REACH = 0.05
 # Margins that have hardly varied cannot show a lengthscale. The reach starts at this share of its length,
 # and is whole once they have varied by this share of the widest.
 LEAST_REACH, FULL_VARIATION = 0.4, 0.35
+# Among many parameters, only a small part of a step lies along any one limit's slope.
+LEAST_REACH_AMONG_MANY = 0.8
 # A machine that has changed may be steeper than the one that the prior was learned on, so the reach shrinks.
 REACH_AFTER_CHANGE = 0.55
-# The gate admits the whole risk, but a search of a box aims for this share. It looks for the very edge of the
-# safe set along many rays, and so finds the places where the model errs.
-SEARCH_AIM = 0.1
+# The gate admits the whole risk, but rays in few dimensions aim for the first share. They look for the very
+# edge of the safe set all around, and so find the places where the model errs. Among many they cannot.
+SEARCH_AIM, SEARCH_AIM_AMONG_MANY = 0.1, 0.3
 # By the time that a budget of violations is spent, the accepted risk has shrunk to this share.
 RISK_AT_END_OF_BUDGET = 0.01
 
@@ -25,6 +27,9 @@ RISK_AT_END_OF_BUDGET = 0.01
 
 # A first guess at a lengthscale, the spread around it, and how far one parameter's differs from another's.
 LENGTHSCALES_PER_RANGE, LENGTHSCALE_SPREAD, RELEVANCE_SPREAD = 5, 1.0, 0.35
+# Beyond this many parameters, a machine is taken to depend less on each, so that all together change it no
+# more: the guess at a lengthscale grows with the root of their number. The search then follows slopes.
+FEW_PARAMETERS = 4
 # Whoever chooses a grid expects its neighbouring values to differ little, so a limit's lengthscale is guessed
 # to be at least this many steps. A spacing coarser than this lists a few options, and says no such thing.
 STEPS_PER_LENGTHSCALE, COARSEST_SPACING = 60, 0.07

@@ -25,7 +25,8 @@ _EDGE_STEPS = 8
 class RaySearch(eqx.Module):
     """Sixteen rays, for the protocol of a real machine: half from the best setting, and half from others.
 
-    With five numeric parameters or more, 14 start at the best setting. About half of those lean uphill.
+    With an objective and five numeric parameters or more, the rays follow sampled slopes of the objective
+    along the limits instead. Each then gives only its edge and a target, whatever the attributes say.
 
     Attributes:
         inside: Points on each ray inside the safe set, besides the one on its edge.

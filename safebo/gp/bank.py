@@ -173,6 +173,12 @@ class Bank:
         matrix, diagonal = self.prior.covariance(rows, columns, stretches)
         return (matrix / hypotheses.variance)[kernels], (diagonal / hypotheses.variance)[kernels]
 
+    def lengthscales(self, origin: np.ndarray, spans: np.ndarray) -> Float[np.ndarray, "gps dims"]:
+        """Each GP's, along the axes of a domain."""
+        stretches = self.hypotheses.stretches
+        guessed = self.prior.lengthscales(origin, spans, stretches is not None)
+        return guessed[None] if stretches is None else guessed * stretches.factors[self.hypotheses.kernels]
+
     def fading(self, readings: Readings, times: np.ndarray, epochs: np.ndarray) -> Columns:
         """The factor on the covariance between some readings and the output at other times."""
         drifts, lags = self.hypotheses.drifts, readings.times[:, None] - times
@@ -327,9 +333,8 @@ def _evidence(
     An unknown scale has a scaled inverse χ² prior, under which it can be integrated out exactly.
     """
     freedom, misfit = hypotheses.freedom, squares / hypotheses.scales**2
-    log_weights = hypotheses.log_prior - log_det
+    log_weights = hypotheses.log_prior - log_det - count * np.log(hypotheses.scales)
     if np.isinf(freedom):
-        log_weights = log_weights - misfit / 2 - count * np.log(hypotheses.scales)
-        return log_weights, np.broadcast_to(hypotheses.scales, misfit.shape)
+        return log_weights - misfit / 2, np.broadcast_to(hypotheses.scales, misfit.shape)
     factors = (freedom + misfit) / (freedom + count)
     return log_weights - (freedom + count) / 2 * np.log(factors), hypotheses.scales * np.sqrt(factors)

@@ -106,7 +106,9 @@ class Group(abc.ABC):
         return ~self._is_centred | (self.count > 0)
 
     def means(self, points: Points) -> Float[np.ndarray, "outputs points"]:
-        return np.array([each.mean(points) for each in self.priors]) + self.offsets[:, None]
+        varies = any(callable(each.prior.mean) for each in self.priors)
+        means = [each.mean(points) if varies else [each.prior.mean or 0.0] for each in self.priors]
+        return np.broadcast_to(np.array(means) + self.offsets[:, None], (len(means), len(points)))
 
     def as_readings(self, observations: Observations) -> Readings:
         """The trials that read any of the outputs, as residuals from the present means."""
@@ -161,7 +163,9 @@ class Group(abc.ABC):
 
     def _completed(self, residuals: Mixture, points: Points, upcoming: np.ndarray | int = 0) -> Mixture:
         """`upcoming` is how many more readings each point is predicted after."""
-        means = residuals.means + np.repeat(self.means(points), residuals.counts, axis=0)
+        means, prior_means = residuals.means, self.means(points)
+        if prior_means.any():
+            means = means + np.repeat(prior_means, residuals.counts, axis=0)
         # A machine that has changed may be steeper than it was, so its tails start heavy again.
         most = self.bank.hypotheses.freedom + self.count + upcoming
         return residuals._replace(means=means, freedom=np.minimum(residuals.freedom, most))

@@ -18,8 +18,13 @@ ByOutput = Float[np.ndarray, " outputs"]
 STRETCHES, RATIOS = 1.6 ** np.arange(-8, 11), 2.25 ** np.arange(-12, 3)
 DRIFTS, _DRIFT_CHANCES = np.array(list(constants.DRIFTS.items())).T
 FACTORS = 1.6 ** np.arange(-4, 19)
-# With fewer readings than this the posterior is so wide that every other value of each axis will do.
+# With fewer readings than this, or than dimensions, the posterior is so wide that every other value will do.
 _READINGS_FOR_FINE_LATTICE = 8
+
+
+def guessed_lengthscale(dims: int) -> float:
+    """The centre of the prior over each lengthscale, as a share of its range."""
+    return max(1, dims / constants.FEW_PARAMETERS) ** 0.5 / constants.LENGTHSCALES_PER_RANGE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,25 +86,29 @@ class Hyperprior:
         guesses: Sequence[Guess],
         residuals: Float[np.ndarray, "readings outputs"],
         variance: float,
+        dims: int,
         has_own: bool,
         has_usual: bool,
     ) -> None:
         self.centres = np.array([each.centre(own) for each, own in zip(guesses, residuals.T, strict=True)])
-        self._scales, self._variance = np.nan_to_num(self.centres, nan=variance**0.5), variance
-        ratios = np.array([each.noise_std for each in guesses]) / self._scales
+        scales, self._variance = np.nan_to_num(self.centres, nan=variance**0.5), variance
+        ratios = np.array([each.noise_std for each in guesses]) / scales
         usual = np.nan_to_num(ratios, nan=constants.NOISE_RATIO).clip(RATIOS[0], RATIOS[-1])
         self._has_own = has_own
         self._ratios, self._factors = (
             RATIOS if has_usual else usual[:1],
             FACTORS if self._has_own else np.ones(1),
         )
-        self.stride = 1 if len(residuals) >= _READINGS_FOR_FINE_LATTICE else 2
+        self.stride = 1 if len(residuals) >= max(_READINGS_FOR_FINE_LATTICE, dims) else 2
         drift_chances = np.add.reduceat(_DRIFT_CHANCES, np.arange(0, len(DRIFTS), self.stride))
         spacing = guesses[0].spacing if guesses[0].spacing <= constants.COARSEST_SPACING else 0
-        stretch = max(1, constants.STEPS_PER_LENGTHSCALE * spacing * constants.LENGTHSCALES_PER_RANGE)
+        stretch = max(1, constants.STEPS_PER_LENGTHSCALE * spacing / guessed_lengthscale(dims))
+        self._scales = scales * _growth(guesses, STRETCHES / stretch, dims)
+        # The noise is guessed in the output's units, so its share falls as the scale grows.
+        self._ratio_offsets = np.log(self._scales / scales / usual)
         self._logs = (
             -0.5 * (np.log(STRETCHES / stretch) / constants.LENGTHSCALE_SPREAD) ** 2,
-            -0.5 * (np.log(self._ratios[:, None] / usual) / constants.NOISE_SPREAD) ** 2,
+            np.log(self._ratios[:, None]),
             np.log(drift_chances).repeat(self.stride)[: len(DRIFTS)],
             -constants.SCALE_FREEDOM * (np.log(self._factors) + 0.5 / self._factors**2),
         )
@@ -114,6 +123,7 @@ class Hyperprior:
         """The GPs of some cells. `relevance` is each parameter's own factor on its lengthscale."""
         stretch, ratio, drift, factor = np.nonzero(cells)
         logs = self._logs
+        noise = -0.5 * ((logs[1][ratio] + self._ratio_offsets[stretch]) / constants.NOISE_SPREAD) ** 2
         return Hypotheses(
             Stretches(STRETCHES, relevance),
             self._variance,
@@ -122,6 +132,19 @@ class Hyperprior:
             stretch,
             self._ratios[ratio],
             DRIFTS[drift],
-            self._factors[factor, None] * self._scales,
-            logs[1][ratio] + (logs[0][stretch] + logs[2][drift] + logs[3][factor])[:, None],
+            self._factors[factor, None] * self._scales[stretch],
+            noise + (logs[0][stretch] + logs[2][drift] + logs[3][factor])[:, None],
         )
+
+
+def _growth(
+    guesses: Sequence[Guess], stretches: Float[np.ndarray, " stretches"], dims: int
+) -> Float[np.ndarray, "stretches outputs"]:
+    """The factor on each guess at a scale, for each stretch of the guessed lengthscale.
+
+    Among many parameters, readings long show only slopes. So a limit with a short lengthscale is taken to be
+    small, and not steep; and any other output with a long one is taken to be large, and not flat.
+    """
+    is_guessed = np.isnan([each.scale for each in guesses]) & (dims > constants.FEW_PARAMETERS)
+    is_limited = np.array([np.isfinite(each.limits).any() for each in guesses])
+    return np.where(is_guessed & (is_limited == (stretches[:, None] < 1)), stretches[:, None], 1)

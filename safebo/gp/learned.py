@@ -51,7 +51,8 @@ class LearnedGroup(Group):
         due = refitting.CHOSEN_AT[: bisect.bisect(refitting.CHOSEN_AT, len(readings.times))]
         for count in due[len(choices) :]:
             hyperprior, last = self._hyperprior(readings, count), choices[-1] if choices else None
-            choices.append(refitting.choose(self.priors[0], hyperprior, readings.at(slice(count)), last))
+            levelled = self._levelled(readings.at(slice(count)), count)[0]
+            choices.append(refitting.choose(self.priors[0], hyperprior, levelled, last))
         choice = choices[-1]
         if choice is not self._chosen:
             hyperprior = self._hyperprior(readings, choice.readings)
@@ -62,11 +63,27 @@ class LearnedGroup(Group):
                 Bank(self.priors[0], hypotheses, readings.points.shape[1]),
                 hyperprior.centres,
             )
-        self.bank = self.bank.given(readings)
+        levelled, level = self._levelled(readings, choice.readings)
+        self.bank, self.offsets = self.bank.given(levelled), self.offsets + level
         self._choices, self._chosen, self._taken = choices, choice, readings
 
+    def _levelled(self, readings: Readings, count: int) -> tuple[Readings, Float[np.ndarray, " outputs"]]:
+        """The readings less the level of the later half of the first `count`, and what that adds to the mean.
+
+        Among many parameters the trials lie in a thin cloud. A mean that stayed at the first reading would
+        make any high cloud look like a peak. An output with a prior mean, as every limit has, keeps that.
+        """
+        if not count or readings.points.shape[1] <= constants.FEW_PARAMETERS:
+            return readings, np.zeros(len(self.outputs))
+        is_moved = readings.epochs == readings.epochs[count - 1]
+        latest = readings.residuals[:count][is_moved[:count]]
+        level = latest[len(latest) // 2 :].mean(axis=0) * self._is_centred
+        residuals = readings.residuals - np.outer(is_moved, level)
+        return readings._replace(residuals=residuals), level * is_moved[-1]
+
     def _hyperprior(self, readings: Readings, count: int) -> Hyperprior:
-        return Hyperprior(self._guesses, readings.residuals[:count], self._variance, *noise_kinds(readings))
+        residuals, dims = readings.residuals[:count], readings.points.shape[1]
+        return Hyperprior(self._guesses, residuals, self._variance, dims, *noise_kinds(readings))
 
     def usual_noise(self, points: Points) -> Float[np.ndarray, " points"]:
         return np.full(len(points), np.nan)

@@ -13,6 +13,7 @@ ByOutput = Float[np.ndarray, "outputs points"]
 _MOST_STEPS, _TOLERANCE = 60, 1e-8
 # A tail takes some twenty passes over its components, which are far quicker if those stay in the cache.
 _CACHED_ENTRIES = 2**15
+_NEGLIGIBLE_CHANCE = 1e-10
 
 
 def normal_scores(scores: np.ndarray, freedom: np.ndarray) -> np.ndarray:
@@ -95,6 +96,29 @@ class Mixture(NamedTuple):
         scores = (self._each(values) - self.means) / self.scales
         return self.average(ndtr(normal_scores(scores if sign > 0 else -scores, self.freedom)))
 
+    def chance_outside(self, low: Float[np.ndarray, " outputs"], high: np.ndarray) -> ByOutput:
+        """The chance of lying beyond either limit, less at most 1e-10 for each component.
+
+        Among many limits, nearly all components are so far inside that their tails need not be evaluated.
+        """
+        if self.means.size <= _CACHED_ENTRIES:
+            return self.chance_beyond(low[:, None], 1) + self.chance_beyond(high[:, None], -1)
+        outputs, points = self._each(np.arange(len(low))), self.means.shape[1]
+        weights, freedom = self.weights[:, 0], np.minimum(self.freedom[:, 0], 1e12)
+        squares = ndtri(np.minimum(_NEGLIGIBLE_CHANCE / weights, 0.5)) ** 2
+        far = np.sqrt(freedom * np.expm1(squares / (freedom - 0.5)))[:, None] * self.scales
+        total = np.zeros(len(low) * points)
+        for limits, sign in ((low[outputs], 1), (high[outputs], -1)):
+            if np.isfinite(limits).any():
+                margins = self.means - limits[:, None] if sign > 0 else limits[:, None] - self.means
+                near = np.flatnonzero(margins < far)
+                rows, columns = np.divmod(near, points)
+                scores = normal_scores(-margins.take(near) / self.scales.take(near), freedom[rows])
+                total += np.bincount(
+                    outputs[rows] * points + columns, weights[rows] * ndtr(scores), len(total)
+                )
+        return total.reshape(-1, points)
+
     def quantile(self, tail: float, sign: int) -> ByOutput:
         """The value that the output falls below (sign 1) or above (-1) with probability `tail`."""
         target, starts = ndtri(tail), np.cumsum(self.counts) - self.counts
@@ -147,6 +171,5 @@ class Prediction(NamedTuple):
         """The chance that each output lies outside its limits."""
         table = np.zeros(self.shape)
         for outputs, mixture in self.groups:
-            below, above = low[outputs, None], high[outputs, None]
-            table[outputs] = mixture.chance_beyond(below, 1) + mixture.chance_beyond(above, -1)
+            table[outputs] = mixture.chance_outside(low[outputs], high[outputs])
         return table

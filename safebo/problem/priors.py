@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from safebo import constants, kernels
+from safebo import kernels
 from safebo._pytrees import replace
 from safebo.errors import InputError
+from safebo.gp.hyperprior import guessed_lengthscale
 from safebo.model import Limit, Model, Prior
 from safebo.problem.objects import Absent
 from safebo.problem.outputs import KERNELS, Output
@@ -66,13 +67,9 @@ def lengthscales(space: Space, output: Output, fit: Mapping[str, Any] | None = N
     given = stated if isinstance(stated, Mapping) else {}
     given = {**given, **((fit or {}).get("lengthscale") or {})}
     usual = None if isinstance(stated, Mapping) else stated
+    share = guessed_lengthscale(int((~space.is_named).sum()) if output.learned else 1)
     return np.array(
-        [
-            given.get(
-                axis.name, 0 if axis.is_named else usual or axis.span / constants.LENGTHSCALES_PER_RANGE
-            )
-            for axis in space.axes
-        ]
+        [given.get(axis.name, 0 if axis.is_named else usual or share * axis.span) for axis in space.axes]
     )
 
 
@@ -151,7 +148,7 @@ def named_kernel(
 def unstated_prior(axes: Axes, limits: Sequence[float]) -> Prior:
     """What learning starts from for an output that states nothing. Its scale and noise are placeholders."""
     is_named = np.array(axes.named)
-    lengths = np.where(is_named, 0, axes.span / constants.LENGTHSCALES_PER_RANGE)
+    lengths = np.where(is_named, 0, axes.span * guessed_lengthscale(int((~is_named).sum())))
     kernel = kernels.Scaled(named_kernel("matern52", lengths, is_named, np.asarray(axes.low)), 1.0)
     return Prior(kernel, _NO_LEARNED_NOISE, float(np.mean(limits)) if limits else None)
 

@@ -23,9 +23,10 @@ from safebo.tuner.knowledge import Knowledge
 
 # Suggestion number n has the key fold_in(seed, purpose + n). Sweeps use the lower purposes.
 _SUGGESTION = 3 << 28
-# A rule's program grows with the outputs that it sees. Beyond this many, a built-in rule sees the objective
-# and the few limits that are nearest to binding. A user's own may refer to any, and so sees them all.
-MOST_OUTPUTS_SHOWN, _BINDING_LIMITS = 20, 4
+# A rule's program grows with the outputs that it sees, so a built-in rule sees the objective and this many of
+# the limits, those nearest to binding. A user's own may refer to any output, and so sees them all.
+_BINDING_LIMITS = 4
+MOST_OUTPUTS_SHOWN = 20
 
 
 @full_precision
@@ -53,13 +54,13 @@ def choose_by_rule(
     """
     rule, model = knowledge.tuning.rule, knowledge.tuning.model
     may_be_target = ~safety.barred & (safety.trip_chance <= constants.TRIP_RISK)
-    shown = None
-    if len(model.priors) > MOST_OUTPUTS_SHOWN and len(model.limits) > _BINDING_LIMITS and is_built_in(rule):
+    shown, is_limited = None, knowledge.tuning.is_limited
+    leading = [] if model.objective is None else [model.objective]
+    count = min(int(is_limited.sum()), _BINDING_LIMITS)
+    if 0 < len(leading) + count < len(model.priors) and is_built_in(rule):
         danger = safety.chance[:, allowed | may_be_target].mean(axis=1).round(12)
-        binding, hidden = np.split(
-            np.argsort(np.where(knowledge.tuning.is_limited, -danger, 1), kind="stable"), [_BINDING_LIMITS]
-        )
-        shown = [*([] if model.objective is None else [model.objective]), *binding.tolist()]
+        binding, hidden = np.split(np.argsort(np.where(is_limited, -danger, 1), kind="stable"), [count])
+        shown = [*leading, *binding.tolist()]
         # The rule cannot tell where a hidden limit is broken, and would otherwise head there.
         may_be_target &= (safety.chance[hidden] < 0.5).all(axis=0)
     belief = belief_on(knowledge, points, size, safety.safe, outputs=shown, pending=pending)

@@ -17,12 +17,13 @@ from safebo.gate import Status, gate
 from safebo.gp.groups import Now, Observations
 from safebo.gp.surrogate import Forecast, Surrogate
 from safebo.safety import LipschitzFromReadings
-from safebo.tuner import batches, beliefs, kinks, placement, rays
+from safebo.tuner import batches, beliefs, kinks, rays
 from safebo.tuner.acquisition import choose_by_rule
+from safebo.tuner.ascent import Ascent
 from safebo.tuner.axes import Mask, Point, Points
 from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
 from safebo.tuner.certification import Safety, assess
-from safebo.tuner.explorer import Explorer
+from safebo.tuner.explorer import Explorer, follows_slopes
 from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.precedence import Situation, affordable, precedence
 from safebo.tuner.seeds import Seeds
@@ -30,7 +31,8 @@ from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
 from safebo.tuner.tuning import Tuning
 from safebo.tuner.verdicts import judge
 
-_KNOWN, _KNOWN_FOR_BEST, _ROUNDS_FOR_BEST = 64, 192, 8
+# How many known settings are candidates. Each costs as much to certify as a new one.
+_KNOWN, _KNOWN_AMONG_MANY, _KNOWN_FOR_BEST, _ROUNDS_FOR_BEST = 64, 24, 192, 8
 _FORECAST_AHEAD = 64
 
 
@@ -96,6 +98,7 @@ class Tuner:
         self._grid_rows = (
             {} if tuning.grid is None else {row.tobytes(): at for at, row in enumerate(tuning.grid)}
         )
+        self._known = _KNOWN_AMONG_MANY if follows_slopes(tuning) else _KNOWN
         self._modelled: Now | None = None
         self.tell([])
 
@@ -191,11 +194,6 @@ class Tuner:
         recent = usual if recent is None else self._rows(recent)
         return Situation(np.asarray(context, float), pending, recent, held)
 
-    def _explorer(self, situation: Situation, size: int, *, is_for_best: bool = False) -> Explorer:
-        explorer = Explorer(self.knowledge, situation, size, is_for_best=is_for_best)
-        explorer.known = placement.starts(self.tuning, situation, explorer.known)[:size]
-        return explorer
-
     def _listed(self, situation: Situation) -> Points | None:
         table = self.tuning.table
         return None if table is None else self.tuning.axes.in_context(table, situation.context)
@@ -223,10 +221,10 @@ class Tuner:
     def _candidates(self, number: int, situation: Situation) -> Points:
         if (listed := self._listed(situation)) is not None:
             return listed
-        explorer = self._explorer(situation, _KNOWN)
+        explorer = Explorer(self.knowledge, situation, self._known)
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
         random = np.random.RandomState([*divmod(self._seed, 2**32), number])
-        proposed = rays.propose(self.tuning.search, explorer, random)
+        proposed = rays.propose(explorer, random)
         return self.tuning.axes.distinct(np.concatenate([explorer.known, proposed]))
 
     @own_settings()
@@ -264,7 +262,7 @@ class Tuner:
         return self._by_rule(points, safety, allowed, situation.pending, number)
 
     def _by_rule(self, points: Points, safety: Safety, allowed: Mask, pending: Points, number: int) -> Choice:
-        size = _KNOWN + rays.most_points(self.tuning.search) if self.tuning.table is None else len(points)
+        size = self._known + rays.most_points(self.tuning) if self.tuning.table is None else len(points)
         draw = self._seed, number
         return _chosen(
             points,
@@ -299,10 +297,12 @@ class Tuner:
         )
         assert objective is not None
         if (points := self._listed(situation)) is None:
-            explorer = self._explorer(situation, _KNOWN_FOR_BEST, is_for_best=True)
-            points = np.concatenate(
-                [explorer.known, explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)]
-            )
+            explorer = Explorer(knowledge, situation, _KNOWN_FOR_BEST, is_for_best=True)
+            if follows_slopes(self.tuning):
+                found = Ascent(explorer, float(knowledge.beta[objective])).summit()
+            else:
+                found = explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)
+            points = np.concatenate([explorer.known, found])
         safety, lower = self._safety(points), np.zeros(len(points))
         eligible = safety.safe & (safety.proven | self.trials.at(points, ~self.trials.tripped))
         trusted = eligible & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)

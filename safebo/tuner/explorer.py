@@ -3,14 +3,22 @@
 import numpy as np
 
 from safebo import constants
+from safebo.gp.surrogate import SingleGP
 from safebo.tuner import placement
 from safebo.tuner.axes import Mask, Point, Points, Values
 from safebo.tuner.certification import assess
 from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.precedence import Situation, affordable, merit, passable
+from safebo.tuner.tuning import Tuning
 
 _ELITES, _CHILDREN = 4, 96
 _SLOPE_STEP = 0.05
+
+
+def follows_slopes(tuning: Tuning) -> bool:
+    """Whether the parameters are too many for rays in random directions, and there is a slope to follow."""
+    is_many = tuning.axes.is_movable.sum() > constants.FEW_PARAMETERS
+    return bool(is_many and tuning.model.objective is not None)
 
 
 class Explorer:
@@ -22,6 +30,8 @@ class Explorer:
 
     Attributes:
         known: The seeds, the newest trials and those that read best, in the present context.
+        aim: The share of the risk that an open setting may have.
+        trip_risk: The chance of a trip that it may have.
         lengthscales: The limits' shortest along each parameter, and zero for names and contexts.
     """
 
@@ -29,7 +39,14 @@ class Explorer:
         self, knowledge: Knowledge, situation: Situation, size: int, *, is_for_best: bool = False
     ) -> None:
         self.knowledge, self.axes, self.situation = knowledge, knowledge.axes, situation
-        self._is_for_best, self.known = is_for_best, _known(knowledge, situation, size)
+        self._is_for_best, self.known = (
+            is_for_best,
+            placement.starts(knowledge.tuning, situation, _known(knowledge, situation, size))[:size],
+        )
+        self.aim = (
+            constants.SEARCH_AIM_AMONG_MANY if follows_slopes(knowledge.tuning) else constants.SEARCH_AIM
+        )
+        self.trip_risk = constants.TRIP_RISK_OF_BEST if is_for_best else constants.TRIP_RISK
         self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
 
     def placed(self, points: Points) -> Points:
@@ -38,15 +55,13 @@ class Explorer:
 
     def is_open(self, points: Points) -> Mask:
         """Which of some placed points could be suggested, but for step limits; or else be recommended."""
-        knowledge, safety = self.knowledge, assess(self.knowledge, points, aim=constants.SEARCH_AIM)
+        knowledge, safety = self.knowledge, assess(self.knowledge, points, aim=self.aim)
         if self._is_for_best:
             # A known region admits more than `best` may return, and a climb would end out there.
             is_known = knowledge.seeds.among(points) | knowledge.trials.at(points, ~knowledge.trials.tripped)
-            return (
-                safety.safe & (safety.proven | is_known) & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
-            )
+            return safety.safe & (safety.proven | is_known) & (safety.trip_chance <= self.trip_risk)
         is_affordable = affordable(knowledge, points, safety, len(self.situation.pending))
-        return passable(knowledge, safety) & is_affordable & (safety.trip_chance <= constants.TRIP_RISK)
+        return passable(knowledge, safety) & is_affordable & (safety.trip_chance <= self.trip_risk)
 
     def merits(self, points: Points) -> Values:
         """-inf where a point is not open. Rounding keeps the order of equals the same in any unit."""
@@ -57,11 +72,21 @@ class Explorer:
         is_name = self.axes.is_parameter & self.axes.named
         return np.where(is_name & (draws < 1), np.floor(draws * (self.axes.high + 1)), points)
 
+    def window(self) -> tuple[Point, Point]:
+        """The corners of the box that the step limits leave."""
+        limits = self.knowledge.tuning.step_limits
+        windows = np.array([each.window(self.axes, self.situation.recent) for each in limits])
+        return windows[:, 0].max(axis=0), windows[:, 1].min(axis=0)
+
+    def objective(self, points: Points) -> SingleGP:
+        objective = self.knowledge.tuning.model.objective
+        assert objective is not None
+        return self.knowledge.surrogate.single_gp(objective, points)
+
     def slope(self, origin: Point) -> Point:
         """By how many prior deviations the objective's mean rises over one lengthscale of each parameter."""
-        objective, steps = self.knowledge.tuning.model.objective, _SLOPE_STEP * np.diag(self.lengthscales)
-        assert objective is not None
-        gp = self.knowledge.surrogate.single_gp(objective, origin + np.concatenate([steps, -steps]))
+        steps = _SLOPE_STEP * np.diag(self.lengthscales)
+        gp = self.objective(origin + np.concatenate([steps, -steps]))
         # Where the mean is flat, rounding errors must not choose a direction.
         return (np.subtract(*np.split(gp.mean, 2)) / (2 * _SLOPE_STEP * gp.prior_variance**0.5)).round(5)
 

@@ -9,19 +9,21 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from safebo.searches import LineSearch, RaySearch, Search
+from safebo.searches import LineSearch, RaySearch
+from safebo.tuner import slope_rays
+from safebo.tuner.ascent import unit
 from safebo.tuner.axes import Points
-from safebo.tuner.explorer import Explorer
+from safebo.tuner.explorer import Explorer, follows_slopes
+from safebo.tuner.tuning import Tuning
 
 ByRay = Float[np.ndarray, " rays"]
 
 _RAYS, _PASSES, _PROBES = 16, 3, 4
 # In lengthscales: the nearest edge that is resolved, and the nearest and the furthest point beyond an edge.
 _NEAREST_EDGE, _JUST_OUTSIDE, _FAR_OUTSIDE = 2e-3, 0.02, 2.0
-# Among many dimensions a random direction gains little, so more rays start at the best setting. Some of those
-# lean uphill. If all leaned, or among many dimensions leaned far, the readings would lie in a row, and show
-# no slope across it.
-_MANY, _FROM_BEST_AMONG_MANY, _LEAN, _LEAN_AMONG_MANY = 5, 14, 1.5, 0.5
+# Some of the rays from the best setting lean uphill. If all did, the readings would lie in a row, and show no
+# slope across it.
+_LEAN = 1.5
 _AROUND_EDGE_OF_LINE = RaySearch(inside=8, outside=8)
 
 
@@ -39,19 +41,21 @@ class _Rays(NamedTuple):
         return points.clip(self.low[:, None], self.high[:, None]).reshape(-1, points.shape[-1])
 
 
-def most_points(search: Search) -> int:
-    return (
-        search.total_size + 1
-        if isinstance(search, LineSearch)
-        else _RAYS * (search.inside + 1 + search.outside)
-    )
-
-
-def propose(search: Search, explorer: Explorer, random: np.random.RandomState) -> Points:
-    """At most `most_points` settings to consider."""
+def most_points(tuning: Tuning) -> int:
+    search = tuning.search
     if isinstance(search, LineSearch):
-        return explorer.placed(_line(search, explorer, random))
-    return explorer.placed(_around_edges(search, explorer, _cast(explorer, random), random))
+        return search.total_size + 1
+    return slope_rays.MOST_POINTS if follows_slopes(tuning) else _RAYS * (search.inside + 1 + search.outside)
+
+
+def propose(explorer: Explorer, random: np.random.RandomState) -> Points:
+    """At most `most_points` settings to consider."""
+    tuning = explorer.knowledge.tuning
+    if isinstance(tuning.search, LineSearch):
+        return explorer.placed(_line(tuning.search, explorer, random))
+    if follows_slopes(tuning):
+        return slope_rays.propose(explorer, random)
+    return explorer.placed(_around_edges(tuning.search, explorer, _cast(explorer, random), random))
 
 
 def _around_edges(
@@ -69,16 +73,11 @@ def _around_edges(
     return rays.at(np.hstack([edges * inside, edges, outside]))
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
-
-
 def _cast(explorer: Explorer, random: np.random.RandomState) -> _Rays:
     """Rays from the known settings."""
     axes, tuning, rays, known = explorer.axes, explorer.knowledge.tuning, np.arange(_RAYS), explorer.known
     merits, dims, recent = explorer.merits(known), known.shape[1], explorer.situation.recent
-    climbs = axes.is_movable.sum() >= _MANY and tuning.model.objective is not None
-    from_best, best = rays < (_FROM_BEST_AMONG_MANY if climbs else _RAYS // 2), known[merits.argmax()]
+    from_best, best = rays < _RAYS // 2, known[merits.argmax()]
     starts = known[merits > -np.inf] if (merits > -np.inf).any() else known[:1]
     origins = np.where(
         from_best[:, None], best, starts[(random.uniform(size=_RAYS) * len(starts)).astype(int)]
@@ -94,15 +93,14 @@ def _cast(explorer: Explorer, random: np.random.RandomState) -> _Rays:
     )
     directions = directions[rays - 2 * (rays % 4 >= 2)] * np.where(rays % 4 >= 2, -1, 1)[:, None]
     if tuning.model.objective is not None:
-        leaning, lean = from_best & (rays % 8 >= 4), _LEAN_AMONG_MANY if climbs else _LEAN
-        directions[leaning] = _unit(directions[leaning]) + lean * _unit(explorer.slope(best))
+        leaning = from_best & (rays % 8 >= 4)
+        directions[leaning] = unit(directions[leaning]) + _LEAN * unit(explorer.slope(best))
 
     low, high = np.full((_RAYS, dims), -np.inf), np.full((_RAYS, dims), np.inf)
     if tuning.step_limits and len(recent):
         # Half of the rays stay within a step, to be chosen from. The rest show where it is worth heading.
-        windows = np.array([each.window(axes, recent) for each in tuning.step_limits])
         origins[::2] = axes.in_context(recent[:1], explorer.situation.context)
-        low[::2], high[::2] = windows[:, 0].max(axis=0), windows[:, 1].min(axis=0)
+        low[::2], high[::2] = explorer.window()
         homeward = np.where(axes.is_movable, axes.offsets(best, origins[0]) / explorer.lengthscales, 0)
         directions[0] = homeward if np.abs(homeward).max() > 1e-9 else directions[0]
     return _within_box(explorer, origins, directions, low, high)
@@ -110,7 +108,7 @@ def _cast(explorer: Explorer, random: np.random.RandomState) -> _Rays:
 
 def _within_box(explorer: Explorer, origins: Points, directions: Points, low: Points, high: Points) -> _Rays:
     """Rays whose directions are in lengthscales, clipped to the box as well as to their own corners."""
-    axes, directions = explorer.axes, _unit(directions) * explorer.lengthscales
+    axes, directions = explorer.axes, unit(directions) * explorer.lengthscales
     # A periodic axis has no faces, so a ray may go half a turn either way.
     low = np.maximum(low, np.where(axes.period > 0, origins - axes.period / 2, axes.low))
     high = np.minimum(high, np.where(axes.period > 0, origins + axes.period / 2, axes.high))

@@ -26,7 +26,9 @@ class Reach:
         if trusted.any(axis=0).all():
             variation = margins.std(axis=0, where=trusted) / margins.max(axis=0, where=trusted, initial=0)
         growth = min(np.nan_to_num(variation).min() / constants.FULL_VARIATION, 1)
-        share = constants.LEAST_REACH + (1 - constants.LEAST_REACH) * growth
+        is_many = self._axes.is_movable.sum() > constants.FEW_PARAMETERS
+        least = constants.LEAST_REACH_AMONG_MANY if is_many else constants.LEAST_REACH
+        share = least + (1 - least) * growth
         share *= constants.REACH_AFTER_CHANGE if trials.changes else 1
         self._lengths = (
             np.asarray(tuning.safeguards.reach) * share * len(self._axes.span) ** 0.5 * self._axes.span

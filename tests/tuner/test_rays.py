@@ -9,7 +9,7 @@ from safebo.searches import RaySearch
 from safebo.tuner.core import _KNOWN
 from safebo.tuner.explorer import Explorer
 from safebo.tuner.precedence import Situation
-from safebo.tuner.rays import _FROM_BEST_AMONG_MANY, _MANY, _RAYS, propose
+from safebo.tuner.rays import _RAYS, propose
 
 EDGE = RaySearch().inside
 
@@ -31,14 +31,12 @@ def plane(dims, slope, **prior):
 def rays(tuner, draw):
     explorer = Explorer(tuner.knowledge, Situation(np.zeros(0), *[tuner.trials.points[:0]] * 2), _KNOWN)
     with own_settings():
-        points = propose(RaySearch(), explorer, np.random.RandomState(draw))
+        points = propose(explorer, np.random.RandomState(draw))
     return points.reshape(_RAYS, -1, points.shape[1])
 
 
-@pytest.mark.parametrize(
-    ("dims", "from_best", "lean"), [(_MANY - 1, _RAYS // 2, 0.85), (_MANY, _FROM_BEST_AMONG_MANY, 0.4)]
-)
-def test_among_many_parameters_most_rays_start_at_the_best_and_some_lean_uphill(dims, from_best, lean):
+def test_half_of_the_rays_start_at_the_best_and_some_lean_uphill():
+    dims, from_best, lean = constants.FEW_PARAMETERS, _RAYS // 2, 0.85
     slope = np.arange(1.0, dims + 1) / np.linalg.norm(np.arange(1.0, dims + 1))
     tuner = plane(dims, slope, noise_std=1e-3, scale=1.0)
     found = np.array([rays(tuner, draw) for draw in range(30)])
@@ -52,8 +50,7 @@ def test_among_many_parameters_most_rays_start_at_the_best_and_some_lean_uphill(
     assert cosines[:, 4:8].mean() == pytest.approx(lean, abs=0.08)
 
 
-@pytest.mark.parametrize("dims", [_MANY - 1, _MANY])
-def test_the_search_aims_at_a_share_of_the_risk(dims):
-    tuner = plane(dims, np.ones(dims))
+def test_the_search_aims_at_a_share_of_the_risk():
+    tuner = plane(constants.FEW_PARAMETERS, np.ones(constants.FEW_PARAMETERS))
     edges = np.concatenate([rays(tuner, draw)[:8, EDGE] for draw in range(10)])
     assert 0.5 < tuner.view(edges).chance[1].max() / (constants.SEARCH_AIM * constants.RISK) <= 1
