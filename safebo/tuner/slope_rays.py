@@ -23,7 +23,7 @@ _LONGEST_STEPS, _TARGET_STEPS = 1.7, 3.0
 # How far the rays start back from the best setting, as shares of the way to the haven.
 _BACK = np.resize([0, 0.1, 0, 0.3, 0, 0.03, 0, 0.5], _UPHILL + _WIDER)
 # In steps: how far inside the limits a wider step and an inward one may aim, and an inward one's momentum.
-_WIDER_INSET, _INWARD_INSET, _MOMENTUM = 0.2, 0.5, 2.0
+_WIDER_INSET, _INWARD_INSET, _MOMENTUM = 0.4, 0.5, 2.0
 # An edge is sought within this factor of the latest trials' steps, and no nearer than this share of a step.
 _BRACKET, _BISECTIONS, _SHORTEST, _LATEST = 8.0, 4, 3e-3, 4
 
@@ -34,7 +34,9 @@ def propose(explorer: Explorer, random: np.random.RandomState) -> Points:
     best, polytope = ascent.leg(ascent.start(), _ASCENT_STEPS)
     length = min(ascent.radius, _step_length(explorer, best))
     slopes = _sampled_slopes(explorer, polytope, random)
-    steps = np.array([polytope.nearest(each) for each in length * unit(slopes)])
+    steps = np.array([polytope.nearest(each) for each in _OVERSHOOT * length * unit(slopes)])
+    steps *= length / np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), length)
+    uphill = map(polytope.nearest, steps, length * _UPHILL_INSET * np.linspace(0, 1, _UPHILL))
 
     haven, onward = _haven(explorer, polytope)
     noise = length * random.normal(size=(_WIDER + _INWARD, steps.shape[1])) / max(steps.shape[1], 1) ** 0.5
@@ -42,7 +44,7 @@ def propose(explorer: Explorer, random: np.random.RandomState) -> Points:
     wider = map(polytope.nearest, steps[-_WIDER:] + noise[:_WIDER], _WIDER_INSET * insets[:_WIDER])
     wishes = noise[_WIDER:] + np.outer(np.arange(_INWARD) % 2, _MOMENTUM * length * onward)
     inward = map(polytope.moved(haven).nearest, wishes, _INWARD_INSET * insets[_WIDER:])
-    ways = np.array([*steps[:_UPHILL], *wider, *(length * unit(each) for each in inward)]) @ polytope.basis
+    ways = np.array([*uphill, *wider, *(length * unit(each) for each in inward)]) @ polytope.basis
     origins = np.vstack([polytope.at(_BACK[:, None] * polytope.step_to(haven[None])), [haven] * _INWARD])
     origins[-2:] = explorer.renamed(origins[-2:], random.uniform(0, 2, (2, len(axes.span))))
 
@@ -51,7 +53,7 @@ def propose(explorer: Explorer, random: np.random.RandomState) -> Points:
 
 
 def _step_length(explorer: Explorer, point: Point) -> float:
-    """In spans. A step shows the slope best where the objective's curvature adds as much as its noise does."""
+    """In spans. A step shows the slope best where the objective's curvature adds as much as its noise."""
     axes, gp = explorer.axes, explorer.objective(point[None])
     lengths = (gp.bank.lengthscales(axes.low, axes.span)[0] / axes.span)[axes.is_movable]
     share = max(_LEAST_SHARE, float(gp.noise_variance[0] / gp.prior_variance) ** 0.25)
