@@ -13,8 +13,6 @@ REACH = 0.05
 # Margins that have hardly varied cannot show a lengthscale. The reach starts at this share of its length,
 # and is whole once they have varied by this share of the widest.
 LEAST_REACH, FULL_VARIATION = 0.4, 0.35
-# Among many parameters, only a small part of a step lies along any one limit's slope.
-LEAST_REACH_AMONG_MANY = 0.8
 # A machine that has changed may be steeper than the one that the prior was learned on, so the reach shrinks.
 REACH_AFTER_CHANGE = 0.55
 # The gate admits the whole risk, but rays in few dimensions aim for the first share. They look for the very

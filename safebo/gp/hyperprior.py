@@ -22,9 +22,14 @@ FACTORS = 1.6 ** np.arange(-4, 19)
 _READINGS_FOR_FINE_LATTICE = 8
 
 
+def lengthscale_growth(dims: int) -> float:
+    """How many times longer a lengthscale is guessed to be than among few parameters."""
+    return max(1, dims / constants.FEW_PARAMETERS) ** 0.5
+
+
 def guessed_lengthscale(dims: int) -> float:
     """The centre of the prior over each lengthscale, as a share of its range."""
-    return max(1, dims / constants.FEW_PARAMETERS) ** 0.5 / constants.LENGTHSCALES_PER_RANGE
+    return lengthscale_growth(dims) / constants.LENGTHSCALES_PER_RANGE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Hyperprior:
         drift_chances = np.add.reduceat(_DRIFT_CHANCES, np.arange(0, len(DRIFTS), self.stride))
         spacing = guesses[0].spacing if guesses[0].spacing <= constants.COARSEST_SPACING else 0
         stretch = max(1, constants.STEPS_PER_LENGTHSCALE * spacing / guessed_lengthscale(dims))
-        self._scales = scales * _growth(guesses, STRETCHES / stretch, dims)
+        self._scales = scales * _scale_factors(guesses, STRETCHES / stretch, dims)
         # The noise is guessed in the output's units, so its share falls as the scale grows.
         self._ratio_offsets = np.log(self._scales / scales / usual)
         self._logs = (
@@ -137,7 +142,7 @@ class Hyperprior:
         )
 
 
-def _growth(
+def _scale_factors(
     guesses: Sequence[Guess], stretches: Float[np.ndarray, " stretches"], dims: int
 ) -> Float[np.ndarray, "stretches outputs"]:
     """The factor on each guess at a scale, for each stretch of the guessed lengthscale.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from safebo import constants
+from safebo.gp.hyperprior import lengthscale_growth
 from safebo.tuner.axes import Mask, Points
 from safebo.tuner.trials import Trials
 from safebo.tuner.tuning import Tuning
@@ -26,8 +27,7 @@ class Reach:
         if trusted.any(axis=0).all():
             variation = margins.std(axis=0, where=trusted) / margins.max(axis=0, where=trusted, initial=0)
         growth = min(np.nan_to_num(variation).min() / constants.FULL_VARIATION, 1)
-        is_many = self._axes.is_movable.sum() > constants.FEW_PARAMETERS
-        least = constants.LEAST_REACH_AMONG_MANY if is_many else constants.LEAST_REACH
+        least = min(constants.LEAST_REACH * lengthscale_growth(int((~self._axes.named).sum())), 1)
         share = least + (1 - least) * growth
         share *= constants.REACH_AFTER_CHANGE if trials.changes else 1
         self._lengths = (

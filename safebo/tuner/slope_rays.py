@@ -22,8 +22,10 @@ _LEAST_SHARE = 0.3
 _LONGEST_STEPS, _TARGET_STEPS = 1.7, 3.0
 # How far the rays start back from the best setting, as shares of the way to the haven.
 _BACK = np.resize([0, 0.1, 0, 0.3, 0, 0.03, 0, 0.5], _UPHILL + _WIDER)
-# In steps: how far inside the limits a wider step and an inward one may aim, and an inward one's momentum.
-_WIDER_INSET, _INWARD_INSET, _MOMENTUM = 0.4, 0.5, 2.0
+# A wish is this many steps long. Where limits block most of the slope, what is left then still makes a step.
+_OVERSHOOT = 4.0
+# In steps: how far inside the limits each kind of step may aim, and an inward one's momentum.
+_UPHILL_INSET, _WIDER_INSET, _INWARD_INSET, _MOMENTUM = 0.6, 0.4, 0.5, 2.0
 # An edge is sought within this factor of the latest trials' steps, and no nearer than this share of a step.
 _BRACKET, _BISECTIONS, _SHORTEST, _LATEST = 8.0, 4, 3e-3, 4
 
