@@ -1,7 +1,7 @@
 """A task's truth as plain Python, which jax never traces."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
@@ -40,6 +40,8 @@ class Simulator:
         thread_safe: Whether several threads may call `function` at once. If so, a sweep starts no processes.
         score_every: The recommendation and the safe set are renewed every this many rounds, counted back from
             the last. With safeguards on a box, recommending takes longer than the rest of a round.
+        sources: Cheaper and rougher stand-ins for `function`, by name, which a `Method` may consult.
+            Each takes one point, and gives every output, with NaN for any that it does not know.
     """
 
     function: Callable[..., ArrayLike]
@@ -51,12 +53,20 @@ class Simulator:
     timed: bool = False
     thread_safe: bool = False
     score_every: int = 1
+    sources: Mapping[str, Callable[..., ArrayLike]] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise InputError(f"function must be a function of one point, but is {self.function!r:.60}.")
         if not (self.truth is None or callable(self.truth)):
             raise InputError(f"truth must be a function of one point, but is {self.truth!r:.60}.")
+        if not (
+            self.sources is None
+            or (isinstance(self.sources, Mapping) and all(map(callable, self.sources.values())))
+        ):
+            raise InputError(
+                f"sources must be a dict of functions of one point, but is {self.sources!r:.60}."
+            )
         check_count("score_every", self.score_every)
         check_finite("seeds", self.seeds)
         if self.optimum is not None:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from safebo.envs.large import battery, beams, coco, grid, peaks
-from safebo.envs.large.misleading import flattering, mirrored, noisy, steep
+from safebo.envs.large.misleading import flattering, mirrored, noisy, sources_of, steep
 from safebo.envs.large.plant import Plant, task_of
 from safebo.errors import InputError, unknown_name
 from safebo.tasks import Task
 
-__all__ = ["PLANTS", "Plant", "draw_plant", "flattering", "mirrored", "noisy", "steep"]
+__all__ = ["PLANTS", "Plant", "draw_plant", "flattering", "mirrored", "noisy", "sources_of", "steep"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Family:
     @property
     def task(self) -> Callable[..., Task]:
         """The task's builder. Its signature names the sizes, for `safebo list` and for checking `--set`."""
-        build: Any = functools.partial(task_of, self.draw)
+        build: Any = functools.partial(task_of, self.draw, sources_of)
         score_every = inspect.signature(task_of).parameters["score_every"]
         build.__signature__ = inspect.Signature([*self.sizes, score_every])
         return build

@@ -1,5 +1,8 @@
 """Bad simulators of a plant, each made from its `model`. All but `noisy` agree with that at the seed."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from safebo.envs.large.plant import Outputs, Plant, Response
@@ -51,3 +54,17 @@ def noisy(plant: Plant) -> Response:
         return at_seed + _NOISE_FACTOR * plant.noise_std * generator.standard_normal(len(at_seed))
 
     return response
+
+
+def sources_of(plant: Plant) -> dict[str, Response]:
+    """Its `model` and each bad simulator, by name; none if it has no model."""
+    if plant.model is None:
+        return {}
+
+    def lazily(build: Callable[[Plant], Response]) -> Response:
+        built = functools.cache(lambda: build(plant))  # Building calls the model, which may be slow to load.
+        return lambda point: built()(point)
+
+    return {"model": plant.model} | {
+        each.__name__: lazily(each) for each in (mirrored, flattering, steep, noisy)
+    }

@@ -19,6 +19,7 @@ from safebo.tasks import Task
 Outputs = Float[np.ndarray, " outputs"]
 Response = Callable[[Point], Outputs]
 Limits = Mapping[str, tuple[float, float]]
+Sources = Callable[["Plant"], Mapping[str, Response]]
 
 NO_LIMIT = (-np.inf, np.inf)
 _TRIALS_PER_PARAMETER = 10
@@ -126,7 +127,9 @@ def unit_point(setting: Mapping[str, float], ranges: Limits) -> Point:
     return np.array([(setting[name] - low) / (high - low) for name, (low, high) in ranges.items()])
 
 
-def _simulator(draw: Callable[..., Plant], score_every: int, sizes: dict[str, Any], seed: int) -> Simulator:
+def _simulator(
+    draw: Callable[..., Plant], sources: Sources | None, score_every: int, sizes: dict[str, Any], seed: int
+) -> Simulator:
     plant = draw(np.random.default_rng(seed), **sizes)
     return Simulator(
         plant.read,
@@ -137,10 +140,13 @@ def _simulator(draw: Callable[..., Plant], score_every: int, sizes: dict[str, An
         timed=True,
         thread_safe=plant.thread_safe,
         score_every=score_every,
+        sources=sources and sources(plant),
     )
 
 
-def task_of(draw: Callable[..., Plant], score_every: int = 10, **sizes: Any) -> Task:
+def task_of(
+    draw: Callable[..., Plant], sources: Sources | None = None, /, score_every: int = 10, **sizes: Any
+) -> Task:
     """All the plants of a family have the same parameters and limits, so any one of them gives those."""
     plant = draw(np.random.default_rng(0), **sizes)
     dims = len(plant.parameters)
@@ -157,7 +163,7 @@ def task_of(draw: Callable[..., Plant], score_every: int = 10, **sizes: Any) -> 
     return Task(
         Box(np.zeros(dims), np.ones(dims)),
         Model([priors[noise] for noise in plant.noise_std.tolist()], limits),
-        Simulator.per_seed(functools.partial(_simulator, draw, score_every, sizes)),
+        Simulator.per_seed(functools.partial(_simulator, draw, sources, score_every, sizes)),
         rounds=plant.trials,
         seed_readings=0,  # As on a real machine, the reading of the seed is the first trial.
         default_method="study",

@@ -24,6 +24,7 @@ _COMMANDS = (
     "ask",
     "tell",
     "add",
+    "queries",
     "fail",
     "correct",
     "discard",

@@ -1,4 +1,4 @@
-"""`safebo add`: import finished experiments, or vouch for one more seed."""
+"""`safebo add`: import finished experiments or a source's rows, or vouch for one more seed."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "add", "add finished experiments, or a safe seed, to a study", run)
+    parser = add_command(commands, "add", "add finished experiments, a source's rows or a safe seed", run)
     note = "a CSV file or a workbook, with one column per parameter, context and output"
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("data", nargs="?", metavar="FILE", help=note)
     source.add_argument("--seed", nargs="+", metavar="NAME=VALUE", help="a setting that you know to be safe")
+    note = "the file, which may be a study, holds no trials, but rows of this simulator or earlier machine"
+    parser.add_argument("--source", metavar="NAME", help=note)
     parser.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook to read")
     add_reading_options(parser)
 
@@ -38,6 +40,21 @@ def _summary(reply: "Reply[Any]") -> str:
 
 def run(options: argparse.Namespace) -> None:
     service = open_service(options.study)
+    if options.source is not None:
+        if options.seed or options.noise_std or options.note:
+            raise InputError(
+                "--seed, --noise-std and --note describe real trials. Leave them out for a source."
+            )
+        change(
+            options,
+            lambda request: service.add_to_source(
+                options.source, options.data, options.sheet, request=request
+            ),
+            lambda reply: (
+                f"Added {reply.value} row{'s' * (reply.value != 1)} to the source {options.source}."
+            ),
+        )
+        return
     if options.seed:
         if options.sheet or options.noise_std or options.note:
             raise InputError("--sheet, --noise-std and --note describe a file. Leave them out for a seed.")

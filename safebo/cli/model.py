@@ -43,5 +43,9 @@ def run(options: argparse.Namespace) -> None:
     if effects:
         print()
         print_table(("output", "parameter", "effect over the values tried"), effects)
+    trusts = [(each.name, *pair) for each in outputs for pair in reply.value[each.name].trust.items()]
+    if trusts:
+        print()
+        print_table(("output", "source", "trust"), [(*names, f"{trust:.2f}") for *names, trust in trusts])
     if len(outputs) < len(specification.outputs) or not are_all_axes:
         print("\nThese are the limits with the least room and the largest effects; --all lists the rest.")

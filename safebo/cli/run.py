@@ -78,6 +78,7 @@ def register(commands: Commands) -> None:
         metavar="P",
         help="with learned priors, the accepted chance of a violation per trial",
     )
+    add("--sources", nargs="+", metavar="NAME", help="consult these of the task's simulators, such as model")
     add("--max-violations", type=int, metavar="K", help="a budget of violations and trips for each run")
     add("--no-plots", action="store_true", help="draw no figures; `safebo plot DIR` draws them later")
     add("--quiet", action="store_true", help="show no progress")
@@ -116,7 +117,7 @@ def _methods(options: argparse.Namespace) -> Any:
 
     flags = {
         key: value
-        for key in ("learn", "risk", "max_violations")
+        for key in ("learn", "risk", "max_violations", "sources")
         if (value := getattr(options, key)) is not None
     }
     if not flags:

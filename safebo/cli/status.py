@@ -44,6 +44,7 @@ def run(options: argparse.Namespace) -> None:
         lines.append(f"smallest risk at which it could move: {risk:g} (ask --risk {risk:g} takes one step)")
     if status.settings is not None:
         lines.append(f"safe settings: {status.safe_settings} of {status.settings}")
+    lines += [f"source {name}: {each}" for name, each in status.sources.items()]
     if status.best is not None:
         lines.append(
             f"best: {format_values(status.best.params | status.best.context)} (about {status.best.value:.6g})"

@@ -1,7 +1,7 @@
 """What a sweep compares: a rule, with the settings that it runs under."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -47,6 +47,8 @@ class Method:
         max_violations: A budget of violations and trips for each run.
         surrogates: In place of `learn`, `Learned()` or None for each output.
         exclusions: More reasons to pass over settings, such as a `StepLimit`.
+        sources: What to consult before each round, as a `Study` consults a function among its sources: one or
+            more names of the `Simulator`'s sources, such as "model", or a dict of such functions.
     """
 
     rule: str | RuleFunction | None = None
@@ -62,6 +64,7 @@ class Method:
     max_violations: int | None = None
     surrogates: Sequence[Learned | None] | None = None
     exclusions: Sequence[Exclusion] | None = None
+    sources: str | Sequence[str] | Mapping[str, Callable[..., Any]] | None = None
 
     @classmethod
     def study(cls, rule: str | RuleFunction | None = None, **settings: Any) -> Self:
@@ -92,6 +95,14 @@ class Method:
             raise InputError(f"search must be one such as RaySearch(), but is {self.search!r:.60}.")
         if self.learn and self.surrogates is not None:
             raise InputError("learn chooses every output's surrogate. Give learn or surrogates, not both.")
+        if isinstance(self.sources, Mapping):
+            is_valid = all(map(callable, self.sources.values()))
+        else:
+            is_valid = isinstance(self.sources, Sequence | None) and all(
+                isinstance(each, str) for each in self.sources or ()
+            )
+        if not is_valid:
+            raise InputError(f"sources must be names, or a dict of functions, but is {self.sources!r:.60}.")
         if self.risk is not None:
             check_probability("risk", self.risk)
         if self.max_violations is not None:
@@ -147,6 +158,12 @@ def describe(settings: Mapping[str, Any]) -> str:
     def shown(value: Any) -> str:
         if isinstance(value, str | bool):
             return str(value)
+        if (
+            isinstance(value, list | tuple | Mapping)
+            and value
+            and all(isinstance(each, str) for each in value)
+        ):
+            return "/".join(value)
         if isinstance(value, list | tuple) and any(isinstance(each, Prior) for each in value):
             return "own"
         if isinstance(value, list | tuple) and not all(map(np.isscalar, value)):

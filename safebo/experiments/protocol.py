@@ -16,6 +16,7 @@ from safebo.confidence import TheoryWidth, Width
 from safebo.domains import Box, Domain, checked_seeds
 from safebo.errors import InputError, unknown_name
 from safebo.experiments.methods import FROM_SCRATCH, Method, MethodChoice, as_method
+from safebo.experiments.sources import chosen_sources
 from safebo.gp.hyperprior import Learned
 from safebo.lipschitz import Lipschitz
 from safebo.model import Model, Prior
@@ -129,7 +130,10 @@ def _safeguards(task: Task, method: Method, search: Search | None) -> Safeguards
     stated = {key: value for key in ("risk", "max_violations") if (value := getattr(method, key)) is not None}
     if "risk" in stated and not (method.learn or method.surrogates):
         raise InputError("risk applies to learned priors. Learn them too, or set beta for fixed ones.")
-    needs = [*stated, *(key for key in ("learn", "surrogates", "exclusions") if getattr(method, key))]
+    needs = [
+        *stated,
+        *(key for key in ("learn", "surrogates", "exclusions", "sources") if getattr(method, key)),
+    ]
     needs += [] if isinstance(search, LineSearch | None) else [type(search).__name__]
     needs += ["a prior mean of None"] * any(prior.mean is None for prior in task.model.priors)
     if method.safeguards is False and needs:
@@ -196,6 +200,7 @@ def build_optimizer(
     method = as_method(rule)
     if method.learn is None and method.priors is None and method.surrogates is None:
         method = dataclasses.replace(method, learn=task.learn)
+    chosen_sources(method.sources, task.simulator(0) if method.sources and task.has_simulator else None)
     task, published = _with_priors(task, method), None
     chosen = default_rule_for(task) if method.rule is None else method.rule
     if isinstance(chosen, str):

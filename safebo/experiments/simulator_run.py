@@ -13,6 +13,7 @@ from safebo.domains import checked_seeds
 from safebo.errors import InputError
 from safebo.experiments import randomness, steppers
 from safebo.experiments.run import Judge, Run, metrics_are_due
+from safebo.experiments.sources import chosen_sources
 from safebo.experiments.steppers import Point, Points
 from safebo.optimizer import Optimizer, Status
 from safebo.simulator import Simulator
@@ -106,8 +107,12 @@ def run_on_simulator(
     *,
     rounds: int,
     batch: int,
+    sources: Any = None,
 ) -> tuple[Run, list[Trial], steppers.Stepper]:
-    """The run in NumPy, its trials and its last state. `perform(number, point)` gives a trial."""
+    """The run in NumPy, its trials and its last state. `perform(number, point)` gives a trial.
+
+    `sources` are as for a `Method`.
+    """
     if isinstance(optimizer, Tuning) and jnp.zeros(()).dtype != np.float64:
         raise InputError("Safeguards run in float64, as a Study does. Leave dtype out.")
     dtype, dims, outputs = jnp.zeros(()).dtype, task.domain.dims, len(task.model.priors)
@@ -116,7 +121,9 @@ def run_on_simulator(
     first_points = np.repeat(seeds, task.seed_readings, axis=0)
     first_noise = np.asarray(randomness.seed_noise(task, seed, len(first_points), dtype))
     first_points, first_readings, _ = bench.read(first_points, first_noise)
-    steps = steppers.start(optimizer, seeds, first_points, first_readings, seed, rounds)
+    steps = steppers.start(
+        optimizer, seeds, first_points, first_readings, seed, rounds, chosen_sources(sources, simulator)
+    )
     latest_size = first_safe_size = np.int32(steps.safe_size())
 
     def recommend(previous: Point) -> Point:

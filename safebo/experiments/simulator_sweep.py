@@ -88,7 +88,14 @@ def _run_all(
         with plan.working_on(rule), jax.default_device(device), progress.doing("running", rule):
             simulator = plan.task.simulator(seed)
             run, trials, _ = run_on_simulator(
-                plan.task, simulator, optimizers[rule], seed, perform, rounds=plan.rounds, batch=plan.batch
+                plan.task,
+                simulator,
+                optimizers[rule],
+                seed,
+                perform,
+                rounds=plan.rounds,
+                batch=plan.batch,
+                sources=plan.methods[rule].sources,
             )
         causes = [trial.outcome.trip for trial in trials if trial.outcome.trip]
         runs = jax.tree.map(lambda array: array[None], run)

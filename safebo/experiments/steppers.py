@@ -10,6 +10,7 @@ from jaxtyping import Float
 from safebo.belief import Belief
 from safebo.experiments import randomness
 from safebo.experiments.run import could_leave
+from safebo.experiments.sources import Functions, Sources
 from safebo.optimizer import Optimizer, Status
 from safebo.tuner import Batch, Tuner, Tuning
 
@@ -90,12 +91,16 @@ class _PapersStepper(Stepper):
 class _TunerStepper(Stepper):
     """The steps of a `Study`, through the same `Tuner`."""
 
-    def __init__(self, tuning: Tuning, seeds: Points, points: Points, readings: Readings, seed: int) -> None:
+    def __init__(
+        self, tuning: Tuning, seeds: Points, points: Points, readings: Readings, seed: int, sources: Functions
+    ) -> None:
         self._tuner, self._seeds = Tuner(tuning, seeds, seed), seeds
+        self._sources = Sources(self._tuner, sources)
         self._tuner.tell(Batch(*each) for each in zip(points[:, None], readings[:, None], strict=True))
 
     def ask(self, size: int) -> tuple[Points, Status]:
         points: list[Point] = []
+        self._sources.consult()
         for _ in range(size):
             point, _, status = self._tuner.ask(pending=points)
             points.append(point)
@@ -105,6 +110,7 @@ class _TunerStepper(Stepper):
 
     def tell(self, points: Points, readings: Readings) -> Told:
         self._tuner.tell([Batch(points, readings)])
+        self._sources.inform()
         trials, rows = self._tuner.trials, slice(-len(points), None)
         return Told(Status.OK, bool(trials.crossed[rows].any()), bool(trials.changed[rows].any()))
 
@@ -132,9 +138,15 @@ class _TunerStepper(Stepper):
 
 
 def start(
-    optimizer: Optimizer | Tuning, seeds: Points, points: Points, readings: Readings, seed: int, rounds: int
+    optimizer: Optimizer | Tuning,
+    seeds: Points,
+    points: Points,
+    readings: Readings,
+    seed: int,
+    rounds: int,
+    sources: Functions | None = None,
 ) -> Stepper:
     """A stepper that has taken the readings from before the first round."""
     if isinstance(optimizer, Optimizer):
         return _PapersStepper(optimizer, seeds, points, readings, seed, rounds)
-    return _TunerStepper(optimizer, seeds, points, readings, seed)
+    return _TunerStepper(optimizer, seeds, points, readings, seed, sources or {})

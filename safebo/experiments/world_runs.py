@@ -76,7 +76,14 @@ class WorldRuns:
             truth, np.asarray(seeds), float(optimum) if np.isfinite(optimum) else None, truth=truth
         )
         run, _, steps = run_on_simulator(
-            task, simulator, self._tuning, seed, perform, rounds=plan.rounds, batch=plan.batch
+            task,
+            simulator,
+            self._tuning,
+            seed,
+            perform,
+            rounds=plan.rounds,
+            batch=plan.batch,
+            sources=plan.methods[self.rule].sources,
         )
         drawn = picture(task, table, steps.belief(), key) if is_pictured and table is not None else None
         pictures = {} if drawn is None else {seed: jax.tree.map(np.asarray, drawn)}

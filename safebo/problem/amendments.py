@@ -38,7 +38,7 @@ def amend(earlier: Specification, given: Mapping[str, Any], so_far: Any, *, has_
     """
     if "storage" in given:
         raise InputError("A study's storage cannot be amended. Copy the file to move it.")
-    refuse_unknown("argument", given, ARGUMENTS)
+    refuse_unknown("argument", given, [*ARGUMENTS, "sources"])
     arguments = _kept_arguments(earlier, given) | dict(given)
     amended = Specification(**arguments | {"safe_seeds": ()}, earlier=earlier)
     _refuse_lost_meaning(earlier, amended, given, has_past)

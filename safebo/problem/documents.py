@@ -55,7 +55,7 @@ def _build_part(field: str, where: str, fields: Any) -> Any:
 
 def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
     """The constructor's arguments from plain data: a TOML file, a request, or a stored specification."""
-    refuse_unknown("field", content, ARGUMENTS)
+    refuse_unknown("field", content, [*ARGUMENTS, "sources"])
     arguments = dict(content)
     for field, value in content.items():
         if value is None:
@@ -74,7 +74,7 @@ def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_arguments(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[str]]:
-    """The arguments in a TOML file, and any warnings. `candidates` may name a CSV file relative to it."""
+    """The arguments in a TOML file, and any warnings. It names other files relative to itself."""
     content, warnings = read_toml(path), []
     with located(os.fspath(path)):
         if isinstance(listing := content.get("candidates"), str):
@@ -84,6 +84,12 @@ def read_arguments(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[s
             for name in table.columns:
                 table.refuse_stray_text(name, "give names as [[candidates]] tables", units=False)
             content["candidates"], warnings = table.records(), table.warnings
+        if "sources" in content:
+            sources = mapping("sources", content["sources"], 'earlier = "old.db"').items()
+            content["sources"] = {
+                name: Path(path).parent / os.path.expanduser(each) if isinstance(each, str) else each
+                for name, each in sources
+            }
         return _buildable(arguments_from(content)), warnings
 
 
@@ -111,6 +117,9 @@ def untrusted_arguments(content: Any) -> dict[str, Any]:
     content = mapping("The specification", content, '{"beta": 4}')
     if isinstance(content.get("candidates"), str):
         raise InputError("candidates names a file, which a request may not. List the settings themselves.")
+    for name, rows in mapping("sources", content.get("sources") or {}, '{"simulator": []}').items():
+        if isinstance(rows, str):
+            raise InputError(f"The source {name} names a file, which a request may not. List its rows.")
     if isinstance(rule := content.get("rule"), str) and ":" in rule:
         raise InputError("rule names code, which a request may not. Give the name of a built-in rule.")
     return _buildable(arguments_from(content))

@@ -18,6 +18,7 @@ from safebo.study.results import (
     HistoryEntry,
     OutputModel,
     Prediction,
+    SourceStatus,
     StudyStatus,
     Trial,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "Prediction",
     "Range",
     "RevokedWarning",
+    "SourceStatus",
     "Study",
     "StudyStatus",
     "StudyWarning",

@@ -9,7 +9,7 @@ from safebo.study.engine import Engine
 from safebo.study.replay import Replay
 from safebo.study.storage import Event, FileLog, MemoryLog
 
-_SILENT = ("ask", "seed")
+_SILENT = ("ask", "seed", "source", "calls")
 
 
 class AlarmLog:

@@ -5,7 +5,7 @@ since it is called again if another process writes first.
 """
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from safebo.errors import InputError
@@ -13,8 +13,9 @@ from safebo.problem import amendments, values
 from safebo.problem.documents import from_stored, own_parts
 from safebo.problem.objects import Absent
 from safebo.problem.priors import absent
+from safebo.problem.space import Row
 from safebo.problem.wording import change_in_words
-from safebo.study import cautions, decisions, entries, repeats
+from safebo.study import cautions, decisions, entries, repeats, source_input
 from safebo.study.engine import Engine, require_room
 from safebo.study.files import Imported
 from safebo.study.records import INFINITE
@@ -26,20 +27,30 @@ def _with_warnings(data: dict[str, Any], warnings: Sequence[str]) -> dict[str, A
     return data | {"warnings": list(warnings)} if warnings else data
 
 
-def ask(engine: Engine, replay: Replay, size: Any, context: Any, risk: Any, same: Any = None) -> Entry:
+def ask(
+    engine: Engine,
+    replay: Replay,
+    size: Any,
+    context: Any,
+    risk: Any,
+    same: Any = None,
+    consult: Callable[[Row], list[str]] = lambda context: [],
+) -> Entry:
+    """`consult` lets the sources speak, once the call is known to be valid, and gives any warnings."""
     space, rule = replay.specification.space, replay.specification.rule
     size, where = values.whole_number("The batch's size", size, 1, 256), entries.context_row(space, context)
     risk, shared = entries.own_risk(replay.specification, risk), entries.shared_axes(space, same)
     if isinstance(rule, Absent):
         raise absent("rule", rule, "rule=...", " On the command line, add --rule module:Name.")
     require_room(replay, size)
+    warnings = consult(where)
     batch = decisions.suggest_batch(engine.at_risk(replay, risk), replay, where, size, shared)
     trials = [
         entries.setting_entry(space, number, row) | ({} if risk is None else {"risk": risk})
         for number, row in enumerate(batch, replay.next_id)
     ]
     data = {"trials": trials} | ({"same": [space.names[at] for at in shared]} if shared else {})
-    return "ask", _with_warnings(data, repeats.about_repeats(engine, replay, where, batch))
+    return "ask", _with_warnings(data, warnings + repeats.about_repeats(engine, replay, where, batch))
 
 
 def enqueue(replay: Replay, params: Any, context: Any) -> Entry:
@@ -84,6 +95,20 @@ def add_table(replay: Replay, table: Imported, noise_std: Any, notes: Any) -> En
     repeats = cautions.about_repeated_rows(replay, data["trials"])
     warnings = [*table.warnings, *data.get("warnings", ()), *repeats]
     return kind, _with_warnings(data | {"left_out": table.left_out}, warnings)
+
+
+def add_to_source(replay: Replay, given: source_input.Given) -> Entry:
+    source_input.require_room(replay.sources, [given.block])
+    block = given.block | {"suggestion": len(replay.records)}
+    return "source", _with_warnings({"blocks": [block]}, given.warnings)
+
+
+def state_sources(replay: Replay, stated: Sequence[source_input.Given], fresh: Sequence[str]) -> Entry:
+    """The sources named in `fresh` start again without their rows."""
+    blocks = [each.block for each in stated]
+    source_input.require_room(replay.sources, blocks)
+    data = {"blocks": blocks} | ({"dropped": list(fresh)} if fresh else {})
+    return "source", _with_warnings(data, [text for each in stated for text in each.warnings])
 
 
 def add_seed(engine: Engine, replay: Replay, seed: Any) -> Entry:
@@ -131,7 +156,11 @@ def discard(replay: Replay, trial: Any) -> Entry:
 
 def amend(replay: Replay, given: Mapping[str, Any], so_far: Any, warnings: Sequence[str] = ()) -> Entry:
     earlier = replay.specification
-    amendment = amendments.amend(earlier, given, so_far, has_past=bool(replay.records or replay.added_seeds))
+    arguments = {name: value for name, value in given.items() if name != "sources"}
+    has_past = bool(
+        replay.records or replay.added_seeds or any(len(each.rows) for each in replay.sources.values())
+    )
+    amendment = amendments.amend(earlier, arguments, so_far, has_past=has_past)
     stored = amendment.specification.to_json()
     own_code = [*replay.own_code, *own_parts(amendment.specification)]
     # Try out what every replay will do, since an event that cannot be replayed would ruin the study.
@@ -150,13 +179,40 @@ def amend(replay: Replay, given: Mapping[str, Any], so_far: Any, warnings: Seque
     # This changes nothing by itself, since the user's objects are used only where an event names them.
     replay.own_code = own_code
     data = {"specification": stored, "so_far": amendment.so_far, "changes": amendment.changes}
+    if "sources" in given:
+        stated = source_input.stated(amended, given["sources"], replay.sources)
+        data |= _amended_sources(
+            replay, list(source_input.named(given["sources"])), stated, amendment.changes
+        )
+        warnings = [*warnings, *(text for each in stated for text in each.warnings)]
     return "amend", _with_warnings(data, [*warnings, *cautions.about_amendment(replay, amendment)])
+
+
+def _amended_sources(
+    replay: Replay, names: list[str], stated: Sequence[source_input.Given], changes: Sequence[str]
+) -> dict[str, Any]:
+    kept, words = {name: each for name, each in replay.sources.items() if name in names}, list(changes)
+    digests = {name: each.digest for name, each in kept.items()}
+    blocks = [each.block for each in stated if digests.get(each.block["source"]) != each.block["digest"]]
+    source_input.require_room(kept, blocks)
+    if set(names) != set(replay.sources):
+        words.append(change_in_words("the sources", list(replay.sources), names))
+    words += [
+        f"the table of the source {each['source']}"
+        for each in blocks
+        if each["rows"] and each["source"] in kept
+    ]
+    return {
+        "dropped": [name for name in replay.sources if name not in kept],
+        "blocks": blocks,
+        "changes": words,
+    }
 
 
 def undo(replay: Replay, seen: Sequence[int]) -> Entry:
     """`seen` holds the number of the latest event that the caller saw standing, if there was one."""
-    if not replay.standing:
+    if (latest := replay.latest_change) is None:
         raise InputError("There is nothing to undo: the study is as it was created.")
-    if [event.number for event in replay.standing[-1:]] != seen:
+    if [latest.number] != seen:
         raise InputError("Someone else has just changed the study. Look at it before you undo.")
     return "undo", {"event": seen[0]}

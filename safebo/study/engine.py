@@ -4,6 +4,7 @@ When anything changes but that steps were appended to the log, the replay starts
 """
 
 import copy
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from safebo.problem.space import Row, Rows
 from safebo.problem.specification import Specification
 from safebo.study.records import Record
 from safebo.study.replay import Replay, Step
-from safebo.tuner import MOST_OUTPUTS_SHOWN, MOST_TRIALS, Batch, Tuner, View
+from safebo.study.sources import Source
+from safebo.tuner import MOST_OUTPUTS_SHOWN, MOST_TRIALS, Batch, SourceRows, Tuner, View
 
 
 def require_room(replay: Replay, more: int) -> None:
@@ -74,10 +76,29 @@ class Engine:
         if steps := replay.steps[len(self._keys) :]:
             self.tuner.tell([self._batch(step, restart=step.event < replay.restart) for step in steps])
             self._told += [record for step in steps for record in step.records]
+        self._inform(replay.sources)
         self.trials = self.tuner.trials
         self.records = [self._told[row] for row in self.trials.told]
         self.row_of = {record.trial.id: row for row, record in enumerate(self.records)}
         self._basis, self._keys, self._followed = basis, keys, (replay, len(replay.events))
+
+    def _inform(self, sources: Mapping[str, Source]) -> None:
+        origin, unit = self.units
+        self.tuner.inform({
+            name: SourceRows(self.space.coordinates(each.rows), (each.values - origin) / unit)
+            for name, each in sources.items()
+        })  # fmt: skip
+
+    def queries(self, replay: Replay, source: str, context: Row) -> Rows:
+        """Where a source should be called before the next suggestion. It need have no rows yet."""
+        self.follow(replay)
+        if source not in replay.sources:
+            self._followed = None  # The next call then takes this source away again.
+            self._inform(replay.sources | {source: Source.of(self.specification)})
+        pending = self.space.coordinates(np.array(replay.pending_rows).reshape(-1, len(self.space.axes)))
+        return self.rows(
+            self.tuner.queries(source, len(replay.records), self.context_point(context), pending)
+        )
 
     def at_risk(self, replay: Replay, risk: float | None) -> Self:
         """Catch up, and give an engine that certifies at any given `risk`. It holds until the next event."""

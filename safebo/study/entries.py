@@ -155,7 +155,7 @@ def _only_output(specification: Specification) -> str | None:
     return None if others else first
 
 
-def _by_element(
+def by_element(
     specification: Specification, kind: str, given: Mapping[str, Any], names: Sequence[str], **how: bool
 ) -> dict[str, Any]:
     """As `by_name`, and with each list spread over its elements."""
@@ -190,7 +190,7 @@ def own_noise(specification: Specification, given: Any) -> dict[str, float | Non
     if (only := _only_output(specification)) and values.is_number(values.plain(given)):
         given = {only: given}
     stated = mapping("noise_std", {} if given is None else given, f'{{"{names[0]}": 0.05}}')
-    stated = _by_element(specification, "output in noise_std:", stated, names, one_for_all=True)
+    stated = by_element(specification, "output in noise_std:", stated, names, one_for_all=True)
     checked = {}
     for name, value in stated.items():
         with about(name):
@@ -251,7 +251,7 @@ def _gathered(specification: Specification, readings: Any, *reported: Any) -> di
     )
     example = f'{{"{first.element_of}": [0.5, ...]}}' if first.element_of else f'{{"{first.name}": 0.5}}'
     given = mapping("readings", {only: readings} if only and is_bare else readings, example)
-    given = _by_element(specification, "output or parameter", given, specification.names)
+    given = by_element(specification, "output or parameter", given, specification.names)
     for each in reported:
         actual = mapping("The setting that was run", {} if each is None else each, '{"kp": 4.1}')
         actual = by_name("parameter", actual, specification.space.names)
@@ -351,7 +351,7 @@ def added_entry(
     own = {name: given.pop(name, None) for name in ("noise_std", "notes") if name not in taken}
     noise_std = own_noise(specification, noise_std) | own_noise(specification, own.get("noise_std"))
     notes = checked_notes(own.get("notes"), checked_notes(notes))
-    given = _by_element(specification, "output or parameter", given, specification.names)
+    given = by_element(specification, "output or parameter", given, specification.names)
     setting = setting_entry(space, number, space.row(given, space.axes))
     if is_trip:
         return setting | {"retry": False} | ({"notes": notes} if notes else {})

@@ -23,6 +23,7 @@ class Replaying(Protocol):
     def add_seed(self, seed: Setting) -> None: ...
     def discard(self, number: int) -> None: ...
     def amend(self, event: Event) -> None: ...
+    def take_sources(self, event: Event) -> None: ...
 
 
 class Kind(NamedTuple):
@@ -32,10 +33,12 @@ class Kind(NamedTuple):
         apply: Changes a replay. It is called for each event that stands, in order, and again after an undo,
             so it must depend on nothing but its arguments.
         describe: Names the event in a phrase that can follow "Took back".
+        is_change: Whether someone made it, so that `undo` may take it back.
     """
 
     apply: Callable[[Replaying, Event], None]
     describe: Callable[[Event], str]
+    is_change: bool = True
 
 
 def trial_ids(event: Event) -> list[int]:
@@ -67,6 +70,7 @@ def _discard(replay: Replaying, event: Event) -> None:
 
 def _amend(replay: Replaying, event: Event) -> None:
     replay.amend(event)
+    replay.take_sources(event)
     replay.rewrite(event)
 
 
@@ -95,6 +99,15 @@ def _describe_failure(event: Event) -> str:
     return f"the fail of {_which(event)} ({'blameless' if event.data['trials'][0]['retry'] else 'a trip'})"
 
 
+def _describe_sources(event: Event) -> str:
+    noun = "call" if event.kind == "calls" else "row"
+    counts = ((len(block["rows"]), block["source"]) for block in event.data["blocks"])
+    return " and ".join(
+        f"the source {name}" + f" ({count:,} {noun}{'s' * (count > 1)})" * bool(count)
+        for count, name in counts
+    )
+
+
 def _listing(event: Event) -> str:
     return "; ".join(event.data["changes"]) or "no difference"
 
@@ -115,6 +128,9 @@ KINDS = {
     "change": Kind(
         lambda replay, event: replay.arrive(event, None), lambda event: "the marked change of the machine"
     ),
+    "source": Kind(lambda replay, event: replay.take_sources(event), _describe_sources),
+    # What a function returned stays true, and may have taken long, so an undo passes over it.
+    "calls": Kind(lambda replay, event: replay.take_sources(event), _describe_sources, is_change=False),
     # An undo is never applied. The replay starts again without the event that it names.
     "undo": Kind(lambda replay, event: None, lambda event: f"the undo of event {event.data['event']}"),
 }

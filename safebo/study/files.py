@@ -109,7 +109,7 @@ def import_trials(specification: Specification, source: Any, *, sheet: str | Non
     # A trial that never ran may have no setting.
     columns = [Column(axis.name, "text" if axis.is_named else "number", blanks=True) for axis in axes]
     columns += [Column(each.name, blanks=True, words=_READING_WORDS) for each in specification.read_outputs]
-    source = _with_lists_spread(specification, source) if is_frame(source) else source
+    source = with_lists_spread(specification, source) if is_frame(source) else source
     table = read_table(source, columns, others=extras.column, sheet=sheet, max_rows=_MAX_ROWS)
     if not table.rows and not is_frame(source):
         raise InputError(
@@ -127,7 +127,7 @@ def import_trials(specification: Specification, source: Any, *, sheet: str | Non
     return Imported(rows, len(table.rows) - len(rows), [*table.warnings, *ignored, *notices])
 
 
-def _with_lists_spread(specification: Specification, frame: Any) -> Any:
+def with_lists_spread(specification: Specification, frame: Any) -> Any:
     """A data frame that was made from dicts of readings has a whole list in one cell."""
     for name, size in specification.sizes.items():
         if name in getattr(frame, "columns", ()):
@@ -149,7 +149,7 @@ def _imported_row(
     notes = {name: _from_cell(cells[each]) for each, name in extras.notes.items() if cells.get(each)}
 
     def trip() -> ImportedRow:
-        return ImportedRow(_checked_setting(table, at, axes), {}, notes, is_trip=True)
+        return ImportedRow(checked_setting(table, at, axes), {}, notes, is_trip=True)
 
     if state is RowState.UNFINISHED:
         return None, _UNFINISHED_BEYOND_LIMIT if is_broken else _UNFINISHED
@@ -162,7 +162,7 @@ def _imported_row(
         return trip() if is_broken else None, _OUTDATED
     if not _has_readings(table, at, [output.name for output in outputs]):
         return None, None
-    values = _checked_setting(table, at, axes)
+    values = checked_setting(table, at, axes)
     values |= {output.name: _checked_reading(table, at, output.name) for output in outputs}
     noise_std: dict[str, float] = {}
     for heading, name in extras.noises.items():
@@ -210,7 +210,7 @@ def _checked_flag(table: Table, at: int, heading: str, cell: Any) -> bool:
     return word == "true"
 
 
-def _checked_setting(table: Table, at: int, axes: Sequence[Axis]) -> dict[str, Any]:
+def checked_setting(table: Table, at: int, axes: Sequence[Axis]) -> dict[str, Any]:
     return {axis.name: _checked_cell(table, at, axis, table.columns[axis.name][at]) for axis in axes}
 
 
@@ -241,6 +241,12 @@ def _own_columns(specification: Specification) -> dict[str, str]:
     """The headings of the columns that an export adds, kept apart from the user's names."""
     taken = set(map(name_key, specification.names))
     return {name: f"{name} (safebo)" if name in taken else name for name in _BOOKKEEPING}
+
+
+def is_bookkeeping(specification: Specification, heading: str) -> bool:
+    """Whether an export has such a column, besides those of the settings and the readings."""
+    own = [*_own_columns(specification).values(), *specification.output_names]
+    return name_key(heading) in map(name_key, own) or _Extras(specification).column(heading) is not None
 
 
 def outdated_trials(replay: Replay, showed_change: Collection[int]) -> set[int]:

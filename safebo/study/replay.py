@@ -16,6 +16,7 @@ from safebo.problem.specification import Specification
 from safebo.problem.values import Setting, located
 from safebo.study.events import KINDS, trial_ids
 from safebo.study.records import Record, build_record, places
+from safebo.study.sources import Source
 from safebo.study.storage import Event
 
 
@@ -50,6 +51,7 @@ class Replay:
         records: By id, every trial that was neither undone nor discarded.
         seeds: Those that the present specification allows. NaN stands for a context that one leaves open.
         steps: What the model must take in, in order, as it stands after corrections and discards.
+        sources: By name, what each simulator or earlier machine has said.
         fits: By output, the result of the latest `fit`.
         restart: The number of the latest event after which bounds start afresh, or else zero.
     """
@@ -67,6 +69,7 @@ class Replay:
         self.specification, self.restart = self.first, 0
         self.records: dict[int, Record] = {}
         self.fits: dict[str, Any] = {}
+        self.sources: dict[str, Source] = {}
         self._set_seeds([])
         self.discarded: dict[int, Record | None] = {}
         self._arrivals: dict[int, list[int] | None] = {}  # By event, the trials it closed; None for a change.
@@ -81,7 +84,8 @@ class Replay:
             if event.kind != "undo":
                 self.standing.append(event)
                 self.next_id = max([self.next_id, *(number + 1 for number in trial_ids(event))])
-            elif self.standing.pop().number == event.data["event"]:
+            elif (latest := self.latest_change) and latest.number == event.data["event"]:
+                self.standing.remove(latest)
                 applied = 0
             else:
                 raise ValueError(f"event {event.number} does not undo the latest event")
@@ -95,6 +99,11 @@ class Replay:
         if self._is_rewritten:
             self._rebuild_steps()
         vars(self).pop("tried", None)
+
+    @property
+    def latest_change(self) -> Event | None:
+        """The event that `undo` would take back."""
+        return next((each for each in reversed(self.standing) if KINDS[each.kind].is_change), None)
 
     def until(self, number: int) -> "Replay":
         """The study as it was straight after the event with that number."""
@@ -150,6 +159,14 @@ class Replay:
             for seed in self.added_seeds
         )
         self.fits = {name: fit for name, fit in self.fits.items() if keeps_prior(earlier, amended, name)}
+        self.sources = {name: each.restated(amended, so_far) for name, each in self.sources.items()}
+
+    def take_sources(self, event: Event) -> None:
+        for name in event.data.get("dropped", ()):
+            self.sources.pop(name, None)
+        for block in event.data.get("blocks", ()):
+            known = self.sources.get(block["source"]) or Source.of(self.specification)
+            self.sources[block["source"]] = known.extended(self.specification, block)
 
     @property
     def versions(self) -> list[Specification]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from safebo.constants import SURPRISE
+from safebo.constants import LOST_TRUST, SURPRISE
 from safebo.errors import InputError
 from safebo.problem.elements import gathered
 from safebo.problem.priors import lengthscales
@@ -17,7 +17,7 @@ from safebo.study.effects import effects
 from safebo.study.engine import Engine
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.replay import Replay
-from safebo.study.results import Estimate, OutputModel, Prediction, StudyStatus, Trial
+from safebo.study.results import Estimate, OutputModel, Prediction, SourceStatus, StudyStatus, Trial
 
 
 def predict(engine: Engine, replay: Replay, rows: Rows, points: Iterable[Any] = ()) -> Prediction:
@@ -36,6 +36,30 @@ def predict(engine: Engine, replay: Replay, rows: Rows, points: Iterable[Any] = 
                 safe[at] = verdicts[number]
     sizes = engine.specification.sizes
     return Prediction(safe, *(gathered(sizes, each) for each in (mean, std, lower, upper, chance)))
+
+
+def _trusts(engine: Engine) -> dict[str, dict[str, float]]:
+    """By source, and then by each output that it gives."""
+    names, found = engine.specification.output_names, engine.tuner.trust()
+    return {
+        source: {
+            name: each for name, each in zip(names, found[source].tolist(), strict=True) if not np.isnan(each)
+        }
+        for source in engine.replay.sources
+    }
+
+
+def _sources(engine: Engine) -> dict[str, SourceStatus]:
+    return {
+        name: SourceStatus(
+            len(engine.replay.sources[name].rows),
+            engine.replay.sources[name].failed,
+            float(np.mean(list(trust.values()))) if trust else None,
+            tuple(trust),
+            tuple(output for output, each in trust.items() if each < LOST_TRUST),
+        )
+        for name, trust in _trusts(engine).items()
+    }
 
 
 def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None) -> StudyStatus:
@@ -68,6 +92,8 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
     remarks = [f"{len(surprises)} of the trials contradicted the model, so doubt its bounds."] * bool(
         surprises
     )
+    sources = _sources(engine)
+    remarks += [f"The source {name} has been {each.verdict}." for name, each in sources.items() if each.wrong]
     if (risk := diagnosis.risk_to_move) is not None:
         remarks.insert(
             0,
@@ -90,15 +116,16 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
         replay.violations_left,
         changes,
         diagnosis.held_back_by,
+        sources,
     )
 
 
 def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
-    space, models, sizes = engine.space, {}, None
+    space, models, sizes, trusts = engine.space, {}, None, {}
     # Without the user's own kernel there is no posterior, but what was stated can still be shown.
     with contextlib.suppress(InputError):
         engine.follow(replay)
-        sizes = effects(engine)
+        sizes, trusts = effects(engine), _trusts(engine)
     for at, output in enumerate(engine.outputs):
         fit = replay.fits.get(output.name)
         lengths = np.outer(np.ones(3), lengthscales(space, output, fit))
@@ -122,5 +149,6 @@ def model(engine: Engine, replay: Replay) -> dict[str, OutputModel]:
             noise_std,
             drift,
             {} if sizes is None else dict(zip(space.names, sizes[at].tolist(), strict=True)),
+            {source: trust[output.name] for source, trust in trusts.items() if output.name in trust},
         )
     return gathered(engine.specification.sizes, models)

@@ -57,7 +57,8 @@ class HistoryEntry:
 
     Attributes:
         time: When it was stored, in UTC.
-        kind: "ask", "tell", "add", "fail", "seed", "fit", "amend", "correct", "discard", "change" or "undo".
+        kind: "ask", "tell", "add", "fail", "seed", "fit", "amend", "correct", "discard", "change", "source",
+            "calls" (of a source's function) or "undo".
         text: What it did, in words.
         trials: The ids of the trials that it concerns.
         undone: Whether `undo` has taken it back.
@@ -113,6 +114,38 @@ class Best:
 
 
 @dataclass(frozen=True)
+class SourceStatus:
+    """How one simulator or earlier machine has fared. `Study.model` has its trust for each output.
+
+    Attributes:
+        rows: How many the study holds, of which `failed` give no output.
+        trust: From 0 to 1, as a mean over the `outputs` that it gives; None if it gives none.
+        wrong: Those of them in which the readings have contradicted it.
+    """
+
+    rows: int
+    failed: int
+    trust: float | None
+    outputs: tuple[str, ...]
+    wrong: tuple[str, ...]
+
+    def __str__(self) -> str:
+        parts = [
+            f"{self.rows:,} row{'s' * (self.rows != 1)}" + f" ({self.failed:,} failed)" * bool(self.failed)
+        ]
+        parts += [] if self.trust is None else [f"trust {self.trust:.2f}"]
+        return ", ".join([*parts, *filter(None, [self.verdict])])
+
+    @property
+    def verdict(self) -> str:
+        """In what it has been found wrong; empty if in nothing."""
+        if len(self.wrong) in (0, len(self.outputs)):
+            return "found wrong" if self.wrong else ""
+        more = f" and {len(self.wrong) - 3} more" if len(self.wrong) > 3 else ""
+        return f"found wrong about {', '.join(self.wrong[:3])}{more}"
+
+
+@dataclass(frozen=True)
 class StudyStatus:
     """Where a study stands.
 
@@ -132,6 +165,7 @@ class StudyStatus:
         changes: The ids of the trials that showed the machine to have changed.
         held_back_by: What most hinders progress: a constraint's name, "noise", "reach", "grid", "budget" or
             "trip". None if nothing does, as once it has converged.
+        sources: By name, how far each is trusted.
     """
 
     state: Literal["progressing", "converged", "stuck"]
@@ -150,6 +184,7 @@ class StudyStatus:
     violations_left: int | None = None
     changes: tuple[int, ...] = ()
     held_back_by: str | None = None
+    sources: dict[str, SourceStatus] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         return f"{self.state}: {self.reason}"
@@ -191,6 +226,7 @@ class OutputModel:
         drift: The rate at which the output changes by itself, in scales per trial.
         effect: By parameter and context, how much it changes the output where the study has been: the span
             of the posterior mean as it alone moves over the values tried, averaged over the settings tried.
+        trust: By each source that gives this output, how far the readings bear it out, from 0 to 1.
     """
 
     learned: bool
@@ -200,3 +236,4 @@ class OutputModel:
     drift: Estimate
     # Two models are equal if their priors are. The effects follow from those and the readings.
     effect: dict[str, float] = field(default_factory=dict, compare=False)
+    trust: dict[str, float] = field(default_factory=dict, compare=False)

@@ -19,8 +19,20 @@ from safebo.errors import InputError, SafeBOError
 from safebo.problem import documents, values
 from safebo.problem.amendments import with_fields
 from safebo.problem.elements import gathered
+from safebo.problem.space import Row
 from safebo.problem.specification import Specification
-from safebo.study import alarms, cautions, changes, decisions, entries, files, opening, passing, reports
+from safebo.study import (
+    alarms,
+    cautions,
+    changes,
+    decisions,
+    entries,
+    files,
+    opening,
+    passing,
+    reports,
+    source_input,
+)
 from safebo.study.alarm_log import AlarmLog
 from safebo.study.engine import Engine
 from safebo.study.errors import StudyWarning
@@ -30,6 +42,7 @@ from safebo.study.replay import Replay
 from safebo.study.replies import Reply, Request, alarm_json, as_json
 from safebo.study.results import Best, Fitted, HistoryEntry, OutputModel, Prediction, StudyStatus, Trial
 from safebo.study.shared_log import SharedLog
+from safebo.study.source_calls import Functions, calls_left
 from safebo.study.storage import Entry, Event, FileLog, MemoryLog, refuse_replacing_database
 
 Path = str | os.PathLike[str]
@@ -46,20 +59,26 @@ class Service:
         while_working: Entered around each call that may be slow, so that a command can show that it is.
     """
 
-    def __init__(self, shared: SharedLog) -> None:
-        self._shared = shared
+    def __init__(self, shared: SharedLog, functions: Functions | None = None) -> None:
+        self._shared, self._functions = shared, functions or Functions()
         self._kept_engine: Engine | None = None
         self.while_working: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         self._alarm_log = AlarmLog(shared.log)
         self.opening_alarms = [StudyWarning(text) for text in shared.log.warnings]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Service, (self._shared,)
+        return Service, (self._shared, self._functions)
 
     @classmethod
     def begin(cls, arguments: Mapping[str, Any], storage: Path | None = None) -> Self:
         """Create a study from the constructor's arguments, or resume it."""
+        arguments = dict(arguments)
+        sources, stated = arguments.pop("sources", None), None
+        is_file = isinstance(storage, str | os.PathLike) and os.path.exists(os.path.expanduser(storage))
+        if sources is not None and not is_file:  # A source that is refused must leave no file behind.
+            stated = source_input.stated(Specification(**arguments), sources)
         service = cls(opening.begin(arguments, storage))
+        service._take_sources(sources, stated)
         service.opening_alarms += map(StudyWarning, cautions.about_priors(service.specification))
         return service
 
@@ -72,8 +91,35 @@ class Service:
         return service
 
     @classmethod
-    def load(cls, path: Path, **own_code: Any) -> Self:
-        return cls(opening.load(path, **own_code))
+    def load(cls, path: Path, sources: Any = None, **own_code: Any) -> Self:
+        service = cls(opening.load(path, **own_code))
+        service._take_sources(sources)
+        return service
+
+    def _take_sources(self, sources: Any, stated: list[source_input.Given] | None = None) -> None:
+        """Store those that the log has not met yet, so that the same call again changes nothing."""
+        if sources is None:
+            return
+        functions = source_input.functions_among(sources)
+        with self._shared.current() as replay:
+            stated = stated or source_input.stated(replay.specification, sources, replay.sources)
+            blocks = (block for event in replay.standing for block in event.data.get("blocks", ()))
+            met = {(block["source"], block.get("digest")) for block in blocks}
+            # A function that never worked may have been mended, so it is asked everything again.
+            broken = [
+                name
+                for name, each in replay.sources.items()
+                if name in functions and 0 < each.failed == len(each.rows)
+            ]
+            new = [
+                each
+                for each in stated
+                if each.block["source"] in broken or (each.block["source"], each.block["digest"]) not in met
+            ]
+            if new:
+                event = self._shared.append(lambda: changes.state_sources(replay, new, broken))
+                self.opening_alarms += map(StudyWarning, event.data.get("warnings", ()))
+        self._functions.by_name = functions
 
     @contextlib.contextmanager
     def current(self) -> Iterator[Replay]:
@@ -145,10 +191,32 @@ class Service:
                 contents[0]["warnings"] = list(map(alarm_json, warnings))
             return Reply(trials, contents[0] if count is None else contents, warnings, is_final=True)
 
-        size = 1 if count is None else count
-        return self._change(
-            request, lambda replay: changes.ask(self._engine, replay, size, context, risk, same), answer
-        )
+        # If another process wrote first, the decision is repeated under the file's lock, with no more calls.
+        consulted: list[list[str]] = []
+
+        def decide(replay: Replay) -> Entry:
+            def consult(where: Row) -> list[str]:
+                if not consulted:
+                    consulted.append(self._functions.consult(self._engine, replay, where, self._store))
+                return consulted[0]
+
+            return changes.ask(
+                self._engine, replay, 1 if count is None else count, context, risk, same, consult
+            )
+
+        return self._change(request, decide, answer)
+
+    def _store(self, entry: Entry) -> None:
+        self._shared.append(lambda: entry)
+
+    def queries(self, source: Any, context: Any = None) -> Reply[list[dict[str, Any]]]:
+        """The settings at which a simulator would help the next suggestion. None are left once it has."""
+        with self.current() as replay:
+            space, name = replay.specification.space, source_input.checked_name(source)
+            rows = self._engine.queries(replay, name, entries.context_row(space, context))
+            return _plain(
+                [space.params(row) | space.context(row) for row in rows[: calls_left(replay, name)]]
+            )
 
     def enqueue(self, params: Any, context: Any = None, *, request: Request = _PLAIN) -> Reply[Trial]:
         """Log a pending trial that another tool has already chosen. It does not pass the gate."""
@@ -226,6 +294,19 @@ class Service:
             request, lambda replay: changes.add_table(replay, table, noise_std, notes), _added
         )
 
+    def add_to_source(
+        self, source: Any, rows: Any, sheet: Any = None, *, request: Request = _PLAIN
+    ) -> Reply[int]:
+        """Add dicts, a table or another study to a source, which is created if it is new. Text is a path."""
+        name = source_input.checked_name(source)
+        given = source_input.read(self.specification, name, rows, sheet)
+        count, warnings = len(given.block["rows"]), list(map(StudyWarning, given.warnings))
+        content = {"source": name, "added": count, "warnings": list(map(alarm_json, warnings))}
+        reply = Reply(count, content, warnings, is_final=True)
+        if not count:
+            return reply
+        return self._change(request, lambda replay: changes.add_to_source(replay, given), lambda *_: reply)
+
     def add_seed(self, seed: Any, *, request: Request = _PLAIN) -> Reply[dict[str, Any]]:
         return self._change(
             request,
@@ -269,7 +350,10 @@ class Service:
     def amend(
         self, arguments: Mapping[str, Any], so_far: Any = None, *, request: Request = _PLAIN
     ) -> Reply[list[str]]:
-        return self._change(request, lambda replay: changes.amend(replay, arguments, so_far), _amended)
+        functions = source_input.functions_among(arguments.get("sources"))
+        reply = self._change(request, lambda replay: changes.amend(replay, arguments, so_far), _amended)
+        self._functions.by_name |= functions
+        return reply
 
     def amend_from(self, content: Any, so_far: Any = None, *, request: Request = _PLAIN) -> Reply[list[str]]:
         """Amend from data that is shaped like the TOML file, but may name neither code nor a file."""
@@ -325,7 +409,7 @@ class Service:
             return Reply(undone, {"undone": undone}, [])
 
         with self.current() as replay:
-            seen = [each.number for each in replay.standing[-1:]]
+            seen = [replay.latest_change.number] if replay.latest_change else []
             if event is not None:
                 seen = [values.whole_number("event", event, 1, 10**9)]
             return self._change(request, functools.partial(changes.undo, seen=seen), answer)

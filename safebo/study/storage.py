@@ -359,12 +359,16 @@ def _insert(connection: sqlite3.Connection, number: int, kind: str, data: dict[s
     return event
 
 
+def is_database(path: str | os.PathLike[str]) -> bool:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    return False
+
+
 def refuse_replacing_database(path: str | os.PathLike[str]) -> None:
     """An export must not destroy another study, should two arguments be swapped."""
-    if not os.path.isfile(path):
-        return
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        if file.read(16) == b"SQLite format 3\0":
-            raise InputError(
-                f"{os.fspath(path)} is a database, perhaps a study. Give another name for the output."
-            )
+    if is_database(path):
+        raise InputError(
+            f"{os.fspath(path)} is a database, perhaps a study. Give another name for the output."
+        )

@@ -3,8 +3,9 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
+from safebo._terminal import progress_bar
 from safebo.confidence import Width
 from safebo.errors import InputError, SafeBOError
 from safebo.kernels import Kernel
@@ -24,6 +25,7 @@ from safebo.study.summary import summary_html
 _Value = TypeVar("_Value")
 Path = str | os.PathLike[str]
 Values = Mapping[str, Any]
+Source: TypeAlias = "Callable[[dict[str, Any]], Values] | Iterable[Values] | Path | Study"
 
 
 class Study:
@@ -48,6 +50,10 @@ class Study:
         max_violations: After this many violations and failures, only settings known to be safe are suggested.
         inequalities: Limits on the parameters that are known beforehand, equalities among them.
         observables: Outputs that are modelled and shown, but have no limit: names, or `Observable` objects.
+        sources: Simulators and earlier machines, by name. They steer the search as far as the readings bear
+            them out, and certify nothing by themselves. Each is a function from a dict of the parameters and
+            contexts to a dict of some outputs; or rows as for `add`; or another study, or its file. Rows
+            are copied into the log, and so is whatever a function returns.
     """
 
     def __init__(
@@ -69,9 +75,11 @@ class Study:
         max_violations: int | None = None,
         inequalities: Sequence[Inequality] = (),
         observables: Sequence[str | Observable] = (),
+        sources: Mapping[str, Source] | None = None,
     ) -> None:
         given = locals()
-        self._service = Service.begin({name: given[name] for name in ARGUMENTS}, storage)
+        arguments = {name: given[name] for name in ARGUMENTS} | {"sources": _plain_sources(sources)}
+        self._service = Service.begin(arguments, storage)
         _warn(self._service.opening_alarms)
 
     @classmethod
@@ -96,9 +104,14 @@ class Study:
         kernels: Mapping[str, Kernel] | None = None,
         beta: Width | None = None,
         certificate: Certificate | None = None,
+        sources: Mapping[str, Source] | None = None,
     ) -> Self:
-        """Open a stored study. A file never runs code, so pass again any part of it that is your own."""
-        service = Service.load(path, rule=rule, kernels=kernels, beta=beta, certificate=certificate)
+        """Open a stored study. A file never runs code, so pass again any part of it that is your own.
+
+        Without its function, a source still gives what it has returned so far.
+        """
+        own_code = {"rule": rule, "kernels": kernels, "beta": beta, "certificate": certificate}
+        service = Service.load(path, _plain_sources(sources), **own_code)
         _warn(service.opening_alarms)
         return cls._from_service(service)
 
@@ -120,6 +133,7 @@ class Study:
         """The next setting to try. It is stored before it is returned, and pending until it is told.
 
         If the study has come to repeat itself because it cannot move, this warns once, and says why.
+        Any function among the sources is called first, a bounded number of times. If it fails, this warns.
 
         Args:
             context: The value of each context.
@@ -167,6 +181,7 @@ class Study:
         self,
         rows: Iterable[Values] | Values | Path,
         *,
+        source: str | None = None,
         sheet: str | None = None,
         noise_std: Values | None = None,
         notes: Values | None = None,
@@ -176,15 +191,29 @@ class Study:
         Args:
             rows: Flat dicts of parameters and readings, a data frame, a CSV file or a workbook. A dict may
                 also hold its own "noise_std" and "notes".
+            source: The rows are no trials, but come from the simulator or earlier machine of this name. They
+                may give only some outputs, and may be another study's file. The result is then empty.
             sheet: Which sheet of a workbook to read.
             noise_std: As in `tell`, for every row.
             notes: As in `tell`, for every row.
         """
+        if source is not None:
+            if noise_std is not None or notes is not None:
+                raise InputError("noise_std and notes describe trials. Leave them out for a source.")
+            _warned(self._service.add_to_source(source, _plain_source(rows), sheet))
+            return []
         if is_table(rows):
             return _warned(self._service.add_table(rows, sheet, noise_std, notes))
         if sheet is not None:
             raise InputError("sheet is given, but the rows are not a workbook. Leave it out.")
         return _warned(self._service.add(rows, noise_std, notes))
+
+    def queries(self, source: str, context: Values | None = None) -> list[dict[str, Any]]:
+        """The settings at which a simulator that you run yourself would help the next suggestion.
+
+        Give its results to `add(rows, source=)`, with None where it failed, and repeat until none are left.
+        """
+        return self._service.queries(source, context).value
 
     def fail(
         self,
@@ -238,6 +267,8 @@ class Study:
             so_far: For each new parameter or context, the value that it had in the trials so far.
             arguments: Any of the constructor's, except `storage`.
         """
+        if "sources" in arguments:
+            arguments["sources"] = _plain_sources(arguments["sources"])
         _warned(self._service.amend(arguments, so_far))
 
     def mark_change(self) -> None:
@@ -245,7 +276,10 @@ class Study:
         _warned(self._service.mark_change())
 
     def undo(self) -> str:
-        """Take back the latest change of any kind, and say which. The log keeps both."""
+        """Take back the latest change of any kind, and say which. The log keeps both.
+
+        What a source's function has returned is no change, and stays.
+        """
         return _warned(self._service.undo())
 
     def history(self) -> list[HistoryEntry]:
@@ -260,7 +294,7 @@ class Study:
         return _warned(self._service.fit(noise))
 
     def model(self) -> dict[str, OutputModel]:
-        """By output, each parameter's effect, and the lengthscales, scale, noise and drift, in its units."""
+        """By output, each parameter's effect, each source's trust, and the prior's numbers in its units."""
         return self._service.model().value
 
     def predict(self, points: Iterable[Values | Trial] | Values, context: Values | None = None) -> Prediction:
@@ -304,11 +338,6 @@ class Study:
             progress: Show a progress bar, on a terminal or in a notebook.
             until: With "converged", stop as soon as `status` says so in the context of the next trial.
         """
-        from tqdm.auto import tqdm
-
-        class Bar(tqdm):  # type: ignore[type-arg]
-            monitor_interval = 0  # Otherwise tqdm starts a thread, which a study must not.
-
         if not callable(function):
             raise InputError(f"function is {function!r:.60}. Give a function from a setting to its readings.")
         catch = tuple(catch) if isinstance(catch, tuple | list) else (catch,)
@@ -318,7 +347,7 @@ class Study:
             raise InputError(f'until is {until!r:.60}. Give "converged", or leave it out.')
         done: list[Trial] = []
         count = values.whole_number("trials", trials, 0, 10**6)
-        with Bar(range(count), unit="trial", miniters=1, disable=None if progress else True) as rounds:
+        with progress_bar(range(count), unit="trial", disable=None if progress else True) as rounds:
             for _ in rounds:
                 present = context() if callable(context) else context
                 if until is not None and self.status(present).state == until:
@@ -357,6 +386,20 @@ class Study:
 
     def _repr_html_(self) -> str:
         return summary_html(self._service)
+
+
+def _plain_source(source: Any) -> Any:
+    """A study stands for its trials as they are now."""
+    if not isinstance(source, Study):
+        return source
+    with source._service.current() as replay:
+        return replay.until(len(replay.events))
+
+
+def _plain_sources(sources: Any) -> Any:
+    if not isinstance(sources, Mapping):
+        return sources
+    return {name: _plain_source(each) for name, each in sources.items()}
 
 
 def _warn(alarms: Sequence[StudyWarning], depth: int = 3) -> None:

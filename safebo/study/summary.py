@@ -76,6 +76,7 @@ def _standing(service: Service) -> dict[str, str]:
         "Violations": _counted(status.violations)
         + ("" if budget is None else f", with a budget of {budget}"),
         "Surprises": _counted(status.surprises) if status.surprises else "",
+        "Sources": "; ".join(f"{name}: {each}" for name, each in status.sources.items()),
     }
     if status.best is not None and status.complete:
         best, objective = status.best, service.specification.outputs[0].name

@@ -17,6 +17,7 @@ from starlette.staticfiles import StaticFiles
 from safebo._version import __version__
 from safebo.errors import InputError, SafeBOError, StorageError
 from safebo.study import Best, StudyStatus, Trial, service
+from safebo.study.entries import as_rows
 from safebo.study.errors import ClosedTrialError, ReusedKeyError, UnknownTrialError
 from safebo.study.service import Reply, Service
 from safebo.web.assets import PLOTLY, STATIC
@@ -58,6 +59,11 @@ def _add(study: Service, /, *, request: service.Request, **content: Any) -> Repl
         return study.add_seed(content["seed"], request=request)
     if "seed" in content or "rows" not in content:
         raise InputError("Give either rows, a list of finished experiments, or a seed alone.")
+    if "source" in content:
+        if content.keys() != {"source", "rows"}:
+            raise InputError("noise_std and notes describe trials. Leave them out for a source.")
+        # As a list, the rows can never be taken for a path.
+        return study.add_to_source(content["source"], as_rows("rows", content["rows"]), request=request)
     return study.add(**content, request=request)
 
 
@@ -80,7 +86,11 @@ _CHANGES = {
     ),
     "tell": _Change("Store a trial's readings", Service.tell, Body(("id", "readings"), _EXTRAS), Trial),
     "fail": _Change("Close a trial with no reading", Service.fail, _FAILURE, Trial),
-    "add": _Change("Add experiments, or a seed", _add, Body((), ("rows", "noise_std", "notes", "seed"))),
+    "add": _Change(
+        "Add experiments, a source's rows, or a seed",
+        _add,
+        Body((), ("rows", "noise_std", "notes", "source", "seed")),
+    ),
     "correct": _Change("Mend a past trial", Service.correct, _CORRECTION, Trial),
     "discard": _Change("Drop a past trial", Service.discard, Body(("id",))),
     "amend": _Change("Change the specification", Service.amend_from, Body((), _AMENDABLE, is_open=True)),
@@ -177,6 +187,10 @@ def _route_reading(app: FastAPI, watcher: Watcher) -> None:
     @app.get("/api/best", summary="The best safe setting", responses={200: {"model": Best}})
     async def best(request: Request, context: _Context = None, risk: _Risk = None) -> Response:
         return await _watch(watcher, "best", context=parsed(request, context, "risk"), risk=risk)
+
+    @app.get("/api/queries", summary="The settings at which to run a simulator before the next ask")
+    async def queries(request: Request, source: str, context: _Context = None) -> Response:
+        return await _watch(watcher, "queries", source=source, context=parsed(request, context, "source"))
 
     @app.get("/api/trials", summary="Every trial, oldest first", responses={200: {"model": list[Trial]}})
     async def trials() -> Response:

@@ -41,6 +41,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
         "type": "array",
         "items": _by_name("A setting and its readings.", *_VALUE, "null", "object", "array"),
     },
+    "source": {"type": "string", "description": "The rows come from this simulator or earlier machine."},
     "seed": _by_name("In place of rows, a setting that you vouch for.", *_VALUE),
     "points": {"type": "array", "items": _by_name("A setting.", *_VALUE)},
     "event": {"type": "integer", "minimum": 1, "description": "Refuse unless this is the latest change."},

@@ -97,6 +97,7 @@ def _model_view(name: str, model: OutputModel, axes: list[Axis], trials: int) ->
         "name": name,
         "learned": model.learned,
         "effects": [{"name": axis.name, "value": model.effect.get(axis.name)} for axis in axes],
+        "trust": list(model.trust.items()),
         "noise": {"value": noise.value, "low": noise.lower, "high": noise.upper},
         "drift_in_ten_trials": wander(model.drift.value, 10) if drifts else None,
     }
@@ -218,6 +219,7 @@ class Views:
             ],
             "outputs": [_output_view(each, trials) | outputs[each.name] for each in specification.outputs],
             "status": status,
+            "sources": [{"name": name, **each} for name, each in status["sources"].items()],
             "hindrance": hindrance_text(specification, status["held_back_by"]),
             "risk_of_a_step": risk,
             "max_violations": specification.max_violations,

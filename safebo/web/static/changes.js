@@ -8,7 +8,7 @@ const FIELD_NAMES = {
 };
 const MAIN_FIELDS = ["at_least", "at_most", "low", "high", "max_violations"];
 
-const latestChange = (view) => view.history.findLast((entry) => entry.kind !== "undo" && !entry.undone);
+const latestChange = (view) => view.history.findLast((entry) => !["undo", "calls"].includes(entry.kind) && !entry.undone);
 
 /** The request names the change, so that a newer one from a rig is never taken back in its place. */
 function confirmUndo(view) {

@@ -20,7 +20,7 @@ function show() {
   document.querySelector("main").hidden = false;
   document.body.classList.add("loaded");
   byId("name").textContent = view.name;
-  for (const part of [showAlarms, showFinder, showState, showBest, showHarm, showNext, showTrials, showLearned, showSpecification, showHistory]) {
+  for (const part of [showAlarms, showFinder, showState, showBest, showHarm, showNext, showTrials, showSources, showLearned, showSpecification, showHistory]) {
     part(view);
   }
   showCharts(showTrends, showMaps);

@@ -1,7 +1,7 @@
-// What the model has learned, the specification, and the history of changes.
+// The sources, what the model has learned, the specification, and the history of changes.
 "use strict";
 
-const ROUTINE = new Set(["ask", "tell"]);
+const ROUTINE = new Set(["ask", "tell", "calls"]);
 const VERBS = { ask: "Suggested", tell: "Read", fail: "Closed", add: "Added", discard: "Discarded" };
 
 function eventText({ kind, text }) {
@@ -32,6 +32,31 @@ function driftText({ drift_in_ten_trials: drift, learned }) {
   if (!learned) return "None is assumed.";
   if (drift === null) return "None stands out from the noise.";
   return `It seems to wander by about ${number(drift, 2)} in ten trials, so older readings count for less.`;
+}
+
+function showSources(view) {
+  byId("sources").hidden = !view.sources.length;
+  const trustIn = (source, output) => view.model.find(({ name }) => name === output).trust.find(([name]) => name === source.name)[1];
+  const bars = (source) => (outputs) =>
+    element("div.bars", outputs.map((output) => [
+      element("span", output),
+      element("div.gauge", { "aria-hidden": "true" }, span("div.fill", 0, trustIn(source, output))),
+      source.wrong.includes(output) ? element("span.bad", "found wrong") : element("span.hint", trustIn(source, output).toFixed(2)),
+    ]).flat());
+  const article = (source) =>
+    element(
+      "article",
+      element("h3", source.name, " ", element("small", count(source.rows, "row"), source.failed > 0 && `, ${source.failed} failed`)),
+      source.outputs.length
+        ? withRestFolded(`trust in ${source.name}`, "output", source.outputs, source.outputs.filter((name) => featured(view.outputs).some((each) => each.name === name)), bars(source))
+        : element("p.hint", "It has given no output yet."),
+    );
+  fill(
+    byId("sources"),
+    element("h2", "Simulators and earlier machines"),
+    element("p.hint", "How far the readings bear each one out, from 0 to 1. By itself, a source certifies nothing."),
+    element("div.learned", view.sources.map(article)),
+  );
 }
 
 function showLearned(view) {
