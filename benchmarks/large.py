@@ -10,11 +10,9 @@ rounds, compilation included, and the second over the last tenth. Each row has i
 
 import argparse
 import contextlib
-import json
-import multiprocessing
+import functools
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,14 +23,13 @@ use_one_blas_thread()
 
 import numpy as np  # noqa: E402
 
+from benchmarks.seeds import Figures, each_seed, estimate  # noqa: E402
 from benchmarks.timing import peak_gigabytes, print_markdown_row  # noqa: E402
 from safebo import Constraint, Objective, Range, Study  # noqa: E402
-from safebo._files import write_atomically  # noqa: E402
 from safebo.envs.large import PLANTS, Plant, draw_plant  # noqa: E402
 from safebo.envs.large.plant import Outputs  # noqa: E402
 from safebo.envs.plants import Point  # noqa: E402
 from safebo.errors import InputError  # noqa: E402
-from safebo.experiments.results import mean_and_error  # noqa: E402
 from safebo.study import NoSafeSettingError  # noqa: E402
 
 FIRST_SEED = 2000
@@ -99,7 +96,7 @@ class Bench:
         )
 
 
-Contender = Callable[[Bench], None]
+Contender = Callable[[Bench], object]
 
 
 def study_of(plant: Plant, **options: Any) -> Study:
@@ -114,7 +111,7 @@ def study_of(plant: Plant, **options: Any) -> Study:
     return Study(ranges, Objective(plant.outputs[0]), constraints, seeds, **options)
 
 
-def tune(bench: Bench, **options: Any) -> None:
+def tune(bench: Bench, **options: Any) -> Study:
     plant = bench.plant
     study = study_of(plant, seed=bench.seed, **options)
 
@@ -132,6 +129,7 @@ def tune(bench: Bench, **options: Any) -> None:
         while not bench.is_spent:
             trial = study.ask()
             study.tell(trial, dict(zip(plant.outputs, bench.read(point_of(trial.params)), strict=True)))
+    return study
 
 
 def plant_named(name: str, seed: int) -> Plant:
@@ -143,42 +141,22 @@ def plant_named(name: str, seed: int) -> Plant:
     return draw_plant(family, seed, **{key: int(value) for key, _, value in pairs})
 
 
-def _run(job: tuple[Contender, str, int, int]) -> tuple[int, Run]:
-    contender, name, seed, trials = job
+def _run(contender: Contender, name: str, trials: int, seed: int) -> Figures:
     plant = plant_named(name, seed)
     plant.truth(plant.start)  # Loading a simulator is no part of the method's time.
     bench = Bench(plant, seed, trials)
-    with warnings.catch_warnings(action="ignore"):
-        contender(bench)
-        return seed, bench.result()
+    contender(bench)
+    return bench.result()._asdict()
 
 
 def _runs(
     method: str, contender: Contender, name: str, trials: int, options: argparse.Namespace
 ) -> Iterator[Run]:
-    """Those that are stored, and then the others as they end."""
-    folder = options.out and options.out / method / f"{name.replace(':', ',')},trials={trials}"
-    jobs = []
-    for seed in range(options.first_seed, options.first_seed + options.seeds):
-        if folder and (file := folder / f"{seed}.json").exists():
-            yield Run(**json.loads(file.read_bytes()))
-        else:
-            jobs.append((contender, name, seed, trials))
-    if not jobs:
-        return
-    with multiprocessing.get_context("spawn").Pool(min(options.workers, len(jobs))) as pool:
-        for seed, run in pool.imap_unordered(_run, jobs):
-            figures = ", ".join(f"{key} {value:.3g}" for key, value in run._asdict().items())
-            print(f"{name}, {method}, seed {seed}: {figures}", file=sys.stderr, flush=True)
-            if folder:
-                folder.mkdir(parents=True, exist_ok=True)
-                write_atomically(folder / f"{seed}.json", json.dumps(run._asdict()).encode())
-            yield run
-
-
-def _estimate(values: Any, digits: int) -> str:
-    mean, error = mean_and_error(values)
-    return f"{mean:.{digits}f}" + (f" ± {error:.{digits}f}" if len(values) > 1 else "")
+    label, run = (
+        f"{method}/{name.replace(':', ',')},trials={trials}",
+        functools.partial(_run, contender, name, trials),
+    )
+    return (Run(**figures) for figures in each_seed(label, run, options))
 
 
 def _cells(runs: list[Run], trials: int) -> list[str]:
@@ -187,9 +165,9 @@ def _cells(runs: list[Run], trials: int) -> list[str]:
     return [
         str(len(runs)),
         f"{trials}" + f" ({stopped} stopped early)" * bool(stopped),
-        _estimate(100 * harm, 2),
-        _estimate(early_gain, 3),
-        _estimate(gain, 3),
+        estimate(100 * harm, 2),
+        estimate(early_gain, 3),
+        estimate(gain, 3),
         f"{unsafe.sum():.0f}",
         f"{seconds.mean():.2g}, {late_seconds.mean():.2g}",
         f"{gigabytes.max():.2f}",

@@ -49,7 +49,10 @@ def ask(
         entries.setting_entry(space, number, row) | ({} if risk is None else {"risk": risk})
         for number, row in enumerate(batch, replay.next_id)
     ]
-    data = {"trials": trials} | ({"same": [space.names[at] for at in shared]} if shared else {})
+    data: dict[str, Any] = {"trials": trials} | (
+        {"same": [space.names[at] for at in shared]} if shared else {}
+    )
+    data |= {"about_sources": len(warnings)} if warnings else {}
     return "ask", _with_warnings(data, warnings + repeats.about_repeats(engine, replay, where, batch))
 
 

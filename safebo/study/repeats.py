@@ -77,7 +77,7 @@ def _unwarned_repeats(replay: Replay) -> int | None:
     for event in itertools.takewhile(lambda each: each.kind not in _FRESH_STARTS, reversed(replay.standing)):
         if event.kind != "ask":
             continue
-        if "warnings" in event.data:
+        if len(event.data.get("warnings", ())) > event.data.get("about_sources", 0):
             return None
         for entry in reversed(event.data["trials"]):
             record = replay.records.get(entry["id"])

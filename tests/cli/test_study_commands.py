@@ -318,7 +318,7 @@ def test_every_argument_has_a_key_and_a_new_parameter_its_value(safebo, tmp_path
         0.01,
         [{"coefficients": {"x": 1, "n": -1}, "at_most": 0}],
     )
-    assert {*inspect.signature(Study).parameters} == {*ARGUMENTS, "storage"}
+    assert {*inspect.signature(Study).parameters} == {*ARGUMENTS, "storage", "sources"}
 
 
 @pytest.mark.parametrize(("flag", "expected"), [("", "Added 3 trials"), ("--json", '"ids": [0, 1, 2]')])
@@ -404,3 +404,28 @@ def test_lists_formulas_and_shared_values(safebo, tmp_path):
     for line in ("best k.db", "predict k.db p=0.5 q=0.5", "model k.db", "fit k.db"):
         assert "v[0]" in safebo(line)
     safebo("plot k.db --out k.png")
+
+
+def test_a_simulator_takes_part_through_files(safebo, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/t.csv").write_text(CLEAN)
+    lines = [
+        "parameters.x = { low = -3, high = 3 }",
+        'objective.name = "f"',
+        'constraints = [{ name = "g", at_least = 0 }]',
+    ]
+    lines += ["safe_seeds = [{ x = 0 }]", 'sources = { table = "t.csv", earlier = "../s.db" }']
+    (tmp_path / "sub/spec.toml").write_text("\n".join(lines))
+    safebo("add s.db sub/t.csv")
+    safebo("init new.db sub/spec.toml")
+    safebo("add new.db sub/t.csv")
+    wanted = list(csv.DictReader(io.StringIO(safebo("queries new.db sim"))))
+    assert [float(each["x"]) for each in wanted] == [
+        each["x"] for each in safebo("queries new.db sim --json")
+    ]
+    (tmp_path / "sim.csv").write_text("x,f\n" + "".join(f"{each['x']},{each['x']}\n" for each in wanted))
+    assert safebo("add new.db sim.csv --source sim --json")["added"] == len(wanted) > 0
+    assert "source earlier: 3 rows, trust" in safebo("status new.db")
+    assert list(safebo("model new.db --json")["f"]["trust"]) == ["table", "earlier", "sim"]
+    assert "trust" in safebo("model new.db")
+    assert "describe real trials" in safebo("add new.db sim.csv --source sim --note a=b", fails=True)

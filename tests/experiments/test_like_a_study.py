@@ -16,7 +16,7 @@ from safebo.kernels import Matern52
 from safebo.optimizer import Learned, RaySearch
 from safebo.tuner import Tuning
 from safebo.tuner.exclusions import Exclusion
-from tests.study.problems import NOISE, parabola
+from tests.study.problems import NOISE, learning, parabola
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
 SEED = 7
@@ -104,3 +104,23 @@ def test_what_a_method_brings_to_the_optimizer():
 def test_mistakes_name_their_cause(settings, message):
     with pytest.raises(InputError, match=message):
         build_optimizer(make_task("gp-sample"), dataclasses.replace(Method("vtl"), **settings))
+
+
+def test_with_a_source():
+    def rough(point):
+        return [0.8 * point[0], np.nan if point[0] < -0.5 else 1.2 - point[0] ** 2]
+
+    def machine(point):
+        return [point[0], 1 - point[0] ** 2]
+
+    world = safebo.Simulator(machine, [[0.0]], truth=machine, sources={"rough": rough})
+    task = parabola_task(safebo.Box([-3.0], [3.0]), world, rounds=6)
+    run = sweep(task, Method.study(sources="rough"), seeds=[SEED]).run("study (sources=rough)")
+    follow(
+        learning(
+            seed=SEED, sources={"rough": lambda params: dict(zip("fg", rough([params["x"]]), strict=True))}
+        ),
+        run,
+    )
+    with pytest.raises(InputError, match="Unknown source 'fine'"):
+        build_optimizer(task, Method.study(sources=["fine"]))
