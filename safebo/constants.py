@@ -45,6 +45,13 @@ KINK_ODDS, KINK_SHARE, KINK_SPREAD, KINK_FREEDOM = 0.3, 0.1, 3.0, 4.0
 # Predictions leave out a limit's least likely GPs, up to this weight in all: far below any usual risk.
 NEGLIGIBLE_WEIGHT = 5e-5
 
+# ---- Simulators and earlier machines
+
+# The chance that a source describes an output, before any reading. Below the second, it has been found wrong.
+FIRST_TRUST, LOST_TRUST = 0.3, 0.01
+# A source's changes may be too large or too small by a power of this step. Each step costs this much in log odds.
+SOURCE_FACTOR_STEP, SOURCE_FACTOR_COST = 1.45, 1.0
+
 # ---- Readings that the model does not take at face value
 
 # A reading this many standard deviations from its prediction has a chance below one in a million.

@@ -86,6 +86,11 @@ class Mixture(NamedTuple):
             return self
         return self._replace(freedom=np.minimum(self.freedom, self._each(freedom[:, None])))
 
+    def plus(self, means: ByOutput, variances: ByOutput) -> "Mixture":
+        """With an independent term added to each output."""
+        scales = np.sqrt(self.scales**2 + self._each(variances))
+        return self._replace(means=self.means + self._each(means), scales=scales)
+
     def chance_beyond(self, values: Float[np.ndarray, "outputs #points"], sign: int) -> ByOutput:
         """The probability that the output, without its noise, is below (sign 1) or above (-1) a value."""
         if np.isinf(values).all():
@@ -152,6 +157,25 @@ class Mixture(NamedTuple):
         starts = np.cumsum(self.counts) - self.counts
         squares = -2 * np.logaddexp.reduceat(-costs / 2, starts)
         return np.sign(readings - self.mean) * np.sqrt(np.maximum(squares, 0))
+
+
+def blend(
+    outputs: Int[np.ndarray, " group"],
+    parts: Sequence[tuple[Float[np.ndarray, " outputs"], Int[np.ndarray, " part"], Mixture]],
+) -> Mixture:
+    """The mixture of mixtures for some outputs, in rising order. A part is weights, its outputs and theirs."""
+    owners, pieces = [], []
+    for weights, own, mixture in parts:
+        owner = np.repeat(own, mixture.counts)
+        if (rows := np.flatnonzero(np.isin(owner, outputs) & (weights[owner] > 0))).size:
+            weighted = mixture._replace(weights=mixture.weights * weights[owner, None])
+            owners.append(owner[rows])
+            pieces.append([np.broadcast_to(each, (len(owner), each.shape[1]))[rows] for each in weighted[1:]])
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    return Mixture(
+        np.bincount(owner)[outputs], *(np.concatenate(each)[order] for each in zip(*pieces, strict=True))
+    )
 
 
 class Prediction(NamedTuple):

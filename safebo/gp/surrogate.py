@@ -64,6 +64,15 @@ class SingleGP(NamedTuple):
         explained = np.concatenate([strip @ self.projection for strip in strips])
         return self.scale**2 * (self.bank.covariance(points, points)[0][0] - explained)
 
+    def scaled(self, factor: float) -> "SingleGP":
+        """With every variance multiplied by a factor."""
+        return self._replace(
+            scale=self.scale * factor**0.5,
+            variance=factor * self.variance,
+            noise_variance=factor * self.noise_variance,
+            prior_variance=factor * self.prior_variance,
+        )
+
 
 class Surrogate:
     """Independent GPs, or mixtures of them, one for each output.
@@ -90,7 +99,7 @@ class Surrogate:
     ) -> None:
         (low, high), priors = model.ranges, [NumpyPrior(each, len(point)) for each in model.priors]
         is_limited, alike = np.isfinite(low) | np.isfinite(high), dict[Hashable, list[int]]()
-        self._is_limited = is_limited
+        self.is_limited, self.is_learned = is_limited, np.array([each is not None for each in learned])
         self.derived, self._point = {each.output: each for each in derived}, point
         for output, (prior, how) in enumerate(zip(model.priors, learned, strict=True)):
             if output in self.derived:
@@ -126,7 +135,7 @@ class Surrogate:
         self.groups = [part for group in self.groups for part in _parts(group, observations)]
         for group in self.groups:
             group.follow(observations, now)
-        self._observations = observations
+        self.observations, self.now = observations, now
 
     def supposing(self, observations: Observations) -> Self:
         """The limited outputs, if some more readings were true."""
@@ -141,18 +150,20 @@ class Surrogate:
     def predict(self, points: Points, *, limited: bool | None = None) -> Prediction:
         """Of all outputs, or at least of those that have limits, or of those that have none."""
         derived = [] if limited else list(self.derived.values())
-        wanted = [
-            each
-            for each in self.groups
-            if limited is None or limited in self._is_limited[each.outputs] or _feeds(each, derived)
-        ]
-        read = self._predict(wanted, points)
+        wanted = np.ones(self.size, bool) if limited is None else self.is_limited == limited
+        read = self.predict_outputs(wanted | self._inputs_of(derived), points)
         formulas = [(np.array([each.output]), each.predict(points, read)) for each in derived]
         return read._replace(groups=[*read.groups, *formulas])
 
-    def _predict(self, groups: Sequence[Group], points: Points) -> Prediction:
+    def _inputs_of(self, derived: Sequence[Derived]) -> Bool[np.ndarray, " outputs"]:
+        return np.isin(np.arange(self.size), [at for each in derived for at in each.inputs])
+
+    def predict_outputs(self, wanted: Bool[np.ndarray, " outputs"], points: Points) -> Prediction:
+        """Of the groups that hold any of some outputs. Formulas are left out."""
         mixtures = [
-            (each.outputs, each.predict(points).capped(self.most_freedom[each.outputs])) for each in groups
+            (each.outputs, each.predict(points).capped(self.most_freedom[each.outputs]))
+            for each in self.groups
+            if wanted[each.outputs].any()
         ]
         return Prediction(mixtures, (self.size, len(points)))
 
@@ -207,11 +218,11 @@ class Surrogate:
         One factor scales that covariance: the formula's sensitivity to all of its inputs at its best trial.
         Where the formula has no value, the mean lies well below that of every trial.
         """
-        values = self._observations.values[:, derived.output]
+        values = self.observations.values[:, derived.output]
         rows = np.flatnonzero(~np.isnan(values))
-        best = self._observations.points[rows[values[rows].argmax()]] if len(rows) else self._point
-        groups, both = [each for each in self.groups if _feeds(each, [derived])], np.vstack([best, points])
-        read = self._predict(groups, both)
+        best = self.observations.points[rows[values[rows].argmax()]] if len(rows) else self._point
+        both = np.vstack([best, points])
+        read = self.predict_outputs(self._inputs_of([derived]), both)
         means, stds = read.table("mean"), read.table("std")
         sensitivity = derived.moments(both[:1], means[:, :1], stds[:, :1]).sensitivity[:, 0]
         shares = np.nan_to_num(sensitivity) * read.table("prior_std")[derived.inputs, 0] ** 2
@@ -223,12 +234,8 @@ class Surrogate:
         factor = max(shares.sum(), _LEAST_SCALE**2 * prior_variance) / gp.prior_variance
         mean = derived.mean(points, means[:, 1:], stds[:, 1:])
         floor = (values[rows].min() if len(rows) else 0) - 3 * prior_variance**0.5
-        scaled = gp._replace(
-            scale=gp.scale * factor**0.5,
-            mean=np.where(np.isnan(mean), floor, mean),
-            variance=factor * gp.variance,
-            noise_variance=factor * gp.noise_variance,
-            prior_variance=prior_variance,
+        scaled = gp.scaled(factor)._replace(
+            mean=np.where(np.isnan(mean), floor, mean), prior_variance=prior_variance
         )
         return scaled, int(leader)
 
@@ -259,9 +266,13 @@ class Surrogate:
             counts[output] = counts[derived.inputs].min(initial=counts.max())
         return counts
 
-
-def _feeds(group: Group, derived: Sequence[Derived]) -> bool:
-    return any(np.isin(each.inputs, group.outputs).any() for each in derived)
+    @property
+    def log_evidence(self) -> Float[np.ndarray, " outputs"]:
+        """Each output's log marginal likelihood, up to a constant that depends on its number of readings."""
+        evidence = np.zeros(self.size)
+        for group in self.groups:
+            evidence[group.outputs] = np.logaddexp.reduce(group.bank.log_weights, axis=0)
+        return evidence
 
 
 def _patterns(group: Group, observations: Observations) -> Float[np.ndarray, "trials outputs"]:

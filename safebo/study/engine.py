@@ -17,7 +17,10 @@ from safebo.problem.specification import Specification
 from safebo.study.records import Record
 from safebo.study.replay import Replay, Step
 from safebo.study.sources import Source
-from safebo.tuner import MOST_OUTPUTS_SHOWN, MOST_TRIALS, Batch, SourceRows, Tuner, View
+from safebo.tuner import MOST_TRIALS, Batch, SourceRows, Tuner, View
+
+# Outputs that are alike share their factors, so a study seldom holds more sets of them than this.
+_SEPARATE_BANKS = 20
 
 
 def require_room(replay: Replay, more: int) -> None:
@@ -29,7 +32,7 @@ def require_room(replay: Replay, more: int) -> None:
             "new one, and add the trials that matter."
         )
     size = 0 if specification.space.grid is None else len(specification.space.grid)
-    needed = 3 * 8 * min(len(specification.outputs), MOST_OUTPUTS_SHOWN) * trials * (size + trials)
+    needed = 3 * 8 * min(len(specification.outputs), _SEPARATE_BANKS) * trials * (size + trials)
     require_memory(needed, f"{trials:,} trials on {size:,} settings", "Start a study with fewer.")
 
 

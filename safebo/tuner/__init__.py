@@ -1,15 +1,17 @@
 """The protocol for a real machine, in plain Python over one table of trials."""
 
-from safebo.tuner.acquisition import MOST_OUTPUTS_SHOWN
+from safebo.gp.emulator import SourceRows
 from safebo.tuner.axes import Axes, Dimension
 from safebo.tuner.core import Choice, Tuner, View
 from safebo.tuner.exclusions import FormulaLimit, KnownLimits, LinearEqualities, LinearLimits, StepLimit
 from safebo.tuner.placement import tied, within
+from safebo.tuner.queries import MOST_SOURCE_CALLS, MOST_SOURCE_ROWS
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
 from safebo.tuner.tuning import Tuning
 
 __all__ = [
-    "MOST_OUTPUTS_SHOWN",
+    "MOST_SOURCE_CALLS",
+    "MOST_SOURCE_ROWS",
     "MOST_TRIALS",
     "Axes",
     "Batch",
@@ -19,6 +21,7 @@ __all__ = [
     "KnownLimits",
     "LinearEqualities",
     "LinearLimits",
+    "SourceRows",
     "StepLimit",
     "Trials",
     "Tuner",

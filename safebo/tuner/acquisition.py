@@ -26,7 +26,6 @@ _SUGGESTION = 3 << 28
 # A rule's program grows with the outputs that it sees, so a built-in rule sees the objective and this many of
 # the limits, those nearest to binding. A user's own may refer to any output, and so sees them all.
 _BINDING_LIMITS = 4
-MOST_OUTPUTS_SHOWN = 20
 
 
 @full_precision

@@ -2,8 +2,9 @@
 
 import collections
 import copy
+import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,9 +16,11 @@ from safebo.belief import Belief
 from safebo.errors import InputError
 from safebo.gate import Status, gate
 from safebo.gp.groups import Now, Observations
-from safebo.gp.surrogate import Forecast, Surrogate
+from safebo.gp.emulator import Emulator, SourceRows
+from safebo.gp.sources import Informed, Source, Values
+from safebo.gp.surrogate import Forecast
 from safebo.safety import LipschitzFromReadings
-from safebo.tuner import batches, beliefs, kinks, rays
+from safebo.tuner import batches, beliefs, kinks, queries, rays
 from safebo.tuner.acquisition import choose_by_rule
 from safebo.tuner.ascent import Ascent
 from safebo.tuner.axes import Mask, Point, Points
@@ -91,9 +94,8 @@ class Tuner:
     def __init__(self, tuning: Tuning, seeds: ArrayLike, seed: int = 0) -> None:
         self.tuning, self._seed, self.trials = tuning, seed, Trials(tuning)
         self._seeds = self._rows(seeds)
-        self.surrogate = Surrogate(
-            tuning.model, tuning.surrogates, tuning.axes.low, tuning.grid, tuning.axes.spacing, tuning.derived
-        )
+        # Verdicts on trials rest on this one, which knows no source, so that no source can change them.
+        self._plain, self._sources = tuning.new_surrogate(), dict[str, Source]()
         self._grid_bounds = None if tuning.grid is None else GridBounds(tuning)
         self._grid_rows = (
             {} if tuning.grid is None else {row.tobytes(): at for at, row in enumerate(tuning.grid)}
@@ -118,10 +120,41 @@ class Tuner:
                 waiting += self._ordered(step, len(self.trials) + len(waiting))
         self._judge(waiting)
         self._update_model()
-        self.surrogate.most_freedom = kinks.most_freedom(self.trials)
-        bounds = self._grid_bounds.follow(self.trials, self.surrogate) if self._grid_bounds else None
-        self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, bounds)
+        self._plain.most_freedom = kinks.most_freedom(self.trials)
+        self._know(self._grid_bounds.follow(self.trials, self._plain) if self._grid_bounds else None)
+
+    def _know(self, grid_bounds: Bounds | None) -> None:
+        self.surrogate = Informed(self._plain, self._sources) if self._sources else self._plain
+        self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, grid_bounds)
         self._grid_safety: Safety | None = None
+
+    @own_settings()
+    def inform(self, sources: Mapping[str, SourceRows]) -> None:
+        """Make these all of the sources. It makes no difference when their rows came."""
+        tuning, known, has_changed = self.tuning, self._sources, list(sources) != list(self._sources)
+        self._sources = {}
+        for name, (points, values) in sources.items():
+            rows, source = SourceRows(points, np.where(tuning.is_read, values, np.nan)), known.get(name)
+            if source is None or not rows.starts_with(source.emulator.rows):
+                source, has_changed = Source(Emulator(tuning.model, tuning.axes.low), tuning.new_surrogate()), True
+            if len(points) > len(source.emulator.rows.points):
+                source.emulator.take(rows)
+                has_changed = True
+            self._sources[name] = source
+        if has_changed:
+            self._know(self.knowledge.grid_bounds)
+
+    @own_settings()
+    def trust(self) -> dict[str, Values]:
+        """By source and output, from 0 to 1; NaN for an output that the source does not give."""
+        return self.surrogate.trust if isinstance(self.surrogate, Informed) else {}
+
+    @own_settings()
+    def queries(self, source: str, number: int, context: ArrayLike = (), pending: Any = ()) -> Points:
+        """Where to call a source before suggestion `number`. Ask again after `inform`, until there are none."""
+        situation = self._situation(context, pending, None)
+        emulator, candidates = self._sources[source].emulator, functools.partial(self._candidates, number, situation)
+        return queries.choose(self.knowledge, emulator, self.trust()[source], situation, number, candidates)
 
     def at_risk(self, risk: float) -> Self:
         """A tuner that certifies at another risk. It holds until the next `tell`, and must be told nothing.
@@ -136,7 +169,7 @@ class Tuner:
     def _update_model(self) -> None:
         trials, now = self.trials, (len(self.trials), self.trials.changes)
         if now != self._modelled:
-            self.surrogate.follow(trials.observations(trials.taken), now)
+            self._plain.follow(trials.observations(trials.taken), now)
             self._modelled = now
 
     def _ordered(self, batch: Batch, first: int) -> list[_Row]:
@@ -153,7 +186,7 @@ class Tuner:
         if len(points) > 1:
             self._update_model()
             seeds = Seeds(self._seeds, self.tuning.axes, self.trials)
-            order = batches.order(Batch(points, readings, asked, noise_std), self.surrogate, seeds).tolist()
+            order = batches.order(Batch(points, readings, asked, noise_std), self._plain, seeds).tolist()
         return [
             _Row(first + at, first, points[at], asked[at], readings[at], noise_std[at], bool(restart))
             for at in order
@@ -184,7 +217,7 @@ class Tuner:
             noise_std=np.array([row.noise_std for row in rows]),
             widths=widths,
         )
-        return [Forecast(*each) for each in zip(*self.surrogate.forecast(upcoming), strict=True)]
+        return [Forecast(*each) for each in zip(*self._plain.forecast(upcoming), strict=True)]
 
     def _situation(
         self, context: ArrayLike, pending: Any, recent: Any, held: Point | None = None

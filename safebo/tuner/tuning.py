@@ -11,6 +11,7 @@ from safebo.domains import Domain, Finite
 from safebo.errors import InputError
 from safebo.gp.derived import Derived
 from safebo.gp.hyperprior import Learned
+from safebo.gp.surrogate import Surrogate
 from safebo.model import Model
 from safebo.rules.base import RuleFunction, as_rule
 from safebo.safeguards import Safeguards
@@ -81,6 +82,9 @@ class Tuning:
         self.grid = None if self.is_learned.any() or self.axes.contexts else self.table
         self.low, self.high = model.ranges
         self.is_limited = np.isfinite(self.low) | np.isfinite(self.high)
+
+    def new_surrogate(self) -> Surrogate:
+        return Surrogate(self.model, self.surrogates, self.axes.low, self.grid, self.axes.spacing, self.derived)
 
     def margins(self, values: np.ndarray) -> np.ndarray:
         """How far values, by output along the last axis, lie inside their limits; infinite without limits."""
