@@ -55,8 +55,8 @@ def _with_simulator(name: str, source: str, trials: int, seed: int) -> Figures:
         )
 
     study = tune(bench, sources=response and {source: simulate})
-    trust = study.status().sources[source].trust if response else None
-    return bench.result()._asdict() | {"calls": calls / trials, "trust": np.nan if trust is None else trust}
+    trust = np.mean([each.trust[source] for each in study.model().values()]) if response else np.nan
+    return bench.result()._asdict() | {"calls": calls / trials, "trust": trust}
 
 
 def _similar_plants(name: str, seed: int) -> tuple[Plant, Plant, int]:

@@ -18,6 +18,8 @@ REACH_AFTER_CHANGE = 0.55
 # The gate admits the whole risk, but rays in few dimensions aim for the first share. They look for the very
 # edge of the safe set all around, and so find the places where the model errs. Among many they cannot.
 SEARCH_AIM, SEARCH_AIM_AMONG_MANY = 0.1, 0.3
+# Among many, the aim is at least this many times the risk of the safest known setting, up to the whole risk.
+SEARCH_AIM_OVER_SAFEST = 2.0
 # By the time that a budget of violations is spent, the accepted risk has shrunk to this share.
 RISK_AT_END_OF_BUDGET = 0.01
 

@@ -15,6 +15,8 @@ Outputs = Bool[np.ndarray, " outputs"]
 
 # Rows whose noise is below this share of their scale are taken at their word, and are not smoothed.
 _EXACT = 3e-3
+# Rows come by the dozen, so the GPs are chosen anew less often than a machine's are.
+_CHOSEN_AT = (0, 2, 8, 24, 64, 160, 400, 1024)
 
 
 class SourceRows(NamedTuple):
@@ -44,6 +46,7 @@ class Emulator:
             [Learned(scale_stated=False, noise_stated=False)] * len(priors),
             point,
             None,
+            chosen_at=_CHOSEN_AT,
         )
         self.take(SourceRows(np.empty((0, len(point))), np.empty((0, len(priors)))))
 

@@ -20,6 +20,7 @@ class LearnedGroup(Group):
 
     Args:
         variance: The guessed kernel's.
+        chosen_at: The numbers of readings at which the GPs are chosen anew.
     """
 
     def __init__(
@@ -29,9 +30,10 @@ class LearnedGroup(Group):
         guesses: Sequence[Guess],
         variance: float,
         dims: int,
+        chosen_at: Sequence[int],
     ) -> None:
         super().__init__(outputs, priors, bool(np.isfinite(guesses[0].limits).any()))
-        self._guesses, self._variance = list(guesses), variance
+        self._guesses, self._variance, self._chosen_at = list(guesses), variance, chosen_at
         self._choices: list[refitting.Choice] = []
         self._chosen: refitting.Choice | None = None
         self._taken = Readings.none(dims, len(outputs))
@@ -48,7 +50,7 @@ class LearnedGroup(Group):
             self._taken.shared_with(readings) if noise_kinds(readings) == noise_kinds(self._taken) else -1
         )
         choices = [each for each in self._choices if each.readings <= shared]
-        due = refitting.CHOSEN_AT[: bisect.bisect(refitting.CHOSEN_AT, len(readings.times))]
+        due = self._chosen_at[: bisect.bisect(self._chosen_at, len(readings.times))]
         for count in due[len(choices) :]:
             hyperprior, last = self._hyperprior(readings, count), choices[-1] if choices else None
             levelled = self._levelled(readings.at(slice(count)), count)[0]
@@ -89,8 +91,8 @@ class LearnedGroup(Group):
         return np.full(len(points), np.nan)
 
     def room(self) -> int:
-        later = refitting.CHOSEN_AT[bisect.bisect(refitting.CHOSEN_AT, len(self.bank)) :]
-        return later[0] - len(self.bank) if later else refitting.CHOSEN_AT[-1]
+        later = self._chosen_at[bisect.bisect(self._chosen_at, len(self.bank)) :]
+        return later[0] - len(self.bank) if later else self._chosen_at[-1]
 
     def has_scale(self) -> Bool[np.ndarray, " outputs"]:
         is_stated = ~np.isnan([each.scale for each in self._guesses])

@@ -139,7 +139,10 @@ class Informed(Surrogate):
         return weights / weights.sum(axis=0)
 
     def predict_outputs(self, wanted: Outputs, points: Points) -> Prediction:
-        weights, predictors = self._weights, [self._plain.predict_outputs, *(s.predict for s in self._sources)]
+        weights, predictors = (
+            self._weights,
+            [self._plain.predict_outputs, *(s.predict for s in self._sources)],
+        )
         groups = [each.outputs for each in self.groups if wanted[each.outputs].any()]
         wanted = np.isin(np.arange(self.size), np.concatenate([[], *groups]))
         parts = [

@@ -136,7 +136,10 @@ class Tuner:
         for name, (points, values) in sources.items():
             rows, source = SourceRows(points, np.where(tuning.is_read, values, np.nan)), known.get(name)
             if source is None or not rows.starts_with(source.emulator.rows):
-                source, has_changed = Source(Emulator(tuning.model, tuning.axes.low), tuning.new_surrogate()), True
+                source, has_changed = (
+                    Source(Emulator(tuning.model, tuning.axes.low), tuning.new_surrogate()),
+                    True,
+                )
             if len(points) > len(source.emulator.rows.points):
                 source.emulator.take(rows)
                 has_changed = True
@@ -153,7 +156,10 @@ class Tuner:
     def queries(self, source: str, number: int, context: ArrayLike = (), pending: Any = ()) -> Points:
         """Where to call a source before suggestion `number`. Ask again after `inform`, until there are none."""
         situation = self._situation(context, pending, None)
-        emulator, candidates = self._sources[source].emulator, functools.partial(self._candidates, number, situation)
+        emulator, candidates = (
+            self._sources[source].emulator,
+            functools.partial(self._candidates, number, situation),
+        )
         return queries.choose(self.knowledge, emulator, self.trust()[source], situation, number, candidates)
 
     def at_risk(self, risk: float) -> Self:

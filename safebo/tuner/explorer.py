@@ -11,7 +11,7 @@ from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.precedence import Situation, affordable, merit, passable
 from safebo.tuner.tuning import Tuning
 
-_ELITES, _CHILDREN = 4, 96
+_ELITES, _CHILDREN, _STARTS = 4, 96, 8
 _SLOPE_STEP = 0.05
 
 
@@ -43,9 +43,7 @@ class Explorer:
             is_for_best,
             placement.starts(knowledge.tuning, situation, _known(knowledge, situation, size))[:size],
         )
-        self.aim = (
-            constants.SEARCH_AIM_AMONG_MANY if follows_slopes(knowledge.tuning) else constants.SEARCH_AIM
-        )
+        self.aim = _aim(knowledge, self.known)
         self.trip_risk = constants.TRIP_RISK_OF_BEST if is_for_best else constants.TRIP_RISK
         self.lengthscales = np.where(self.axes.is_movable, _lengthscales(knowledge), 0)
 
@@ -105,6 +103,15 @@ class Explorer:
             )
             points = np.concatenate([elites, self.placed(children)])
         return np.concatenate(found)
+
+
+def _aim(knowledge: Knowledge, known: Points) -> float:
+    if not follows_slopes(knowledge.tuning):
+        return constants.SEARCH_AIM
+    # Where even the safest known setting takes more than the usual share, no step would count as open.
+    chances = assess(knowledge, known[:_STARTS]).chance[knowledge.tuning.is_learned].sum(axis=0)
+    least = round(float(chances.min(initial=1)) / knowledge.risk, 6)
+    return min(max(constants.SEARCH_AIM_AMONG_MANY, constants.SEARCH_AIM_OVER_SAFEST * least), 1)
 
 
 def _known(knowledge: Knowledge, situation: Situation, size: int) -> Points:

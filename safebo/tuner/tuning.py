@@ -84,7 +84,9 @@ class Tuning:
         self.is_limited = np.isfinite(self.low) | np.isfinite(self.high)
 
     def new_surrogate(self) -> Surrogate:
-        return Surrogate(self.model, self.surrogates, self.axes.low, self.grid, self.axes.spacing, self.derived)
+        return Surrogate(
+            self.model, self.surrogates, self.axes.low, self.grid, self.axes.spacing, self.derived
+        )
 
     def margins(self, values: np.ndarray) -> np.ndarray:
         """How far values, by output along the last axis, lie inside their limits; infinite without limits."""
