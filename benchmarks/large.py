@@ -99,7 +99,7 @@ class Bench:
 Contender = Callable[[Bench], object]
 
 
-def study_of(plant: Plant, **options: Any) -> Study:
+def study_of(plant: Plant, objective: Any = None, **options: Any) -> Study:
     """A study that is told only the ranges, the limits and the seed."""
     constraints = [
         Constraint(name, at_least=None if low == -np.inf else low, at_most=None if high == np.inf else high)
@@ -108,7 +108,7 @@ def study_of(plant: Plant, **options: Any) -> Study:
     ]
     ranges, seed = dict.fromkeys(plant.parameters, Range(0, 1)), plant.start.tolist()
     seeds = [dict(zip(plant.parameters, seed, strict=True))]
-    return Study(ranges, Objective(plant.outputs[0]), constraints, seeds, **options)
+    return Study(ranges, objective or Objective(plant.outputs[0]), constraints, seeds, **options)
 
 
 def tune(bench: Bench, **options: Any) -> Study:

@@ -47,8 +47,13 @@ def cliff(point: Point) -> Outputs:
 
 
 @functools.cache
-def _loop_polynomials() -> tuple[Float[np.ndarray, " terms"], Float[np.ndarray, "3 terms"]]:
-    """The open loop as numerators for kp, ki and kd over one denominator, in powers of a one-sample delay."""
+def _loop_polynomials() -> tuple[
+    Float[np.ndarray, " terms"], Float[np.ndarray, "3 terms"], Float[np.ndarray, "2 terms"]
+]:
+    """The open loop as one denominator and numerators for kp, ki and kd, in powers of a one-sample delay.
+
+    Last come the controller's own numerators for kp and ki, over the same denominator.
+    """
     delay = np.polynomial.Polynomial([0.0, 1.0])
     rates = _SAMPLE_SECONDS / np.array(_LAG_SECONDS)
     # The controller sees the output of the sample before, which adds one to the delay.
@@ -59,9 +64,10 @@ def _loop_polynomials() -> tuple[Float[np.ndarray, " terms"], Float[np.ndarray, 
     derivative = _DERIVATIVE_SMOOTHING / _SAMPLE_SECONDS * difference**2
     polynomials = [plant_denominator * proportional]
     polynomials += [plant_numerator * term for term in (proportional, integral, derivative)]
+    polynomials += [plant_denominator * term for term in (proportional, integral)]
     terms = max(map(len, polynomials))
     table = np.array([np.pad(each.coef, (0, terms - len(each))) for each in polynomials])
-    return table[0], table[1:]
+    return table[0], table[1:4], table[4:]
 
 
 def pid_loop(point: Point, plant_gain: float = 1.0) -> Outputs:
@@ -71,10 +77,20 @@ def pid_loop(point: Point, plant_gain: float = 1.0) -> Outputs:
     """
     from scipy.signal import lfilter  # Imported here because it is slow to load, and few tasks need it.
 
-    denominator, numerators = _loop_polynomials()
+    denominator, numerators, _ = _loop_polynomials()
     gains = plant_gain * _LARGEST_GAINS * point
     # The derivative acts on the output alone, so the step does not pass through it.
     response = lfilter(gains[:2] @ numerators[:2], denominator + gains @ numerators, np.ones(_SAMPLES + 1))
     absolute_error = _SAMPLE_SECONDS * np.abs(1 - response[:-1]).sum()
     overshoot = min(max(response.max() - 1, 0.0), 5.0)
     return np.array([-min(absolute_error, 50.0), _OVERSHOOT_LIMIT - overshoot])
+
+
+def pid_peak(point: Point) -> float:
+    """The largest size of the control signal in the response of `pid_loop`."""
+    from scipy.signal import lfilter
+
+    denominator, numerators, controller = _loop_polynomials()
+    gains = _LARGEST_GAINS * point
+    signal = lfilter(gains[:2] @ controller, denominator + gains @ numerators, np.ones(_SAMPLES))
+    return float(min(np.abs(signal).max(), 50.0))

@@ -54,7 +54,9 @@ TASKS: dict[str, NamedTask] = {
     "region-wide": NamedTask("the same in a much larger domain", regions.region_wide),
     "region-extrapolation": NamedTask("learn a region from outside it", regions.region_extrapolation),
     **{name: NamedTask(rig.summary, rig.task) for name, rig in rigs.RIGS.items()},
-    **{name: NamedTask(family.summary, family.task) for name, family in large.PLANTS.items()},
+    **{
+        name: NamedTask(family.summary, family.task) for name, family in (large.PLANTS | large.FRONTS).items()
+    },
 }
 
 

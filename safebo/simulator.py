@@ -30,7 +30,8 @@ class Simulator:
     Attributes:
         function: From one point, as a NumPy array, to every output.
         seeds: Points known to be safe, one per row.
-        optimum: The best safe value of the objective. Without it there is no regret and no gain.
+        optimum: The best safe value of the objective. Without it there is no regret and no gain. With several
+            objectives, it is the hypervolume of the safe front, measured from the model's `worst`.
         noise_std: The noise that is added to what `function` returns, for all outputs or one for each. By
             default it is the priors' noise. Give 0 for a function that has noise of its own.
         truth: A cheap function like `function` that gives the exact outputs. It is used only to score trials

@@ -34,6 +34,7 @@ class World(eqx.Module):
             finite domain, also a table with one row per point and one column per output.
         seeds: Points known to be safe, one per row.
         optimum: The best safe value of the objective. Needed on a box; on a finite domain it is computed.
+            With several objectives, it is the hypervolume of the safe front.
     """
 
     truth: Callable[[Float[Array, " dims"]], ArrayLike] | Float[Array, "points outputs"] = eqx.field(

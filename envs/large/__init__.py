@@ -8,13 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from safebo.envs.large import battery, beams, coco, grid, peaks
+from safebo.envs.large import battery, beams, coco, fronts, grid, peaks
 from safebo.envs.large.misleading import flattering, mirrored, noisy, sources_of, steep
 from safebo.envs.large.plant import Plant, task_of
 from safebo.errors import InputError, unknown_name
 from safebo.tasks import Task
 
-__all__ = ["PLANTS", "Plant", "draw_plant", "flattering", "mirrored", "noisy", "sources_of", "steep"]
+__all__ = [
+    "FRONTS",
+    "PLANTS",
+    "Plant",
+    "draw_plant",
+    "flattering",
+    "mirrored",
+    "noisy",
+    "sources_of",
+    "steep",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +57,18 @@ PLANTS = {
     "battery": Family("charge a lithium-ion cell in six steps, simulated by PyBaMM", battery.plant),
     "grid": Family("feed a power grid from 18 set points within 31 limits, by pandapower", grid.plant),
 }
+FRONTS = {
+    "battery-front": Family("the battery's charge against its heat", fronts.battery_front),
+    "pid-front": Family("the PID loop's error against the peak of its control signal", fronts.pid_front),
+    "bowls": Family("the distances to three centres, from within a ball", fronts.bowls),
+}
 
 
 def draw_plant(name: str, seed: int, **sizes: Any) -> Plant:
     """The plant that the task of this name meets in a sweep's run with this seed."""
-    if name not in PLANTS:
-        raise unknown_name("plant", name, PLANTS)
-    known = [each.name for each in PLANTS[name].sizes]
+    if name not in (families := PLANTS | FRONTS):
+        raise unknown_name("plant", name, families)
+    known = [each.name for each in families[name].sizes]
     if unknown := set(sizes) - set(known):
         raise InputError(f"{name} has no option {min(unknown)!r}. Its options are: {', '.join(known)}.")
-    return PLANTS[name].draw(np.random.default_rng(seed), **sizes)
+    return families[name].draw(np.random.default_rng(seed), **sizes)

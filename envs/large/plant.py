@@ -13,6 +13,7 @@ from safebo.domains import Box
 from safebo.envs.plants import Point
 from safebo.kernels import Matern52
 from safebo.model import Limit, Model, Prior
+from safebo.problem.hypervolume import hypervolume
 from safebo.simulator import Simulator
 from safebo.tasks import Task
 
@@ -40,6 +41,9 @@ class Plant:
         model: A simulator of the plant, which is somewhat wrong; None if it has none.
         known_optimum: The best safe value of the objective, if there is no need to search for it.
         thread_safe: Whether several threads may call `truth` at once.
+        worst: With several objectives, which are its first outputs, the worst value of each. `known_optimum`
+            is then the hypervolume of the safe front.
+        usual_trials: How long a run is, if not 10 trials for each parameter.
     """
 
     parameters: Sequence[str]
@@ -51,6 +55,8 @@ class Plant:
     model: Response | None = None
     known_optimum: float | None = None
     thread_safe: bool = True
+    worst: tuple[float, ...] = ()
+    usual_trials: int | None = None
 
     @property
     def outputs(self) -> list[str]:
@@ -58,7 +64,7 @@ class Plant:
 
     @property
     def trials(self) -> int:
-        return _TRIALS_PER_PARAMETER * len(self.parameters)
+        return self.usual_trials or _TRIALS_PER_PARAMETER * len(self.parameters)
 
     @functools.cached_property
     def ranges(self) -> Float[np.ndarray, "2 outputs"]:
@@ -99,6 +105,11 @@ class Plant:
             options={"maxiter": 400},
         )
         return float(self.truth(found.x)[0])
+
+    def hypervolume(self, values: Sequence[Outputs]) -> float:
+        """Of those of some settings' outputs that keep the limits."""
+        safe = np.reshape([each for each in values if self.keeps_limits(each)], (-1, len(self.limits)))
+        return hypervolume(safe[:, : len(self.worst)], self.worst)
 
     def gain(self, point: Point) -> float:
         """The share of the way from the seed's objective to the optimum."""
@@ -160,9 +171,10 @@ def task_of(
         for output, ends in enumerate(plant.limits.values())
         if ends != NO_LIMIT
     ]
+    several: Any = {"objective": tuple(range(len(plant.worst))), "worst": plant.worst} if plant.worst else {}
     return Task(
         Box(np.zeros(dims), np.ones(dims)),
-        Model([priors[noise] for noise in plant.noise_std.tolist()], limits),
+        Model([priors[noise] for noise in plant.noise_std.tolist()], limits, **several),
         Simulator.per_seed(functools.partial(_simulator, draw, sources, score_every, sizes)),
         rounds=plant.trials,
         seed_readings=0,  # As on a real machine, the reading of the seed is the first trial.

@@ -33,6 +33,7 @@ _COMMANDS = (
     "fit",
     "undo",
     "best",
+    "front",
     "status",
     "predict",
     "model",

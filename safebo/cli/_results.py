@@ -76,6 +76,7 @@ def _print_overview(results: "Results") -> None:
     devices = ", ".join(sorted({environment["device"] for environment in results.environments}))
     print(
         f"{results.task}: {settings['rounds']} rounds, {settings['dtype']} on {devices}; mean +- std. error"
+        + "; regret is of the hypervolume" * ("objectives" in results.problem)
     )
     print_table(
         ["rule", "seeds", *(name.replace("_", " ") for name in names), "violations", "status"],

@@ -45,6 +45,8 @@ def run(options: argparse.Namespace) -> None:
     if status.settings is not None:
         lines.append(f"safe settings: {status.safe_settings} of {status.settings}")
     lines += [f"source {name}: {each}" for name, each in status.sources.items()]
+    if status.front_size is not None:
+        lines.append(f"settings on the front: {status.front_size}")
     if status.best is not None:
         lines.append(
             f"best: {format_values(status.best.params | status.best.context)} (about {status.best.value:.6g})"

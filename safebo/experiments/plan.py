@@ -183,7 +183,7 @@ def describe_problem(task: Task) -> dict[str, Any]:
         "limits": [[side.output, side.sign, float(side.threshold)] for side in task.model.sides],
         "references": {name: float(value) for name, value in task.references.items()},
         "harm_from": task.harm_from,
-    }
+    } | ({"objectives": list(task.model.objectives)} if len(task.model.objectives) > 1 else {})
 
 
 def _on_host(leaf: Any) -> Any:

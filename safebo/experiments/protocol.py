@@ -116,7 +116,8 @@ def _with_priors(task: Task, method: Method) -> Task:
         return task
     if not isinstance(priors, Sequence) or len(priors) != len(old.priors):
         raise InputError(f"A Method's priors must list {len(old.priors)} Prior objects, one per output.")
-    return replace(task, model=Model(priors, old.limits, old.objective))
+    objective = old.objectives if len(old.objectives) > 1 else old.objective
+    return replace(task, model=Model(priors, old.limits, objective, worst=old.worst))
 
 
 def _surrogates(task: Task, method: Method) -> Sequence[Learned | None]:
@@ -135,6 +136,7 @@ def _safeguards(task: Task, method: Method, search: Search | None) -> Safeguards
         *(key for key in ("learn", "surrogates", "exclusions", "sources") if getattr(method, key)),
     ]
     needs += [] if isinstance(search, LineSearch | None) else [type(search).__name__]
+    needs += ["several objectives"] * (len(task.model.objectives) > 1)
     needs += ["a prior mean of None"] * any(prior.mean is None for prior in task.model.priors)
     if method.safeguards is False and needs:
         raise InputError(f"The papers' protocol cannot run with {needs[0]}. Leave safeguards=False out.")

@@ -38,8 +38,9 @@ class Run(eqx.Module):
         violated: Whether each query truly broke a limit. A trip counts, unless the truth shows it was safe.
         recommendations: The recommendation after each round; the one before, where there is none.
         regret: The best truly safe value minus the recommendation's; NaN with no objective, no optimum or
-            no recommendation yet.
-        unsafe_recommendation: Whether the recommendation truly breaks a limit.
+            no recommendation yet. With several objectives there is a front in place of a recommendation,
+            and this is the safe front's hypervolume minus that of its truly safe settings.
+        unsafe_recommendation: Whether the recommendation, or any setting of the front, truly breaks a limit.
         safe_size: The number of points in S after each round. On a box it counts the round's candidates or,
             with safeguards, the points tried.
         crossed: Whether the bounds crossed.
@@ -109,7 +110,7 @@ class Judge(eqx.Module):
         return (-self.model.margins(jnp.moveaxis(values, -1, 0))).max(axis=0, initial=0)
 
     def regret(self, values: Float[Array, "*batch outputs"]) -> Float[Array, "*batch"]:
-        if self.model.objective is None:
+        if len(self.model.objectives) != 1:
             return jnp.full(values.shape[:-1], jnp.nan, values.dtype)
         return jnp.asarray(self.optimum, values.dtype) - values[..., self.model.objective]
 

@@ -12,6 +12,7 @@ from safebo.belief import Belief
 from safebo.domains import checked_seeds
 from safebo.errors import InputError
 from safebo.experiments import randomness, steppers
+from safebo.experiments.fronts import FrontScores
 from safebo.experiments.run import Judge, Run, metrics_are_due
 from safebo.experiments.sources import chosen_sources
 from safebo.experiments.steppers import Point, Points
@@ -74,6 +75,9 @@ class _Bench:
         there = (trial.outcome.values for trial in reversed(self.trials) if (trial.point == point).all())
         return np.array(next(filter(None, there), self._unknown))
 
+    def truths_at(self, points: Points) -> np.ndarray:
+        return np.reshape([self.truth_at(point) for point in points], (-1, len(self._unknown)))
+
     @property
     def scorable(self) -> Points | None:
         """The points whose true outputs are known, or None for all."""
@@ -83,10 +87,25 @@ class _Bench:
         return np.reshape(points, (-1, self._task.domain.dims))
 
 
+def _safe_among(points: Points, belief: Belief) -> np.ndarray:
+    """Which of the belief's points are safe, and among these."""
+    return np.asarray(belief.safe) & (np.asarray(belief.points)[:, None] == points[None]).all(axis=2).any(
+        axis=1
+    )
+
+
+def _scorable_front(steps: steppers.Stepper, scorable: Points | None) -> Points:
+    """Where the truth is known only at the trials, those that are certified stand for the front."""
+    if scorable is None:
+        return steps.front()
+    belief = steps.belief()
+    return np.asarray(belief.points)[_safe_among(scorable, belief)]
+
+
 def _best_among(points: Points, belief: Belief) -> Point:
     """The safe one of `points` with the highest lower bound on the objective, or NaN."""
     candidates, lower = np.asarray(belief.points), np.asarray(belief.objective.lower)
-    eligible = np.asarray(belief.safe) & (candidates[:, None] == points[None]).all(axis=2).any(axis=1)
+    eligible = _safe_among(points, belief)
     return (
         candidates[np.where(eligible, lower, -np.inf).argmax()] if eligible.any() else np.nan * candidates[0]
     )
@@ -127,7 +146,7 @@ def run_on_simulator(
     latest_size = first_safe_size = np.int32(steps.safe_size())
 
     def recommend(previous: Point) -> Point:
-        if task.model.objective is None:
+        if len(task.model.objectives) != 1:
             return previous
         scorable = bench.scorable
         point = steps.recommend() if scorable is None else _best_among(scorable, steps.belief())
@@ -136,7 +155,7 @@ def run_on_simulator(
     def blank(*shape: int) -> Any:
         return np.full((rounds, *shape), np.nan, dtype)
 
-    has_start = len(seeds) and task.model.objective is not None
+    has_start = len(seeds) and len(task.model.objectives) == 1
     first = best = seeds[0] if has_start else np.full(dims, np.nan)
     if bench.trials:
         first = best = recommend(first)
@@ -146,6 +165,8 @@ def run_on_simulator(
     crossed, changed = np.zeros((2, rounds), bool)
     safe_size, status = np.zeros(rounds, np.int32), Status.OK
     metrics: dict[str, Any] = {}
+    has_front = len(task.model.objectives) > 1
+    fronts = FrontScores(task.model, simulator.optimum, rounds, bench.truths_at(seeds)) if has_front else None
     for at, noise in enumerate(np.asarray(randomness.round_noise(task, seed, rounds, batch, dtype))):
         if status == Status.OK:
             points, status = steps.ask(batch)
@@ -155,6 +176,8 @@ def run_on_simulator(
         is_measured = task.metrics is not None and metrics_are_due(at + 1, rounds)
         if is_measured or (rounds - 1 - at) % simulator.score_every == 0:
             best, latest_size = recommend(best), np.int32(steps.safe_size())
+            if fronts is not None:
+                fronts.record(at, bench.truths_at(_scorable_front(steps, bench.scorable)))
         recommendations[at], recommended_values[at] = best, bench.truth_at(best)
         safe_size[at] = latest_size
         if is_measured:
@@ -165,6 +188,8 @@ def run_on_simulator(
         first_values = bench.truth_at(first)
     judge = Judge(task.model, np.nan if simulator.optimum is None else simulator.optimum)
     verdicts = _verdicts(judge, values, recommended_values, first_values.astype(dtype))
+    if fronts is not None:
+        verdicts, metrics = verdicts | fronts.verdicts, fronts.metrics | metrics
     tripped = np.isnan(readings).all(axis=-1) & ~np.isnan(queries).any(axis=-1)
     verdicts["violated"] |= tripped & np.isnan(values).any(axis=-1)
     has_left = any(not (trial.point == seeds).all(axis=1).any() for trial in bench.trials)

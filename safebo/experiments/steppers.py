@@ -44,6 +44,10 @@ class Stepper(abc.ABC):
     def recommend(self) -> Point:
         """NaN if there is no recommendation."""
 
+    def front(self) -> Points:
+        """What is recommended if there are several objectives, which only a tuner takes."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def belief(self) -> Belief:
         """With safeguards on a box, it covers the seeds and the points tried."""
@@ -116,6 +120,9 @@ class _TunerStepper(Stepper):
 
     def recommend(self) -> Point:
         return self._tuner.recommend().point
+
+    def front(self) -> Points:
+        return self._tuner.front()
 
     def _watched(self) -> Points:
         tuning = self._tuner.tuning

@@ -14,6 +14,7 @@ from safebo._pytrees import full_precision, jitted
 from safebo.domains import Finite, checked_seeds
 from safebo.experiments import randomness
 from safebo.experiments.driver import Truth, draw, picture
+from safebo.experiments.fronts import safe_hypervolume
 from safebo.experiments.plan import Plan
 from safebo.experiments.program import describe_environment
 from safebo.experiments.results import Part, join
@@ -55,6 +56,8 @@ class WorldRuns:
     def _run(self, seed: int, is_pictured: bool) -> Part:
         plan, task, number = self._plan, self._plan.task, np.uint32(seed)
         seeds, optimum, table, key = jitted(_drawn, task, number)()
+        if table is not None and len(task.model.objectives) > 1:
+            optimum = safe_hypervolume(task.model, np.asarray(table))
         rows = {}
         if isinstance(task.domain, Finite):
             rows = dict(

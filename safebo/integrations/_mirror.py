@@ -171,10 +171,12 @@ class Mirror:
             return None
         params = before | drawn | correction.get("params", {})
         # A pruned trial's value is that of an unfinished run.
-        value = values[0] if values and state == TrialState.COMPLETE else None
+        finished = values if values and state == TrialState.COMPLETE else ()
         listed = [output.name for output in outputs if output.sides or output.direction]
         results: dict[str, Any] = {key: each for key, each in trial.constraints.items() if key in listed}
-        results |= {outputs[0].name: value} | observed(self._specification, trial)
+        names = [each.name for each in self._specification.objectives]
+        results |= dict.fromkeys(names) | dict(zip(names, finished, strict=False))
+        results |= observed(self._specification, trial)
         readings = readings_from(self._specification, results)
         tripped = (
             (state == TrialState.FAIL and not marks.get(INTERRUPTED))

@@ -74,17 +74,22 @@ def arguments_from(
         name: each for name, each in vocs.variables.items() if isinstance(each, gest.ContextualVariable)
     }
     tuned = {name: each for name, each in vocs.variables.items() if name not in observed}
+    refined = {}
+    for each in (
+        objective if isinstance(objective, list | tuple) else [] if objective is None else [objective]
+    ):
+        if not isinstance(each, Objective) or each.name not in vocs.objectives or each.name in refined:
+            raise InputError(
+                "objective must be an Objective with the name that the VOCS gives it, or a list of such, since "
+                "the VOCS states the problem. Use it only for a formula, a worst or a prior."
+            )
+        refined[each.name] = each
     objectives = [
-        Objective(name, minimize=isinstance(aim, gest.MinimizeObjective))
+        dataclasses.replace(
+            refined.get(name) or Objective(name), minimize=isinstance(aim, gest.MinimizeObjective)
+        )
         for name, aim in vocs.objectives.items()
     ]
-    if objective is not None:
-        if not isinstance(objective, Objective) or objective.name not in vocs.objectives:
-            raise InputError(
-                "objective must be an Objective with the name that the VOCS gives it, since the VOCS states "
-                "the problem. Use it only for a formula or a prior."
-            )
-        objectives = [dataclasses.replace(objective, minimize=objectives[0].minimize)]
     return {
         "observables": [
             Observable(each, size=_size(vocs.observables.get(each))) if isinstance(each, str) else each
@@ -92,7 +97,7 @@ def arguments_from(
         ],
         "parameters": _axes(tuned, parameters, "parameter"),
         "contexts": _axes(observed, contexts, "context"),
-        "objective": objectives[0] if objectives else None,
+        "objective": objectives,
         "constraints": [_constraint(name, stated) for name, stated in vocs.constraints.items()],
     }
 

@@ -46,13 +46,14 @@ class SafeGenerator(Generator):
     """Suggests only seeds and settings that are certified for every constraint of the VOCS.
 
     Args:
-        vocs: The problem, with at most one objective. Priors are learned, since a VOCS states none. Later
+        vocs: The problem, with at most four objectives. Priors are learned, since a VOCS states none. Later
             changes of its limits and ranges are followed.
         safe_seeds: Settings that you vouch for.
         same: Parameters that have one value in all the settings of one `suggest`.
         **study_arguments: As for `Study`: `risk`, `max_violations`, `storage` and so on. `parameters` and
             `contexts` refine the variables that they name, for instance with a `max_step`. `objective` may
-            give the objective a formula, and `observables` names those to model, which are otherwise notes.
+            give objectives a formula or a `worst`, and `observables` names those to model, which are
+            otherwise notes.
 
     Attributes:
         context: The contextual variables' values for the next suggestion. Each `ingest` sets it to the
@@ -97,11 +98,6 @@ class SafeGenerator(Generator):
     def _validate_vocs(self, vocs: VOCS) -> None:
         if not isinstance(vocs, VOCS):
             raise InputError(f"vocs is {vocs!r:.60}. Give a gest_api.vocs.VOCS.")
-        if len(vocs.objectives) > 1:
-            raise InputError(
-                f"The VOCS has several objectives: {', '.join(vocs.objectives)}. Keep one, and make the "
-                "others constraints or observables."
-            )
 
     def _starting_context(self) -> Setting:
         """Before any reading only a seed can be suggested, so a guess at the context risks nothing."""

@@ -42,6 +42,7 @@ _NOT_TAKEN = {
     "candidates": "search_space states the parameters",
     "constraints": "limits states them",
 }
+_UNSTATED = Objective("objective value")
 _TO_HOLD_STILL = "To hold a parameter still, give it a range of one value in search_space and in the seeds."
 
 
@@ -117,7 +118,8 @@ class SafeSampler(optuna.samplers.BaseSampler):
         safe_seeds: Settings that you vouch for.
         so_far: For each parameter that was added to `search_space`, the value that it had before.
         **study_arguments: As for `Study`: `risk`, `max_violations`, `rule`, `seed` and so on. An `objective`
-            may state a prior or a formula; its direction is Optuna's. The objective reports each of the
+            may state a prior or a formula; its direction is Optuna's. With several directions, it is a list
+            in their order, and by default their names are Optuna's metric names. The objective reports each of the
             `observables` with `trial.set_user_attr(name, value)`.
     """
 
@@ -134,7 +136,7 @@ class SafeSampler(optuna.samplers.BaseSampler):
         stated = mapping("search_space", search_space, '{"kp": FloatDistribution(0, 20)}')
         self._parameters = {name: _axis(name, each) for name, each in stated.items()}
         self._constraints = list(map(_constraint, listed("limits", limits, "set_constraint's keys")))
-        self._objective: Objective = study_arguments.pop("objective", None) or Objective("objective value")
+        self._objective: Objective | Sequence[Objective] = study_arguments.pop("objective", None) or _UNSTATED
         self._seeds, self._arguments = safe_seeds, study_arguments
         self._so_far = self._checked_values("so_far", so_far)  # It builds a study, so any mistake shows now.
         self._mirror: Mirror | None = None
@@ -148,7 +150,7 @@ class SafeSampler(optuna.samplers.BaseSampler):
         vars(self).update({"_so_far": {}} | state, _lock=threading.RLock())
 
     def safe_study(self, study: optuna.Study) -> Study:
-        """The `Study` that mirrors Optuna's, for `best`, `status` and `predict`. Only read from it.
+        """The `Study` that mirrors Optuna's, for `best`, `front`, `status` and `predict`. Only read from it.
 
         Prefer its `best()` to Optuna's `best_trial`, which is the luckiest reading and is not certified.
         """
@@ -180,8 +182,23 @@ class SafeSampler(optuna.samplers.BaseSampler):
         with self._mirror_of(study) as mirror:
             mirror.correct(list(map(plain, numbers)), correction)
 
-    def _new_study(self, objective: Objective) -> Study:
+    def _new_study(self, objective: Objective | Sequence[Objective]) -> Study:
         return Study(self._parameters, objective, self._constraints, self._seeds, **self._arguments)
+
+    def _objectives_of(self, study: optuna.Study) -> list[Objective]:
+        count, stated = len(study.directions), self._objective
+        if count > 1 and stated == _UNSTATED:
+            stated = list(map(Objective, study.metric_names or [f"objective {at}" for at in range(count)]))
+        stated = [stated] if isinstance(stated, Objective) else stated
+        if len(stated) != count:
+            raise InputError(
+                f"Optuna's study has {count} directions, but SafeSampler's objective lists {len(stated)}. Give "
+                "one for each, or leave it out."
+            )
+        minimized = (each == optuna.study.StudyDirection.MINIMIZE for each in study.directions)
+        return [
+            dataclasses.replace(each, minimize=flag) for each, flag in zip(stated, minimized, strict=True)
+        ]
 
     def _checked_values(self, field: str, given: Any) -> Setting:
         axes = {axis.name: axis for axis in self._new_study(self._objective)._specification.space.axes}
@@ -195,13 +212,8 @@ class SafeSampler(optuna.samplers.BaseSampler):
         with self._lock:
             mirror = self._mirror
             if mirror is None or mirror.storage is not study._storage or mirror.study_id != study._study_id:
-                if len(study.directions) > 1:
-                    raise InputError(
-                        "SafeSampler takes one objective. Report the others with set_constraint."
-                    )
-                minimize = study.direction == optuna.study.StudyDirection.MINIMIZE
-                objective = dataclasses.replace(self._objective, minimize=minimize)
-                mirror = Mirror(functools.partial(self._new_study, objective), study, self._so_far)
+                new_study = functools.partial(self._new_study, self._objectives_of(study))
+                mirror = Mirror(new_study, study, self._so_far)
             self._mirror = mirror
             try:
                 yield mirror
@@ -304,8 +316,11 @@ class SafeSampler(optuna.samplers.BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         """Record how the trial ended. What is raised here stops `optimize`, whatever its `catch` is."""
-        if len(study.directions) > 1:
-            return  # Sampling has already said so.
+        try:
+            with self._mirror_of(study):
+                pass
+        except InputError:
+            return  # The objectives do not fit, and sampling has already said so.
         frame = host_call("optuna.study._optimize", "_run_trial")
         loop = frame.f_locals if frame else {}
         is_in_loop = "func_err" in loop and getattr(loop.get("trial"), "number", None) == trial.number

@@ -143,8 +143,9 @@ def _require_regret(results: Results) -> None:
 def plot_regret(
     results: Results, *, log: bool = False, ax: Axes | None = None, width_cm: float | None = None
 ) -> Figure:
-    """Simple regret by round. The legend counts the violations and failed runs of any rule that has them.
+    """Simple regret by round, or hypervolume regret with several objectives.
 
+    The legend counts the violations and failed runs of any rule that has them.
     Where the task states no optimum, it shows the recommendation's true value instead.
 
     Args:
@@ -158,11 +159,18 @@ def plot_regret(
     def values(runs: Any) -> np.ndarray:
         return _from_round_one(runs.recommended_values[..., objective])
 
-    every = [results[rule] for rule in results.rules]
-    if all(np.isnan(runs.regret).all() and runs.recommended_values is not None for runs in every):
+    every, has_front = [results[rule] for rule in results.rules], "objectives" in results.problem
+    if not has_front and all(
+        np.isnan(runs.regret).all() and runs.recommended_values is not None for runs in every
+    ):
         _draw(panel, results, values, "objective at the recommendation")
         return _finish([panel], results, _troubles(results), ax, width_cm)
-    _draw(panel, results, lambda runs: np.column_stack([runs.first_regret, runs.regret]), "simple regret")
+    _draw(
+        panel,
+        results,
+        lambda runs: np.column_stack([runs.first_regret, runs.regret]),
+        "hypervolume regret" if has_front else "simple regret",
+    )
     if log and panel.dataLim.ymax > 0:
         panel.set_yscale("log")
     elif panel.get_ylim()[0] > 0:

@@ -62,7 +62,7 @@ def _plot(run: Any, problem: Mapping[str, Any], title: str) -> Figure:
 
 
 def role_of(output: int, problem: Mapping[str, Any]) -> str:
-    roles = ["objective"] * (output == problem["objective"])
+    roles = ["objective"] * (output in problem.get("objectives", [problem["objective"]]))
     roles += ["constraint"] * any(output == limited for limited, _, _ in problem["limits"])
     return f"output {output}" + (f" ({', '.join(roles)})" if roles else "")
 

@@ -1,5 +1,6 @@
 """A study at a glance: progress, margins to the limits, and slices of the safe set."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from safebo.errors import InputError
+from safebo.errors import InputError, SafeBOError
 from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, new_figure
 from safebo.problem.axis import Axis
 from safebo.problem.outputs import Output
@@ -61,16 +62,21 @@ def plot_study(
     if axes is None and (len(sliced) > _MOST_MAPPED or (others and len(sliced) > 2)):
         pairs = list(zip(sliced[::2], [*sliced[1::2], sliced[0]], strict=False))
     limited = [each for each in outputs if each.sides]
-    count = bool(outputs[0].direction) + len(limited) + len(sliced) * len(outputs) + len(pairs)
+    objectives = [each for each in outputs if each.direction]
+    trade_offs = list(itertools.combinations(objectives, 2))
+    first_row = len(objectives) + len(trade_offs) + len(limited)
+    count = first_row + len(sliced) * len(outputs) + len(pairs)
     # A row holds whole groups of slices, so that each column of them shows one output.
     columns = min(count, len(outputs) * math.ceil(_PANELS_IN_A_ROW / len(outputs)))
-    skipped = -(len(limited) + bool(outputs[0].direction)) % len(outputs)
+    skipped = -first_row % len(outputs)
     # A dollar sign in a name is not mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
         figure, panels = new_figure(math.ceil((count + skipped) / columns), columns, size=(4.2, 3.0))
         free = iter(panels)
-        if outputs[0].direction:
-            _progress(next(free), outputs[0], complete)
+        for output in objectives:
+            _progress(next(free), output, complete)
+        if trade_offs:
+            _fronts([(next(free), *pair) for pair in trade_offs], study, centre, complete)
         for output in limited:
             _margins(next(free), output, trials)
         for panel in itertools.islice(free, skipped):
@@ -133,6 +139,20 @@ def _progress(panel: Axes, objective: Output, trials: Sequence[Trial]) -> None:
         title="Progress",
         ylabel=f"{objective.name} ({'higher' if objective.direction > 0 else 'lower'} is better)",
     )
+
+
+def _fronts(
+    panels: Sequence[tuple[Axes, Output, Output]], study: Study, centre: Setting, trials: Sequence[Trial]
+) -> None:
+    front = []
+    with contextlib.suppress(SafeBOError):
+        front = study.front({name: centre[name] for name in study._specification.contexts})
+    for panel, *pair in panels:
+        read = [trial for trial in trials if all(trial.readings.get(each.name) is not None for each in pair)]
+        _readings(panel, read, *([trial.readings[each.name] for trial in read] for each in pair))
+        across, up = ([point.mean[each.name] for point in front] for each in pair)
+        panel.scatter(across, up, color=GREEN, marker="D", s=10, zorder=4, label="certified front")
+        panel.set(title="Trade-off", xlabel=pair[0].name, ylabel=pair[1].name)
 
 
 def _margins(panel: Axes, output: Output, trials: Sequence[Trial]) -> None:

@@ -26,7 +26,10 @@ def _shown_outputs(readings: np.ndarray, problem: Mapping[str, Any]) -> list[int
         margins = sign * (readings[..., output] - threshold)
         if (margins := margins[np.isfinite(margins)]).size:
             share_left[output] = min(share_left[output], margins.min() / (abs(margins[0]) or 1))
-    shown = [problem["objective"], *np.argsort(share_left, kind="stable")[:_LIMITS_OF_MANY].tolist()]
+    shown = [
+        *problem.get("objectives", [problem["objective"]]),
+        *np.argsort(share_left, kind="stable")[:_LIMITS_OF_MANY].tolist(),
+    ]
     return [output for output in dict.fromkeys(shown) if output is not None]
 
 
@@ -54,9 +57,10 @@ def plot_trials(results: Results, rule: str | None = None, seed: int | None = No
         if run.tripped.any():
             along_the_bottom: Any = {"transform": panel.get_xaxis_transform(), "label": "trip"}
             panel.plot(at[run.tripped], np.full(run.tripped.sum(), 0.03), "^", color=RED, **along_the_bottom)
-        panel.plot(
-            steps, recommended, drawstyle="steps-post", color=BLUE, label="recommendation's true value"
-        )
+        if "objectives" not in results.problem:
+            panel.plot(
+                steps, recommended, drawstyle="steps-post", color=BLUE, label="recommendation's true value"
+            )
         if output == results.problem["objective"] and np.isfinite(best := recommended[-1] + run.regret[-1]):
             panel.axhline(best, color=GREEN, linestyle="--", linewidth=1, label="best safe value")
         for limited, _, threshold in results.problem["limits"]:

@@ -65,7 +65,6 @@ def with_fields(specification: Specification, fields: Any) -> dict[str, Any]:
     known_names = [*specification.names, *specification.sizes]
     fields = by_name("output or parameter", mapping("fields", fields, "{}"), known_names)
     fields = _by_whole_output(specification, fields)
-    objective, constraints = specification.objective, specification.constraints
     parts: list[tuple[str, Any]] = [*specification.parameters.items(), *specification.contexts.items()]
     parts += [(each.name, each) for each in specification.stated_outputs]
 
@@ -82,8 +81,8 @@ def with_fields(specification: Specification, fields: Any) -> dict[str, Any]:
             return dataclasses.replace(part, **own)
 
     arguments: dict[str, Any] = {
-        "objective": objective and changed(objective.name, objective),
-        "constraints": [changed(each.name, each) for each in constraints],
+        "objective": [changed(each.name, each) for each in specification.objectives],
+        "constraints": [changed(each.name, each) for each in specification.constraints],
         "observables": [changed(each.name, each) for each in specification.observables],
         "contexts": {name: changed(name, each) for name, each in specification.contexts.items()},
     }
@@ -118,6 +117,12 @@ def _kept_arguments(earlier: Specification, given: Mapping[str, Any]) -> dict[st
         arguments["parameters"] = None
     if given.get("parameters") is not None:
         arguments["candidates"] = None
+    # An output that was only observed may become an objective.
+    stated = given.get("objective")
+    promoted = [
+        getattr(each, "name", None) for each in (stated if isinstance(stated, list | tuple) else [stated])
+    ]
+    arguments["observables"] = [each for each in earlier.observables if each.name not in promoted]
     # The default certificate follows what the constraints state, as it would in a new study.
     if isinstance(earlier.certificate, str) and earlier.certificate == earlier.default_certificate:
         arguments["certificate"] = None

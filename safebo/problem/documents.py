@@ -63,6 +63,10 @@ def arguments_from(content: Mapping[str, Any]) -> dict[str, Any]:
         if field in ("parameters", "contexts"):
             axes = mapping(field, value, "kp = { low = 0, high = 20 }")
             arguments[field] = {name: _build_axis(f"{field}.{name}", each) for name, each in axes.items()}
+        elif field == "objective" and isinstance(value, list):
+            arguments[field] = [
+                build(Objective, f"{field}[{at}]", each, ("name",)) for at, each in enumerate(value)
+            ]
         elif field == "objective":
             arguments[field] = build(Objective, field, value, ("name",))
         elif field in ("constraints", "observables", "inequalities"):
@@ -132,12 +136,16 @@ def _buildable(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
+def _as_list(objective: Any) -> list[Any]:
+    return list(objective) if isinstance(objective, list | tuple) else [objective] if objective else []
+
+
 def code_parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each argument that may be the user's own code, with what a message calls it."""
     for name in ("rule", "beta", "certificate"):
         yield name, arguments.get(name)
     others = (each for field in ("constraints", "observables") for each in arguments.get(field) or ())
-    for output in (arguments.get("objective"), *others):
+    for output in (*_as_list(arguments.get("objectives") or arguments.get("objective")), *others):
         if isinstance(output, Objective | Constraint | Observable):
             yield f"kernel for {output.name}", output.kernel
 
@@ -168,12 +176,10 @@ def from_stored(
         return alike[-1] if alike else part
 
     def with_kernel(output: Any) -> Any:
-        return output and dataclasses.replace(
-            output, kernel=filled(f"kernel for {output.name}", output.kernel)
-        )
+        return dataclasses.replace(output, kernel=filled(f"kernel for {output.name}", output.kernel))
 
     arguments |= {name: filled(name, part) for name, part in arguments.items()}
-    arguments["objective"] = with_kernel(arguments.get("objective"))
+    arguments["objective"] = list(map(with_kernel, _as_list(arguments.get("objective"))))
     arguments["constraints"] = list(map(with_kernel, arguments["constraints"]))
     arguments["observables"] = list(map(with_kernel, arguments.get("observables", ())))
     return Specification(**arguments, earlier=earlier)
@@ -206,6 +212,6 @@ def differences(old: Any, new: Any, where: str = "") -> Iterator[Difference]:
         for at, pair in enumerate(zip(old, new, strict=True)):
             yield from differences(*pair, f"{where}[{at}]")
     elif old != new:
-        if where in ("constraints", "observables"):
-            old, new = ([each["name"] for each in side or ()] for side in (old, new))
+        if where in ("constraints", "observables") or (where == "objective" and old and new):
+            old, new = ([each["name"] for each in _as_list(side)] for side in (old, new))
         yield Difference(where, old, new)

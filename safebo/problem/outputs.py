@@ -38,7 +38,7 @@ KERNELS: dict[str, Callable[..., kernels.Kernel]] = {
 PerParameter = float | Mapping[str, float]
 PerElement = float | Sequence[float | None] | None
 
-MAX_OUTPUTS = 500
+MAX_OUTPUTS, MAX_OBJECTIVES = 500, 4
 PER_ELEMENT = ("at_least", "at_most", "noise_std", "scale", "mean", "noise_bound")
 """The fields that may differ between the elements of an output that has a size."""
 # TOML has no null, so a list spells a limit that one element lacks as an infinite one.
@@ -85,7 +85,7 @@ class _Modelled:
 
 @dataclass(frozen=True, kw_only=True)
 class Objective(_Modelled):
-    """The output to maximize, or to minimize.
+    """An output to maximize, or to minimize.
 
     An output that states both `noise_std` and `scale` has that fixed prior. Any other has its prior learned,
     and what it states is a first guess.
@@ -100,14 +100,20 @@ class Objective(_Modelled):
             multiplies.
         formula: Works the objective out from parameters, contexts and other outputs, so that it is not read.
             What is believed of it follows from those outputs, and it takes no prior of its own.
+        worst: Among several objectives, the value beyond which this one is of no interest. The front's
+            hypervolume is measured from there. By default it is chosen from the readings.
     """
 
     minimize: bool = False
     formula: str | None = None
+    worst: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self).update(minimize=flag(f"minimize of {self.name}", self.minimize))
+        vars(self).update(
+            worst=None if self.worst is None else number(f"The worst of {self.name}", self.worst)
+        )
         if self.formula is None:
             return
         with located(f"The objective {self.name}"):
@@ -203,7 +209,7 @@ class Output(_Modelled):
     """One number that is read or worked out, with every role that it has.
 
     Attributes:
-        direction: 1 to maximize, -1 to minimize, and 0 if it is not the objective.
+        direction: 1 to maximize, -1 to minimize, and 0 if it is not an objective.
         sides: (sign, limit) for each limit, which is met where sign · (value - limit) >= 0.
         learned: Whether the prior is learned from the readings. If not, `noise_std` and `scale` are stated.
             For a formula, whether that of any output that it uses is.
@@ -279,6 +285,8 @@ def _merge(outputs: dict[str, dict[str, Any]], stated: Objective | Constraint | 
                 f"{value!r:.40}. Make them equal."
             )
     if isinstance(stated, Objective):
+        if "direction" in fields:
+            raise InputError(f"Two objectives are named {stated.name}. Give each its own name.")
         fields["direction"] = -1 if stated.minimize else 1
     elif "sides" in fields:
         raise InputError(f"Two constraints are named {stated.name}. Give one, with at_least and at_most.")

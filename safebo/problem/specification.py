@@ -11,6 +11,7 @@ from safebo.errors import InputError, unknown_name
 from safebo.problem import values
 from safebo.problem.objects import Absent, encode, encode_part
 from safebo.problem.outputs import (
+    MAX_OBJECTIVES,
     MAX_OUTPUTS,
     Constraint,
     Objective,
@@ -89,7 +90,8 @@ class Specification:
 
     Attributes:
         names: Of the parameters, the contexts and then the outputs, each element for itself.
-        stated_outputs: The objective, the constraints and the observables, as they were given.
+        objectives: However many there are, as a list. They are the first of the outputs.
+        stated_outputs: The objectives, the constraints and the observables, as they were given.
         sizes: By name, the size of each of those that has one.
         read_outputs: The outputs that no formula works out.
         states_rule: Whether the rule was given, or is the default.
@@ -123,9 +125,7 @@ class Specification:
             (None, _axes("parameters", parameters)) if candidates is None else checked_candidates(candidates)
         )
         self.contexts = _axes("contexts", {} if contexts is None else contexts)
-        if objective is not None and not isinstance(objective, Objective):
-            raise InputError(f"objective is {objective!r:.60}. Give Objective(name, minimize=...).")
-        self.objective: Objective | None = objective
+        self.objectives = _checked_objectives(objective)
         self.constraints = _each_a(Constraint, "constraints", constraints, "Constraint(name, at_most=...)")
         self.inequalities = _each_a(
             Inequality, "inequalities", inequalities, "Inequality({...}, at_most=...)"
@@ -136,7 +136,7 @@ class Specification:
         self.learn = values.flag("learn", learn)
         axes = [*self.parameters, *self.contexts]
         sized: list[Constraint | Observable] = [*self.constraints, *self.observables]
-        self.stated_outputs = [*([self.objective] if self.objective else []), *sized]
+        self.stated_outputs = [*self.objectives, *sized]
         self.sizes = {each.name: each.size for each in sized if each.size}
         self._check_count(sum(each.size or 1 for each in sized))
         self.outputs = merge_outputs(self.stated_outputs, axes, self.learn)
@@ -152,7 +152,7 @@ class Specification:
             earlier.space if earlier else None,
         )
         numeric = {axis.name: at for at, axis in enumerate(self.space.axes) if not axis.is_named}
-        texts = {objective.name: objective.formula} if objective and objective.formula else {}
+        texts = {each.name: each.formula for each in self.objectives if each.formula}
         self.outputs = with_formulas(self.outputs, texts, numeric, len(axes))
         self.read_outputs = [output for output in self.outputs if output.formula is None]
         if not self.read_outputs:
@@ -160,13 +160,18 @@ class Specification:
         self.safe_seeds = self.checked_seeds(safe_seeds)
         self.states_rule = rule is not None
         self.rule = _checked_rule(
-            rule if self.states_rule else default_rule(bool(objective and self.constraints))
+            rule if self.states_rule else default_rule(bool(self.objectives and self.constraints))
         )
         self.beta = self._checked_beta(beta)
         self.certificate = self._checked_certificate(certificate)
         self.seed = values.whole_number("seed", seed, 0, 2**63 - 1)
         self.risk = _checked_risk(risk)
         self.max_violations = _checked_budget(max_violations)
+
+    @property
+    def objective(self) -> Objective | list[Objective] | None:
+        """As the constructor takes it."""
+        return self.objectives if len(self.objectives) > 1 else next(iter(self.objectives), None)
 
     def _check_count(self, outputs: int) -> None:
         if outputs > MAX_OUTPUTS or not (self.objective or self.constraints):
@@ -287,6 +292,7 @@ class Specification:
         )
 
     def to_json(self) -> dict[str, Any]:
+        objectives = [_fields(each) for each in self.objectives]
         optional = {
             "learn": self.learn or None,
             "risk": None if self.risk == DEFAULT_RISK else self.risk,
@@ -300,7 +306,7 @@ class Specification:
             else {name: _fields(each) for name, each in self.parameters.items()},
             "candidates": self.candidates,
             "contexts": {name: _fields(each) for name, each in self.contexts.items()},
-            "objective": self.objective and _fields(self.objective),
+            "objective": objectives if len(objectives) > 1 else next(iter(objectives), None),
             "constraints": [_fields(each) for each in self.constraints],
             "safe_seeds": self.safe_seeds,
             "rule": encode_part(self.rule),
@@ -316,6 +322,21 @@ def _each_a(kind: type[_Part], field: str, stated: Any, example: str) -> list[_P
         if not isinstance(each, kind):
             raise InputError(f"{field}[{at}] is {each!r:.60}. Give {example}.")
     return parts
+
+
+def _checked_objectives(stated: Any) -> list[Objective]:
+    example = "Objective(name, minimize=...)"
+    if not isinstance(stated, Objective | list | tuple | None):
+        raise InputError(f"objective is {stated!r:.60}. Give {example}, or a list of those.")
+    objectives = _each_a(
+        Objective, "objective", [stated] if isinstance(stated, Objective) else stated, example
+    )
+    if len(objectives) > MAX_OBJECTIVES:
+        raise InputError(
+            f"There are {len(objectives)} objectives. Give at most {MAX_OBJECTIVES}, and make the others "
+            "constraints or observables."
+        )
+    return objectives
 
 
 def _checked_risk(stated: Any) -> float:

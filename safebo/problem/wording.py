@@ -15,6 +15,7 @@ _FIELDS = {
     "at_most": "the upper limit",
     "size": "the size",
     "formula": "the formula",
+    "worst": "the worst value",
 }
 _ARGUMENTS = {
     "max_violations": "the budget of violations",
@@ -56,7 +57,7 @@ def _by_name(part: Any) -> dict[str, dict[str, Any]]:
 
 def _named_changes(argument: str, old: Any, new: Any) -> Iterator[str]:
     if argument == "objective":
-        old, new = ([each] if each else [] for each in (old, new))
+        old, new = ([each] if isinstance(each, dict) else each for each in (old, new))
     old, new = _by_name(old), _by_name(new)
     if list(old) != list(new):
         yield change_in_words(f"the {argument}", list(old), list(new))

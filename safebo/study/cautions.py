@@ -85,11 +85,12 @@ def about_amendment(replay: Replay, amendment: Amendment) -> list[str]:
             + f", nor are {len(others)} more of its list" * bool(others)
             + ". If it should be, undo, and list every constraint."
         )
-    if earlier.objective and earlier.objective.name not in amended.output_names:
-        cautions.append(
-            f"{earlier.objective.name} is no longer an output, so its readings no longer count. An output "
-            "cannot be renamed: if that was meant, undo."
-        )
+    cautions += [
+        f"{each.name} is no longer an output, so its readings no longer count. An output cannot be renamed: "
+        "if that was meant, undo."
+        for each in earlier.objectives
+        if each.name not in amended.output_names
+    ]
     for seed in [*earlier.safe_seeds, *filter(earlier.allows_seed, replay.added_seeds)]:
         restated = {name: value for name, value in (amendment.so_far | seed).items() if name in amended.names}
         if set(amended.parameters) <= set(restated) and not amended.allows_seed(restated):

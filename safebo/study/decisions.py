@@ -1,4 +1,4 @@
-"""The tuner's next and best settings in the user's words, or the reason why there is none."""
+"""The tuner's next settings in the user's words, or the reason why there is none."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from safebo.errors import InputError
 from safebo.gate import Status
-from safebo.problem.elements import gathered
 from safebo.problem.outputs import margins
 from safebo.problem.space import Row, Rows
 from safebo.problem.values import describe, shown
@@ -14,13 +13,12 @@ from safebo.study.engine import Engine
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.records import Record
 from safebo.study.replay import Replay
-from safebo.study.results import Best
 from safebo.tuner import Choice, View
 
 _REMEDY = "Add a seed that you know to be safe, or readings that certify a setting."
 
 
-def _row(engine: Engine, proposal: Choice, context: Row) -> Row:
+def row_of(engine: Engine, proposal: Choice, context: Row) -> Row:
     rows = engine.rows(np.array(proposal.point)[None]) if engine.grid is None else engine.grid[[proposal.row]]
     return np.concatenate([rows[0, : engine.space.size], context])
 
@@ -75,7 +73,7 @@ def _suggest(
         return None
     if proposal.status != Status.OK:
         raise InputError(Status(int(proposal.status)).message)
-    row = _row(engine, proposal, context)
+    row = row_of(engine, proposal, context)
     if anchor is not None:
         row[shared] = anchor[shared]  # A logarithm and its inverse may change the last digit.
     return row
@@ -105,51 +103,6 @@ def require_admitted(engine: Engine, replay: Replay, row: Row) -> None:
     else:
         cause = "it lies further than max_step from the last setting"
     raise NoSafeSettingError(f"The setting ({space.describe(row)}) does not pass the gate: {cause}.")
-
-
-def best(engine: Engine, replay: Replay, context: Row) -> Best:
-    """The highest guaranteed objective among the certified settings and the seeds read in this context."""
-    space, outputs = engine.space, engine.outputs
-    if not outputs[0].direction:
-        raise InputError(
-            "This study has no objective, so no setting is best. Use predict to see which are safe, or "
-            "start a study with an objective."
-        )
-    engine.follow(replay)
-    proposal = engine.tuner.recommend(engine.context_point(context))
-    if proposal.status != Status.OK:
-        rows = engine.candidates(context, len(replay.records))
-        view = engine.view(rows)
-        if not view.safe.any() and not len(context):
-            raise refusal(engine, context, 0)
-        where = f"at {describe(space.context(context))}" if len(context) else "yet"
-        raise NoSafeSettingError(
-            f"Nothing is certified {where}: {_nearest_miss(engine, rows, view)}. Run a trial"
-            f"{' in or near that context' if len(context) else ''} first."
-        )
-    formula, first = outputs[0].formula, replay.first_readings()
-    for at in [0] if formula is None else formula.columns - len(space.axes):
-        if at >= 0 and first[at] is None:
-            raise InputError(
-                f"No setting is best, since {outputs[at].name} has no reading yet. Tell one first."
-            )
-    row = _row(engine, proposal, context)
-    seen = engine.view(row[None])
-    mean, lower, upper = (
-        gathered(
-            engine.specification.sizes, {each.name: float(table[at, 0]) for at, each in enumerate(outputs)}
-        )
-        for table in (seen.mean, seen.lower, seen.upper)
-    )
-    return Best(
-        space.params(row),
-        space.context(context),
-        mean[outputs[0].name],
-        mean,
-        lower,
-        upper,
-        bool(seen.proven[0]),
-    )
 
 
 def spent_budget(budget: int | None) -> str:
@@ -203,7 +156,7 @@ def refusal(engine: Engine, context: Row, pending: int) -> NoSafeSettingError:
     causes = [_fate(engine, seed) for seed in seeds[:3]]
     if not len(seeds):
         causes.append("no seed applies" if replay.seeds else "there is no seed")
-    causes.append(_nearest_miss(engine, rows, view))
+    causes.append(nearest_miss(engine, rows, view))
     remedy = _REMEDY + " If a trial named here is a slip, correct it." * bool(len(seeds))
     return NoSafeSettingError(f"No setting is known to be safe{where}: {'; '.join(causes)}. {remedy}")
 
@@ -222,7 +175,7 @@ def _fate(engine: Engine, seed: Row) -> str:
     return f"{name} failed without retry in trial {record.trial.id}"
 
 
-def _nearest_miss(engine: Engine, rows: Rows, view: View) -> str:
+def nearest_miss(engine: Engine, rows: Rows, view: View) -> str:
     """The constraint that holds back the most nearly certified row."""
     if not any(output.sides for output in engine.outputs):
         return "every setting has failed"

@@ -1,5 +1,6 @@
 """Whether a study is progressing, has converged or is stuck, and why. This is advice: it gates nothing."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,9 +25,11 @@ class Diagnosis(NamedTuple):
     expected_gain: float | None = None
     risk_to_move: float | None = None
     held_back_by: str | None = None
+    front_left: float | None = None
 
 
-def diagnose(engine: Engine, context: Row, best: Best | None, tolerance: float | None) -> Diagnosis:
+def diagnose(engine: Engine, context: Row, front: Sequence[Best], tolerance: float | None) -> Diagnosis:
+    """With one objective, `front` is the best setting alone. It is empty if there is none."""
     seeds, space = decisions.seeds_in(engine, context), engine.space
     stated = np.array(engine.replay.seeds).reshape(-1, len(space.axes))
     unread = stated[engine.tuner.knowledge.seeds.unread]
@@ -40,8 +43,8 @@ def diagnose(engine: Engine, context: Row, best: Best | None, tolerance: float |
             decisions.suggest_batch(engine, engine.replay, context, 1)
         except NoSafeSettingError as error:
             return Diagnosis("stuck", str(error), held_back_by=_refused_by(engine))
-    row = None if best is None else space.row(best.params | best.context, space.axes, anywhere=True)
-    diagnosis = _weigh(Survey(engine, context, row), best is not None, tolerance)
+    rows = [space.row(each.params | each.context, space.axes, anywhere=True) for each in front]
+    diagnosis = _weigh(Survey(engine, context, np.reshape(rows, (-1, len(space.axes)))), tolerance)
     if engine.replay.violations_left == 0:
         reason = decisions.spent_budget(engine.specification.max_violations)
         return diagnosis._replace(state="stuck", reason=reason, risk_to_move=None, held_back_by="budget")
@@ -64,7 +67,7 @@ def _refused_by(engine: Engine) -> str | None:
     return next(iter(barring[-1].trial.violations), "trip") if barring else None
 
 
-def _weigh(survey: Survey, has_best: bool, tolerance: float | None) -> Diagnosis:
+def _weigh(survey: Survey, tolerance: float | None) -> Diagnosis:
     outlook, objective = Outlook(survey), survey.engine.outputs[0]
     if not objective.direction:
         is_done = np.quantile(outlook.left, SURE_OF_END) <= _SMALL_GROWTH
@@ -73,7 +76,7 @@ def _weigh(survey: Survey, has_best: bool, tolerance: float | None) -> Diagnosis
             if is_done
             else _under_way(survey, outlook, None)
         )
-    if not has_best:
+    if not survey.leading:
         return _under_way(survey, outlook, None)._replace(gap=np.inf)
     progress = Progress(survey, outlook, tolerance)
     if progress.has_converged:
@@ -81,6 +84,11 @@ def _weigh(survey: Survey, has_best: bool, tolerance: float | None) -> Diagnosis
     else:
         diagnosis = _under_way(survey, outlook, progress)
     gain = float(np.median(outlook.certified)) if diagnosis.state == "stuck" else progress.expected
+    if len(survey.objectives) > 1:
+        left, gap = float(np.median(outlook.left)), progress.gap if progress.gap < 1 else np.inf
+        most = "" if gap == np.inf else f", and at most {gap:.0%}"
+        reason = f"{diagnosis.reason} About {left:.0%} of the front's hypervolume may be left to find{most}."
+        return diagnosis._replace(reason=reason, gap=gap, expected_gain=gain, front_left=left)
     reason = diagnosis.reason + _figures(objective.name, gain, progress.gap)
     return diagnosis._replace(reason=reason, gap=progress.gap, expected_gain=gain)
 

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from safebo.problem.space import Rows
+from safebo.study.front_scale import FrontScale, volume
 from safebo.study.outlook import Outlook
 from safebo.study.survey import Survey
 
@@ -27,6 +28,8 @@ _BROAD = 0.4
 class Progress:
     """All gains are in the objective's units, and count the trials since the machine last changed.
 
+    With several objectives, they are shares of the hypervolume.
+
     Attributes:
         expected: What the next `HORIZON` trials are likely to gain; None if too few readings show it.
         gap: The most that is left to gain; infinite if the model has seen too little to bound that.
@@ -36,8 +39,8 @@ class Progress:
     """
 
     def __init__(self, survey: Survey, outlook: Outlook, tolerance: float | None) -> None:
-        points, highest = _record(survey)
-        so_far, noise = float(highest[-1]), float(np.median(survey.view.noise_std[0]))
+        points, highest, noise = _record(survey) if len(survey.objectives) == 1 else _record_of_front(survey)
+        so_far = float(highest[-1])
         lately, recently = (so_far - highest[max(len(points) - 1 - each, 0)] for each in (HORIZON, _RECENT))
         slight = max(_SMALL_SHARE * so_far, noise / HORIZON**0.5)
         small = tolerance or slight
@@ -45,7 +48,9 @@ class Progress:
         self.is_uncertain = certified > small
 
         # A stated prior is taken at its word, and so is a learned one once there is nothing left to try.
-        is_trusted = not survey.engine.outputs[0].learned or outlook.is_exhausted
+        is_trusted = (
+            not any(survey.engine.outputs[at].learned for at in survey.objectives) or outlook.is_exhausted
+        )
         knows_scale = is_trusted or (
             len(points) >= _READINGS_FOR_SCALE * (size + 1)
             and (so_far > _CLEAR_GAIN * noise or _has_spread(survey, points))
@@ -69,18 +74,45 @@ class Progress:
         )
         # Far from the readings a GP always expects another peak, which a single broad hill does not have.
         self.has_converged = most <= small or bool(
-            has_ended and is_borne_out and (is_little_left or _is_one_hill(survey))
+            has_ended
+            and is_borne_out
+            and (is_little_left or all(_is_one_hill(survey, at) for at in survey.objectives))
         )
 
 
-def _record(survey: Survey) -> tuple[Rows, Float[np.ndarray, " trials"]]:
-    """Where the objective was read, and by today's model what the best trial had gained after each."""
+def _record(survey: Survey) -> tuple[Rows, Float[np.ndarray, " trials"], float]:
+    """Where the objective was read, the best gain after each trial by today's model, and the noise."""
     engine, trials, is_read = survey.engine, survey.engine.trials, survey.engine.trials.trusted[:, 0]
     points = engine.tuner.tuning.axes.in_context(trials.points[is_read], engine.context_point(survey.context))
+    noise = float(np.median(survey.view.noise_std[0]))
     if not len(points):
-        return points, np.zeros(1)
+        return points, np.zeros(1), noise
     means = abs(engine.units.unit[0]) * engine.tuner.surrogate.single_gp(0, points).mean
-    return points, np.maximum.accumulate(np.where(trials.kept_limits[is_read], means - means[0], 0))
+    return points, np.maximum.accumulate(np.where(trials.kept_limits[is_read], means - means[0], 0)), noise
+
+
+def _record_of_front(survey: Survey) -> tuple[Rows, Float[np.ndarray, " trials"], float]:
+    """The same for the hypervolume of the trials, as a share of the front's."""
+    engine, trials, scale, count = (
+        survey.engine,
+        survey.engine.trials,
+        FrontScale(survey),
+        len(survey.objectives),
+    )
+    is_read, noise = trials.trusted[:, :count].any(axis=1), float(np.median(scale.noise_std, axis=0).max())
+    points = engine.tuner.tuning.axes.in_context(trials.points[is_read], engine.context_point(survey.context))
+    if not len(points):
+        return points, np.zeros(1), noise
+    values = scale.scaled(engine.view(engine.rows(points)).mean[:count].T)
+    values[~trials.kept_limits[is_read]] = 0
+    # Only the latest trials tell the pace, so the earlier ones share one figure.
+    first = max(len(points) - HORIZON, 1)
+    volumes = [volume(values[:each]) for each in range(first, len(points) + 1)]
+    return (
+        points,
+        np.pad(volumes, (first - 1, 0), "edge") / (volume(scale.mean[: survey.leading]) or 1),
+        noise,
+    )
 
 
 def _has_spread(survey: Survey, points: Rows) -> bool:
@@ -88,10 +120,12 @@ def _has_spread(survey: Survey, points: Rows) -> bool:
     return bool((np.ptp(points, axis=0) / axes.span).round(6).max() >= _LEAST_SPREAD)
 
 
-def _is_one_hill(survey: Survey) -> bool:
-    """Whether the readings have shown the objective's lengthscales to be long."""
+def _is_one_hill(survey: Survey, objective: int) -> bool:
+    """Whether the readings have shown an objective's lengthscales to be long."""
     axes = survey.engine.tuner.tuning.axes
-    if not survey.engine.outputs[0].learned or not axes.is_movable.any():
+    if not survey.engine.outputs[objective].learned or not axes.is_movable.any():
         return False
-    shares = survey.lengthscales_of(0)[axes.is_movable[axes.is_parameter]] / axes.span[axes.is_movable]
+    shares = (
+        survey.lengthscales_of(objective)[axes.is_movable[axes.is_parameter]] / axes.span[axes.is_movable]
+    )
     return bool(np.log(shares.clip(max=1)).mean() >= np.log(_BROAD))

@@ -3,20 +3,17 @@
 All that it needs to remember is in the log, so a command, which starts afresh each time, does not nag either.
 """
 
-import contextlib
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from safebo.errors import InputError
 from safebo.problem.outputs import margins
 from safebo.problem.space import Row
-from safebo.study import decisions
+from safebo.study import decisions, recommendations
 from safebo.study.diagnosis import diagnose
 from safebo.study.engine import Engine
-from safebo.study.errors import NoSafeSettingError
 from safebo.study.obstacles import HIGHEST_RISK
 from safebo.study.replay import Replay
 
@@ -41,10 +38,7 @@ def about_repeats(engine: Engine, replay: Replay, context: Row, batch: Sequence[
         return []
     if after < _PATIENCE and _may_teach(engine, replay, batch):
         return []
-    best = None
-    with contextlib.suppress(NoSafeSettingError, InputError):
-        best = decisions.best(engine, replay, context)
-    diagnosis = diagnose(engine, context, best, None)
+    diagnosis = diagnose(engine, context, recommendations.front_if_any(engine, replay, context), None)
     if diagnosis.state != "stuck":
         return []
     text = f"The study is stuck: its last {after} suggestions only repeat earlier trials. {diagnosis.reason}"

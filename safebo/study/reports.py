@@ -11,13 +11,12 @@ from safebo.errors import InputError
 from safebo.problem.elements import gathered
 from safebo.problem.priors import lengthscales
 from safebo.problem.space import Rows
-from safebo.study import decisions, entries, passing, plausibility
+from safebo.study import entries, passing, plausibility, recommendations
 from safebo.study.diagnosis import Diagnosis, diagnose
 from safebo.study.effects import effects
 from safebo.study.engine import Engine
-from safebo.study.errors import NoSafeSettingError
 from safebo.study.replay import Replay
-from safebo.study.results import Estimate, OutputModel, Prediction, SourceStatus, StudyStatus, Trial
+from safebo.study.results import Best, Estimate, OutputModel, Prediction, SourceStatus, StudyStatus, Trial
 
 
 def predict(engine: Engine, replay: Replay, rows: Rows, points: Iterable[Any] = ()) -> Prediction:
@@ -65,16 +64,16 @@ def _sources(engine: Engine) -> dict[str, SourceStatus]:
 def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None) -> StudyStatus:
     space = engine.space
     engine.follow(replay)
-    best, safe_settings, settings = None, None, None
+    front, safe_settings, settings = list[Best](), None, None
+    has_several = len(engine.specification.objectives) > 1
     if context is None and replay.whereabouts:
         context = space.context(replay.whereabouts[0])
     if context is None and space.contexts:
         diagnosis = Diagnosis("progressing", "There are no trials yet.")
     else:
         where = entries.context_row(space, context, anywhere=True)
-        with contextlib.suppress(NoSafeSettingError, InputError):
-            best = decisions.best(engine, replay, where)
-        diagnosis = diagnose(engine, where, best, tolerance)
+        front = recommendations.front_if_any(engine, replay, where)
+        diagnosis = diagnose(engine, where, front, tolerance)
         if engine.grid is not None:
             safe_settings = int(passing.passes(engine, replay, space.with_context(engine.grid, where)).sum())
             settings = len(engine.grid)
@@ -103,7 +102,7 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
         diagnosis.state,
         " ".join([diagnosis.reason, *remarks, *plausibility.remarks(engine)]),
         diagnosis.gap,
-        best,
+        None if has_several else next(iter(front), None),
         len(complete),
         pending,
         failed,
@@ -117,6 +116,8 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
         changes,
         diagnosis.held_back_by,
         sources,
+        len(front) if has_several else None,
+        diagnosis.front_left,
     )
 
 

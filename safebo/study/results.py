@@ -100,7 +100,7 @@ class Best:
     """The safe setting with the best guaranteed objective, and what is believed of each output there.
 
     Attributes:
-        value: The objective's posterior mean.
+        value: The objective's posterior mean. Of several, the one that was left free; on a front, the first.
         certified: False for a seed whose margin is too thin to certify, so that only the user's word holds.
     """
 
@@ -149,6 +149,8 @@ class SourceStatus:
 class StudyStatus:
     """Where a study stands.
 
+    With several objectives there is no `best`, and `gap` and `expected_gain` are shares of the hypervolume.
+
     Attributes:
         reason: Why it is in that state, and the remedy if it is stuck.
         gap: The most by which a setting that can be reached safely may beat `best`, in the objective's units.
@@ -166,6 +168,8 @@ class StudyStatus:
         held_back_by: What most hinders progress: a constraint's name, "noise", "reach", "grid", "budget" or
             "trip". None if nothing does, as once it has converged.
         sources: By name, how far each is trusted.
+        front_size: With several objectives, how many settings `front` gives.
+        front_left: The share of the safe front's hypervolume that those are likely to miss.
     """
 
     state: Literal["progressing", "converged", "stuck"]
@@ -185,6 +189,8 @@ class StudyStatus:
     changes: tuple[int, ...] = ()
     held_back_by: str | None = None
     sources: dict[str, SourceStatus] = field(default_factory=dict, hash=False)
+    front_size: int | None = None
+    front_left: float | None = None
 
     def __str__(self) -> str:
         return f"{self.state}: {self.reason}"

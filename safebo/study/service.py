@@ -25,11 +25,11 @@ from safebo.study import (
     alarms,
     cautions,
     changes,
-    decisions,
     entries,
     files,
     opening,
     passing,
+    recommendations,
     reports,
     source_input,
 )
@@ -455,11 +455,17 @@ class Service:
             rows = entries.point_rows(replay.specification.space, points, None)
             return passing.passes(self._engine, replay, rows)
 
-    def best(self, context: Any = None, risk: Any = None) -> Reply[Best]:
+    def _at(self, replay: Replay, context: Any, risk: Any) -> tuple[Engine, Replay, Row]:
+        where = entries.context_row(replay.specification.space, context, anywhere=True)
+        return self._engine.at_risk(replay, entries.own_risk(replay.specification, risk)), replay, where
+
+    def best(self, context: Any = None, risk: Any = None, subject_to: Any = None) -> Reply[Best]:
         with self.current() as replay:
-            where = entries.context_row(replay.specification.space, context, anywhere=True)
-            engine = self._engine.at_risk(replay, entries.own_risk(replay.specification, risk))
-            return _plain(decisions.best(engine, replay, where))
+            return _plain(recommendations.best(*self._at(replay, context, risk), subject_to))
+
+    def front(self, context: Any = None, risk: Any = None) -> Reply[list[Best]]:
+        with self.current() as replay:
+            return _plain(recommendations.front(*self._at(replay, context, risk)))
 
     def model(self) -> Reply[dict[str, OutputModel]]:
         with self.current() as replay:

@@ -33,7 +33,8 @@ class Study:
 
     Args:
         parameters: A `Range` or a `Choice` for each name.
-        objective: What to improve. Without one, the study explores the safe set.
+        objective: What to improve, or a list of two to four to trade against each other. Without one,
+            the study explores the safe set.
         constraints: What must hold.
         safe_seeds: Settings that you vouch for. One that names no context is vouched for in all of them.
         candidates: In place of `parameters`, a list of all the settings.
@@ -59,7 +60,7 @@ class Study:
     def __init__(
         self,
         parameters: Mapping[str, Range | Choice] | None = None,
-        objective: Objective | None = None,
+        objective: Objective | Sequence[Objective] | None = None,
         constraints: Sequence[Constraint] = (),
         safe_seeds: Sequence[Values] = (),
         *,
@@ -301,12 +302,31 @@ class Study:
         """The model's view of any settings: a list of dicts or trials, one dict, or a dict of columns."""
         return self._service.predict(points, context).value
 
-    def best(self, context: Values | None = None, *, risk: float | None = None) -> Best:
+    def best(
+        self,
+        context: Values | None = None,
+        *,
+        risk: float | None = None,
+        subject_to: Sequence[Constraint] = (),
+    ) -> Best:
         """The safe setting whose objective has the best confidence bound. It need not have been tried.
 
-        `risk` is as in `ask`. The bounds of learned outputs are then quantiles at that risk.
+        Args:
+            risk: As in `ask`. The bounds of learned outputs are then quantiles at that risk.
+            subject_to: More limits, on any outputs, which the confidence bounds must keep. They hold for this
+                call alone. Of several objectives, they must name all but the one to improve.
+
+        Raises:
+            NoSafeSettingError: If no certified setting meets them.
         """
-        return self._service.best(context, risk).value
+        return self._service.best(context, risk, subject_to).value
+
+    def front(self, context: Values | None = None, *, risk: float | None = None) -> list[Best]:
+        """Certified settings of which none is expected to beat another in every objective.
+
+        They run from the best in the first objective to the worst, and need not have been tried.
+        """
+        return self._service.front(context, risk).value
 
     def status(self, context: Values | None = None, *, tolerance: float | None = None) -> StudyStatus:
         """Whether the study is progressing, has converged or is stuck, and why.
@@ -314,7 +334,7 @@ class Study:
         Args:
             context: By default, that of the newest trial.
             tolerance: The gain in the objective that no longer matters. By default 1% of the gain so far, or
-                its noise divided by √20 if that is more.
+                its noise divided by √20 if that is more. With several objectives, a share of the hypervolume.
         """
         return self._service.status(context, tolerance).value
 

@@ -43,7 +43,7 @@ def summary_html(service: Service) -> str:
     aims = {1: "maximize", -1: "minimize"}
     rows = {
         "Parameters": ", ".join(specification.parameters),
-        "Objective": "".join(
+        "Objective": ", ".join(
             f"{aims[each.direction]} {each.name}" for each in specification.outputs if each.direction
         ),
         "Limits": "; ".join(f"{name} {text}" for name, text in limits_in_words(specification).items()),
@@ -83,6 +83,8 @@ def _standing(service: Service) -> dict[str, str]:
         standing = "certified" if best.certified else "not certified"
         setting = describe(best.params | best.context) if len(best.params) <= FEW else "see best()"
         rows["Best"] = f"{setting}: {objective} about {best.value:.4g}, {standing}"
+    if status.front_size and status.complete:
+        rows["Front"] = f"{status.front_size} trade-off{'s' * (status.front_size > 1)}; see front()"
     return rows
 
 

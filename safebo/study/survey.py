@@ -22,24 +22,26 @@ class Survey:
     """All of a grid; or else the next suggestion's candidates, and settings scattered over the ranges.
 
     Attributes:
-        rows: The settings, of which the first is `best` if that is given. `points` are their coordinates.
+        rows: The settings, of which the first `leading` are the best, or the front. `points` are their
+            coordinates.
         is_open: Which of them the gate would pass, step limits apart.
         lengthscales: The limits' shortest along each parameter.
         to_open: Each setting's distance to the nearest open one, which is its `source`.
         is_new: Which settings differ from all that were tried.
     """
 
-    def __init__(self, engine: Engine, context: Row, best: Row | None) -> None:
+    def __init__(self, engine: Engine, context: Row, best: Rows) -> None:
+        self.leading, self.objectives = len(best), range(len(engine.specification.objectives))
         self.engine, self.context, space = engine, context, engine.space
         rows = engine.candidates(context, len(engine.replay.records))
         if engine.grid is None:
-            rows = np.concatenate([rows, _scattered(engine, rows[0] if best is None else best)])
+            rows = np.concatenate([rows, _scattered(engine, best[len(best) // 2] if len(best) else rows[0])])
         # A suggestion may jump over what the inequalities rule out, so they are no obstacle to model.
         rows = rows[space.contains(rows)] if space.contains(rows).any() else rows
-        if engine.outputs[0].formula is not None:
-            has_value = ~np.isnan(engine.view(rows).mean[0])
+        if any(output.formula is not None for output in engine.outputs):
+            has_value = ~np.isnan(engine.view(rows).mean).any(axis=0)
             rows = rows[has_value] if has_value.any() else rows
-        self.rows = rows if best is None else np.vstack([best, rows[~space.among(rows, [best])]])
+        self.rows = np.vstack([best, rows[~space.among(rows, best)]])
         self.points, self.view = space.coordinates(self.rows), engine.view(self.rows)
         passes = engine.tuner.passes(self.points)
         self.is_open = passes if passes.any() else self.view.safe

@@ -116,6 +116,7 @@ _Key = Annotated[
     ),
 ]
 _Context = Annotated[str | None, Query(description='A JSON object, such as {"load": 0.2}.')]
+_SubjectTo = Annotated[str | None, Query(description='More limits, such as {"heat": {"at_most": 60}}.')]
 _Risk = Annotated[float | None, Query(description="For this call alone: above 0 and below 0.5.")]
 
 
@@ -185,8 +186,16 @@ def _route_reading(app: FastAPI, watcher: Watcher) -> None:
         )
 
     @app.get("/api/best", summary="The best safe setting", responses={200: {"model": Best}})
-    async def best(request: Request, context: _Context = None, risk: _Risk = None) -> Response:
-        return await _watch(watcher, "best", context=parsed(request, context, "risk"), risk=risk)
+    async def best(
+        request: Request, context: _Context = None, risk: _Risk = None, subject_to: _SubjectTo = None
+    ) -> Response:
+        where = parsed(request, context, "risk", "subject_to")
+        limits = None if subject_to is None else parse_object("subject_to", subject_to)
+        return await _watch(watcher, "best", context=where, risk=risk, subject_to=limits)
+
+    @app.get("/api/front", summary="The certified trade-offs", responses={200: {"model": list[Best]}})
+    async def front(request: Request, context: _Context = None, risk: _Risk = None) -> Response:
+        return await _watch(watcher, "front", context=parsed(request, context, "risk"), risk=risk)
 
     @app.get("/api/queries", summary="The settings at which to run a simulator before the next ask")
     async def queries(request: Request, source: str, context: _Context = None) -> Response:

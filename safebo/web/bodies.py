@@ -53,7 +53,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
     "noise": {"type": "boolean", "description": "Fit the noise too."},
     "so_far": _by_name("The value that each new parameter had in earlier trials.", *_VALUE),
     "parameters": _by_name("Each parameter's range or values, as in a TOML specification.", "object"),
-    "objective": {"type": "object"},
+    "objective": {"type": ["object", "array"], "items": {"type": "object"}},
     "constraints": {"type": "array", "items": {"type": "object"}},
     "observables": {"type": "array", "items": {"type": ["string", "object"]}},
     "inequalities": {"type": "array", "items": {"type": "object"}},

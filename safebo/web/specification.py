@@ -25,11 +25,16 @@ def _rows(specification: Specification) -> Iterator[tuple[str, str, str]]:
     if specification.candidates:
         yield "Candidates", "", f"only {len(specification.candidates):,} listed settings"
     limits = limits_in_words(specification)
+    worst = {
+        each.name: f"of no interest beyond {_text(each.worst)}"
+        for each in specification.objectives
+        if each.worst is not None
+    }
     for name, alike in itertools.groupby(specification.outputs, lambda each: each.element_of or each.name):
         first, *others = alike
         kind = "Objective" if first.direction else "Limit" if first.sides else "Observable"
         limit = limits.get(name, f"{len(others) + 1} elements" if first.element_of else "")
-        yield kind, name, _output_text(first, others, limit)
+        yield kind, name, _output_text(first, others, ", ".join(filter(None, (worst.get(name), limit))))
     yield from (("Known limit", "", each.text) for each in specification.inequalities)
     yield from (("Safe to start", "", _text(seed)) for seed in specification.safe_seeds)
     if any(output.learned and output.sides for output in specification.outputs):

@@ -113,6 +113,8 @@ def _amendable(specification: Specification) -> dict[str, Any]:
         if isinstance(output.kernel, str) and not isinstance(output.lengthscale, Mapping):
             fields[output.name]["lengthscale"] = output.lengthscale
     fields = _with_lists_whole(specification, fields)
+    for objective in specification.objectives if len(specification.objectives) > 1 else ():
+        fields.setdefault(objective.name, {})["worst"] = objective.worst
     for name, stated in {**specification.parameters, **specification.contexts}.items():
         if isinstance(stated, Range):
             fields[name] = {"low": stated.low, "high": stated.high, "steps": stated.steps}
@@ -219,6 +221,7 @@ class Views:
             ],
             "outputs": [_output_view(each, trials) | outputs[each.name] for each in specification.outputs],
             "status": status,
+            "front": self._front() if status["front_size"] else [],
             "sources": [{"name": name, **each} for name, each in status["sources"].items()],
             "hindrance": hindrance_text(specification, status["held_back_by"]),
             "risk_of_a_step": risk,
@@ -234,6 +237,16 @@ class Views:
             "fitted": is_fitted,
             "history": history,
         }
+
+    def _front(self) -> list[dict[str, Any]]:
+        """In the context that the status is for."""
+        with self.service.current() as replay:
+            specification = replay.specification
+            context = specification.space.context(replay.whereabouts[0]) if replay.whereabouts else None
+        return [
+            _by_element(specification, each, "mean", "lower", "upper")
+            for each in self.service.front(context).json()
+        ]
 
     def _pending(self, pending: list[Trial]) -> list[dict[str, Any]]:
         if not pending:

@@ -23,7 +23,7 @@ function show() {
   for (const part of [showAlarms, showFinder, showState, showBest, showHarm, showNext, showTrials, showSources, showLearned, showSpecification, showHistory]) {
     part(view);
   }
-  showCharts(showTrends, showMaps);
+  showCharts(showTrends, showFront, showMaps);
 }
 
 function setLink(state, text, trouble = "") {
@@ -143,6 +143,7 @@ function listen() {
     showTrials(view);
   };
   on("shown across up zoom", "change", () => showCharts(showMaps));
+  on("front-across front-up", "change", () => showFront(view));
   on("find", "input", show);
   on("marked", "change", () => turnPage(-tablePage));
   on("newer", "click", () => turnPage(-1));

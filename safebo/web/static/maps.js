@@ -149,7 +149,7 @@ function sliceNote(view, slice, positions) {
   const held = view.axes.filter((axis, at) => !positions.includes(at) && axis.varies);
   if (!held.length) return "";
   const values = held.map((axis) => `${axis.name} = ${settingText(axis, slice.centre[axis.name])}`).join(", ");
-  const where = held.length > FEW ? `The other ${held.length} parameters are held at ${view.status.best ? "the best setting" : "a recent trial"}` : `Held at ${values}`;
+  const where = held.length > FEW ? `The other ${held.length} parameters are held at ${view.status.best ? "the best setting" : view.front.length ? "the middle of the front" : "a recent trial"}` : `Held at ${values}`;
   return `${where}. Hollow marks are trials that ran well away from that, so the colours do not apply to them.`;
 }
 

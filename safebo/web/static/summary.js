@@ -42,7 +42,10 @@ function bestMargins(view, { mean, lower, upper }) {
   return withRestFolded("margins", "limit", limited(byRank(view.outputs)), limited(featured(view.outputs)), (outputs) => outputs.map(line));
 }
 
+const certifiedText = ({ certified }) => (certified ? "Certified safe." : element("strong.warn", "Not certified: the readings do not show that it is safe."));
+
 function showBest(view) {
+  if (hasFront(view)) return showFrontTile(view);
   const best = view.status.complete ? view.status.best : null;
   const objective = view.outputs.find((output) => output.direction);
   const heading = element("h2", "Best setting so far");
@@ -61,7 +64,7 @@ function showBest(view) {
     bestMargins(view, best),
     element(
       "p.hint",
-      best.certified ? "Certified safe." : element("strong.warn", "Not certified: the readings do not show that it is safe."),
+      certifiedText(best),
       comparison(view, objective),
     ),
   );
