@@ -102,6 +102,8 @@ class Belief(eqx.Module):
             raise InputError(
                 "This rule needs an objective, and the model has none. Add one, or use vtl or itl."
             )
+        if len(self.model.objectives) > 1:
+            raise InputError("This rule takes one objective, and there are several. Use vtl-ts or itl-ts.")
         return self._output(self.model.objective)
 
     @property

@@ -16,6 +16,7 @@ from safebo.kernels import Kernel
 
 __all__ = ["Limit", "Model", "Prior"]
 
+MOST_OBJECTIVES = 4
 PointFunction = Callable[[Float[Array, " dims"]], ArrayLike]
 
 
@@ -96,22 +97,26 @@ class Model(eqx.Module):
     Args:
         priors: One per output. A reading lists the outputs in this order.
         limits: The constraints. One output may be both the objective and limited.
-        objective: The output to maximize, or None for exploration alone.
+        objective: The output to maximize, or None for exploration alone. On a real machine it may be a tuple
+            of two to four, which the attribute `objectives` then holds.
+        worst: With several objectives, the value of each below which it is of no interest, or None.
         partial_readings: Allow a reading to leave outputs out, as NaN. Otherwise outputs with equal
             kernel and noise share one covariance, which is faster.
     """
 
     priors: tuple[Prior, ...]
     limits: tuple[Limit, ...]
-    objective: int | None = eqx.field(static=True)
+    objectives: tuple[int, ...] = eqx.field(static=True)
+    worst: tuple[float | None, ...]
     groups: tuple[tuple[int, ...], ...] = eqx.field(static=True)
 
     def __init__(
         self,
         priors: Sequence[Prior],
         limits: Sequence[Limit] = (),
-        objective: int | None = 0,
+        objective: int | Sequence[int] | None = 0,
         *,
+        worst: Sequence[float | None] = (),
         partial_readings: bool = False,
     ) -> None:
         for name, items, kind in (("priors", priors, Prior), ("limits", limits, Limit)):
@@ -119,7 +124,15 @@ class Model(eqx.Module):
                 raise InputError(f"{name} must be a list of {kind.__name__} objects.")
         if not priors:
             raise InputError("priors is empty. Give one Prior per output.")
-        for output in [limit.output for limit in limits] + ([] if objective is None else [objective]):
+        objectives = tuple(objective) if isinstance(objective, Sequence) else (objective,)
+        objectives = tuple(each for each in objectives if each is not None)
+        if not len(set(objectives)) == len(objectives) <= MOST_OBJECTIVES:
+            raise InputError(
+                f"objective lists {objectives}. Give at most {MOST_OBJECTIVES} different outputs."
+            )
+        if len(worst) not in (0, len(objectives)):
+            raise InputError(f"worst has {len(worst)} values. Give one, or None, for each objective.")
+        for output in [*(limit.output for limit in limits), *objectives]:
             if output not in range(len(priors)):
                 raise InputError(
                     f"Output {output} has no prior: outputs are numbered 0 to {len(priors) - 1}."
@@ -131,8 +144,13 @@ class Model(eqx.Module):
                 twins[0].append(output)
             else:
                 groups.append([output])
-        self.priors, self.limits, self.objective = tuple(priors), tuple(limits), objective
-        self.groups = tuple(map(tuple, groups))
+        self.priors, self.limits, self.groups = tuple(priors), tuple(limits), tuple(map(tuple, groups))
+        self.objectives, self.worst = objectives, tuple(worst) or (None,) * len(objectives)
+
+    @property
+    def objective(self) -> int | None:
+        """The first objective, if there is any."""
+        return self.objectives[0] if self.objectives else None
 
     @property
     def sides(self) -> tuple[Side, ...]:

@@ -4,8 +4,9 @@ import abc
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from safebo._blocks import Mask, top
 from safebo._checks import check_count, check_finite
@@ -24,6 +25,7 @@ __all__ = [
 ]
 
 TargetFunction = Callable[[Belief, PRNGKeyArray], Mask]
+_DIRECTIONS = 8
 
 
 class Targets(eqx.Module):
@@ -101,7 +103,10 @@ class PotentialLevelSet(Targets):
 
 
 class Thompson(Targets):
-    """The safe maximizer of each of `samples` joint posterior samples. One with no safe point gives none."""
+    """The safe maximizer of each of `samples` joint posterior samples. One with no safe point gives none.
+
+    With several objectives it is one of the sample's safe Pareto optima, where the present front is weak.
+    """
 
     samples: int = eqx.field(default=10, static=True)
 
@@ -115,8 +120,43 @@ class Thompson(Targets):
     def __call__(self, belief: Belief, key: PRNGKeyArray) -> Mask:
         draws = belief.sample(key, self.samples)
         feasible = (belief.model.margins(draws) >= 0).all(axis=0) & belief.valid[:, None]
-        winners = jnp.where(feasible, draws[belief.objective.number], -jnp.inf).argmax(axis=0)
+        if len(belief.model.objectives) > 1:
+            merits = _reach_where_front_is_weak(belief, draws, feasible, jax.random.fold_in(key, 1))
+        else:
+            merits = draws[belief.objective.number]
+        winners = jnp.where(feasible, merits, -jnp.inf).argmax(axis=0)
         return jnp.zeros_like(belief.valid).at[winners].max(feasible.any(axis=0))
+
+
+def _reach_where_front_is_weak(
+    belief: Belief,
+    draws: Float[Array, "outputs points samples"],
+    feasible: Bool[Array, "points samples"],
+    key: PRNGKeyArray,
+) -> Float[Array, "points samples"]:
+    """How far each point reaches from the worst values, along one direction for each sample.
+
+    The hypervolume is the mean over all directions of the furthest reach, to the power of the number of
+    objectives (Zhang and Golovin 2020). A sample takes the best of a few random directions by that measure.
+    """
+    objectives, count = list(belief.model.objectives), len(belief.model.objectives)
+    means = jnp.stack([belief.outputs[each].mean for each in objectives])
+    lowest = means.min(axis=1, where=belief.valid, initial=jnp.inf)
+    worst = jnp.array(
+        [low if each is None else each for low, each in zip(lowest, belief.model.worst, strict=True)]
+    )
+    gains, expected = draws[jnp.array(objectives)] - worst[:, None, None], (means - worst[:, None])[..., None]
+    ranges = jnp.abs(gains.max(axis=(1, 2), where=belief.safe[:, None] | feasible, initial=-jnp.inf))
+    directions = jnp.abs(jax.random.normal(key, (count, _DIRECTIONS, 1, draws.shape[2]), draws.dtype))
+    directions *= ranges[:, None, None, None] / jnp.linalg.norm(directions, axis=0)
+
+    def furthest(reach: Array, among: Array) -> Float[Array, "directions samples"]:
+        length = reach.max(axis=1, where=among, initial=-jnp.inf)
+        return jnp.sign(length) * jnp.abs(length) ** count
+
+    sampled, present = ((each[:, None] / directions).min(axis=0) for each in (gains, expected))
+    weakest = (furthest(sampled, feasible) - furthest(present, belief.safe[:, None])).argmax(axis=0)
+    return jnp.take_along_axis(sampled, weakest[None, None], axis=0)[0]
 
 
 class FixedRegion(Targets):

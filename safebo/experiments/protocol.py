@@ -116,8 +116,7 @@ def _with_priors(task: Task, method: Method) -> Task:
         return task
     if not isinstance(priors, Sequence) or len(priors) != len(old.priors):
         raise InputError(f"A Method's priors must list {len(old.priors)} Prior objects, one per output.")
-    objective = old.objectives if len(old.objectives) > 1 else old.objective
-    return replace(task, model=Model(priors, old.limits, objective, worst=old.worst))
+    return replace(task, model=Model(priors, old.limits, old.objectives, worst=old.worst))
 
 
 def _surrogates(task: Task, method: Method) -> Sequence[Learned | None]:

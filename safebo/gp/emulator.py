@@ -33,7 +33,7 @@ class SourceRows(NamedTuple):
 
 
 class Emulator:
-    """Of the real outputs' priors it borrows only the kernels, since a source may be biased or wrongly scaled.
+    """It borrows only the kernels of the real outputs, since a source may be biased or wrongly scaled.
 
     Attributes:
         gives: The outputs that some row has.
@@ -42,7 +42,7 @@ class Emulator:
     def __init__(self, model: Model, point: np.ndarray) -> None:
         priors = [Prior(each.kernel, 1.0, None) for each in model.priors]
         self.surrogate = Surrogate(
-            Model(priors, (), model.objective, partial_readings=True),
+            Model(priors, (), model.objectives, partial_readings=True),
             [Learned(scale_stated=False, noise_stated=False)] * len(priors),
             point,
             None,

@@ -163,7 +163,7 @@ def blend(
     outputs: Int[np.ndarray, " group"],
     parts: Sequence[tuple[Float[np.ndarray, " outputs"], Int[np.ndarray, " part"], Mixture]],
 ) -> Mixture:
-    """The mixture of mixtures for some outputs, in rising order. A part is weights, its outputs and theirs."""
+    """The weighted sum of mixtures, for some outputs in rising order. Each part names its own outputs."""
     owners, pieces = [], []
     for weights, own, mixture in parts:
         owner = np.repeat(own, mixture.counts)

@@ -1,8 +1,8 @@
 """Simulators and earlier machines, as rival hypotheses about each output.
 
-Under one, an output is a factor times the source's change since the first reading, plus a residual that has the
-output's usual prior. Under the other, the source says nothing. Only real readings weigh the two: a source earns
-trust as far as its residual is easier to predict than the output is.
+Under one, an output is a factor times the source's change since the first reading, plus a residual that has
+the output's usual prior. Under the other, the source says nothing. Only real readings weigh the two: a source
+earns trust as far as its residual is easier to predict than the output is.
 """
 
 import bisect
@@ -27,7 +27,7 @@ Values = Float[np.ndarray, " outputs"]
 _POWERS = np.array([0, -1, 1, -2, 2, -3, 3, -4, 4])
 _FACTORS = constants.SOURCE_FACTOR_STEP**_POWERS
 _LOG_CHANCES = -constants.SOURCE_FACTOR_COST * (np.abs(_POWERS) + (_POWERS != 0))
-# The numbers of trials at which the factors are chosen. Another factor makes every residual new, so they are few.
+# The numbers of trials at which the factors are chosen. Few, since a new factor changes all residuals.
 _FACTORS_CHOSEN_AT = (0, 4, 8, 16, 50, 176)
 _LATEST = 4
 # One reading shows nothing of a residual's scale, which is then taken to be this share of the source's.
@@ -46,7 +46,7 @@ class Source:
         self._emulated: tuple[int, dict[int, np.ndarray]] = (0, {})
 
     def follow(self, plain: Surrogate) -> Values:
-        """Take the readings that `plain` has. Gives the log odds of this hypothesis against that surrogate."""
+        """Take the readings that `plain` has. Gives the log odds of this hypothesis against it."""
         observations, gives = plain.observations, self.emulator.gives
         if not (len(observations.times) and gives.any()):
             return np.full(plain.size, logit(constants.FIRST_TRUST))
@@ -62,7 +62,7 @@ class Source:
         return logit(constants.FIRST_TRUST) + _LOG_CHANCES[chosen] + evidence
 
     def _at_trials(self, observations: Observations) -> tuple[Cells, Cells]:
-        """Each trial's is kept until the source has more rows, so that the earlier residuals stay the same."""
+        """Each trial's are kept until the source has more rows, so that earlier residuals stay the same."""
         rows, known = len(self.emulator.rows.points), self._emulated[1]
         times, known = observations.times.tolist(), known if rows == self._emulated[0] else {}
         if new := [at for at, time in enumerate(times) if time not in known]:
@@ -111,8 +111,8 @@ def _likeliest_factors(readings: Cells, said: Cells) -> np.ndarray:
 class Informed(Surrogate):
     """A surrogate in the light of some sources. It holds until that surrogate or a source takes more.
 
-    A stated prior is the user's word on what is safe, so a source changes none of its predictions. It may only
-    steer the search, by an output without limits.
+    A stated prior is the user's word on what is safe, so a source changes none of its predictions. It may
+    only steer the search, by an output without limits.
     """
 
     def __init__(self, plain: Surrogate, sources: Mapping[str, Source]) -> None:

@@ -109,7 +109,7 @@ class Surrogate:
                 continue
             shared = content_of((prior.kernel, None if how else prior.noise_std))
             # The objective, the limits and the rest seldom depend on the same parameters, and learn apart.
-            role = "limit" if is_limited[output] else output == model.objective
+            role = "limit" if is_limited[output] else ((output,) if output in model.objectives else "other")
             alike.setdefault((shared, how and role), []).append(output)
         self.groups: list[Group] = []
         for outputs in alike.values():

@@ -180,10 +180,8 @@ def build_model(specification: Specification, units: Units, fits: Mapping[str, A
             for sign, limit in output.sides
         }
         limits += [Limit(at, **sides)] if sides else []
-    if len(objectives := specification.objectives) < 2:
-        return Model(priors, limits, 0 if objectives else None, partial_readings=True)
     worst = [
         None if each.worst is None else float((each.worst - units.origin[at]) / units.unit[at])
-        for at, each in enumerate(objectives)
+        for at, each in enumerate(specification.objectives)
     ]
     return Model(priors, limits, tuple(range(len(worst))), worst=tuple(worst), partial_readings=True)

@@ -16,6 +16,7 @@ from safebo.gp.numpy_prior import padded
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model
 from safebo.rules.base import Rule
+from safebo.tuner import goals
 from safebo.tuner.axes import Mask, Points
 from safebo.tuner.beliefs import belief_on, is_built_in
 from safebo.tuner.certification import Safety
@@ -54,7 +55,7 @@ def choose_by_rule(
     rule, model = knowledge.tuning.rule, knowledge.tuning.model
     may_be_target = ~safety.barred & (safety.trip_chance <= constants.TRIP_RISK)
     shown, is_limited = None, knowledge.tuning.is_limited
-    leading = [] if model.objective is None else [model.objective]
+    leading = list(model.objectives)
     count = min(int(is_limited.sum()), _BINDING_LIMITS)
     if 0 < len(leading) + count < len(model.priors) and is_built_in(rule):
         danger = safety.chance[:, allowed | may_be_target].mean(axis=1).round(12)
@@ -66,18 +67,20 @@ def choose_by_rule(
     belief = replace(
         belief, allowed=padded(allowed, size, False), valid=padded(allowed | may_be_target, size, False)
     )
+    if len(leading) > 1:
+        belief = replace(belief, model=replace(model, worst=tuple(goals.reference(knowledge))))
     if shown is not None:
         rule, belief = _narrowed(knowledge, rule, belief, shown)
     return jitted(_rule_choice, rule, belief, np.array(draw, np.int64))()
 
 
 def _narrowed(knowledge: Knowledge, rule: Rule, belief: Belief, outputs: list[int]) -> tuple[Rule, Belief]:
-    """The rule and the belief for some outputs: the objective, if there is one, and then limits.
+    """The rule and the belief for some outputs: any objectives, and then limits.
 
     Each is turned so that its nearer limit is a lower one. One program then serves any choice of them.
     """
     tuning, posteriors, history = knowledge.tuning, belief.posteriors, belief.history
-    first = int(tuning.model.objective is not None)
+    first = len(tuning.model.objectives)
     low, high = tuning.low[outputs], tuning.high[outputs]
     means = np.array([each.mean.mean() for each in posteriors])
     signs = np.where((high - means < means - low) & (np.arange(len(outputs)) >= first), -1.0, 1.0)
@@ -90,7 +93,11 @@ def _narrowed(knowledge: Knowledge, rule: Rule, belief: Belief, outputs: list[in
     belief = replace(
         belief,
         model=Model(
-            [tuning.model.priors[at] for at in outputs], limits, 0 if first else None, partial_readings=True
+            [tuning.model.priors[at] for at in outputs],
+            limits,
+            range(first),
+            worst=belief.model.worst,
+            partial_readings=True,
         ),
         posteriors=tuple(
             replace(each, mean=sign * each.mean) for each, sign in zip(posteriors, signs, strict=True)

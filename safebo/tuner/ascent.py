@@ -33,15 +33,18 @@ class Ascent:
         gp = self._explorer.objective(points)
         return (gp.mean - self._caution * np.sqrt(gp.variance)) / np.sqrt(gp.prior_variance)
 
+    def _ranked(self, points: Points) -> Values:
+        return self._explorer.ranked(points, self._values(points))
+
     def _best_open(self, points: Points, otherwise: Point) -> Point:
-        values = np.where(self._explorer.is_open(points), self._values(points).round(9), -np.inf)
+        values = np.where(self._explorer.is_open(points), self._ranked(points), -np.inf)
         return points[values.argmax()] if values.max() > -np.inf else otherwise
 
     def start(self) -> Point:
         """A good trial, or a place among those. They may all lie just outside of what is open now."""
         explorer, trials, first = self._explorer, self._explorer.knowledge.trials, self._explorer.known[0]
         points = np.vstack([first, explorer.placed(trials.points[trials.kept_limits])])
-        elites = points[np.argsort(-self._values(points).round(9), kind="stable")[:_ELITES]]
+        elites = points[np.argsort(-self._ranked(points), kind="stable")[:_ELITES]]
         way = explorer.axes.offsets(elites, elites[0]).mean(axis=0) + explorer.axes.offsets(elites[0], first)
         between = np.where(explorer.axes.named, elites[0], first + _BACK[:, None] * way)
         return self._best_open(np.vstack([elites, explorer.placed(between), first]), first)
@@ -50,6 +53,8 @@ class Ascent:
         """Go as far as the limits' slopes at the origin allow, and then back until a setting is open."""
         explorer, polytope = self._explorer, Polytope(self._explorer, origin, self.radius)
         step = np.zeros(len(polytope.basis))
+        if (explorer.slack(origin[None]) < 0).any():  # The way back to a wish leads downhill.
+            step = polytope.nearest(step)
         probes = DIFFERENCE * np.eye(len(step) + 1, len(step), -1)
         for _ in range(steps):
             values = self._values(polytope.at(step + probes))

@@ -15,18 +15,19 @@ from safebo._devices import own_settings
 from safebo.belief import Belief
 from safebo.errors import InputError
 from safebo.gate import Status, gate
-from safebo.gp.groups import Now, Observations
 from safebo.gp.emulator import Emulator, SourceRows
+from safebo.gp.groups import Now, Observations
 from safebo.gp.sources import Informed, Source, Values
 from safebo.gp.surrogate import Forecast
 from safebo.safety import LipschitzFromReadings
-from safebo.tuner import batches, beliefs, kinks, queries, rays
+from safebo.tuner import batches, beliefs, fronts, goals, kinks, queries, rays
 from safebo.tuner.acquisition import choose_by_rule
 from safebo.tuner.ascent import Ascent
 from safebo.tuner.axes import Mask, Point, Points
 from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
 from safebo.tuner.certification import Safety, assess
 from safebo.tuner.explorer import Explorer, follows_slopes
+from safebo.tuner.goals import Ends, Goal
 from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.precedence import Situation, affordable, precedence
 from safebo.tuner.seeds import Seeds
@@ -154,7 +155,7 @@ class Tuner:
 
     @own_settings()
     def queries(self, source: str, number: int, context: ArrayLike = (), pending: Any = ()) -> Points:
-        """Where to call a source before suggestion `number`. Ask again after `inform`, until there are none."""
+        """Where to call a source before suggestion `number`. Repeat after `inform`, until none come."""
         situation = self._situation(context, pending, None)
         emulator, candidates = (
             self._sources[source].emulator,
@@ -260,11 +261,12 @@ class Tuner:
     def _candidates(self, number: int, situation: Situation) -> Points:
         if (listed := self._listed(situation)) is not None:
             return listed
-        explorer = Explorer(self.knowledge, situation, self._known)
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
         random = np.random.RandomState([*divmod(self._seed, 2**32), number])
-        proposed = rays.propose(explorer, random)
-        return self.tuning.axes.distinct(np.concatenate([explorer.known, proposed]))
+        aims = rays.goals_of_trial(self.knowledge, random)
+        explorers = [Explorer(self.knowledge, situation, self._known, each) for each in aims]
+        proposed = [rays.propose(each, random) for each in explorers]
+        return self.tuning.axes.distinct(np.concatenate([explorers[0].known, *proposed]))
 
     @own_settings()
     def candidates(
@@ -327,28 +329,64 @@ class Tuner:
         )
 
     @own_settings()
-    def recommend(self, context: ArrayLike = ()) -> Choice:
-        """Of the settings whose safety rests on readings, the one with the highest guaranteed objective."""
-        knowledge, situation, objective = (
-            self.knowledge,
+    def recommend(
+        self, context: ArrayLike = (), objective: int | None = None, subject_to: Ends | None = None
+    ) -> Choice:
+        """Of the settings whose safety rests on readings, the one with the highest guaranteed objective.
+
+        Args:
+            objective: By default, the first.
+            subject_to: The lowest and the highest value of each output, which its bounds must keep.
+        """
+        situation, objective = (
             self._situation(context, (), None),
-            self.tuning.model.objective,
+            self.tuning.model.objective if objective is None else objective,
         )
         assert objective is not None
         if (points := self._listed(situation)) is None:
-            explorer = Explorer(knowledge, situation, _KNOWN_FOR_BEST, is_for_best=True)
+            explorer = self._explorer_for_best(situation, Goal(objective, subject_to))
             if follows_slopes(self.tuning):
-                found = Ascent(explorer, float(knowledge.beta[objective])).summit()
+                found = Ascent(explorer, float(self.knowledge.beta[objective])).summit()
             else:
                 found = explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)
             points = np.concatenate([explorer.known, found])
-        safety, lower = self._safety(points), np.zeros(len(points))
+        eligible, values = self._recommendable(points), np.zeros(len(points))
+        limited = None if subject_to else bool(self.tuning.is_limited[objective])
+        lower, upper = self._estimates(points[eligible], limited)[2:4]
+        values[eligible] = lower[objective]
+        if subject_to:
+            is_free = np.isinf(subject_to)
+            eligible[eligible] = (
+                (is_free[0] | (subject_to[0] <= lower.T)) & (is_free[1] | (subject_to[1] >= upper.T))
+            ).all(axis=1)
+        return _chosen(points, *gate(values, eligible & ~np.isnan(values)))  # A formula may have no value.
+
+    @own_settings()
+    def front(self, context: ArrayLike = ()) -> Points:
+        """Settings that `recommend` could return, of which none beats another in every objective's mean."""
+        situation = self._situation(context, (), None)
+        if (points := self._listed(situation)) is None:
+            points = fronts.search(self.knowledge, functools.partial(self._explorer_for_best, situation))
+        if not len(points := points[self._recommendable(points)]):
+            return points
+        means = np.hstack(
+            [self.surrogate.predict(each).table("mean") for each in self.knowledge.in_parts(points)]
+        )
+        return points[fronts.thinned(means[list(self.tuning.model.objectives)].T, self.reference())]
+
+    @own_settings()
+    def reference(self) -> Values:
+        """With several objectives, where the hypervolume is measured from."""
+        return goals.reference(self.knowledge)
+
+    def _explorer_for_best(self, situation: Situation, goal: Goal) -> Explorer:
+        return Explorer(self.knowledge, situation, _KNOWN_FOR_BEST, goal, is_for_best=True)
+
+    def _recommendable(self, points: Points) -> Mask:
+        safety = self._safety(points)
         eligible = safety.safe & (safety.proven | self.trials.at(points, ~self.trials.tripped))
         trusted = eligible & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
-        eligible = trusted if trusted.any() else eligible & knowledge.seeds.among(points)
-        is_limited = bool(self.tuning.is_limited[objective])
-        lower[eligible] = self._estimates(points[eligible], is_limited)[2][objective]
-        return _chosen(points, *gate(lower, eligible & ~np.isnan(lower)))  # A formula may have no value.
+        return trusted if trusted.any() else eligible & self.knowledge.seeds.among(points)
 
     def _estimates(self, points: Points, limited: bool | None = None) -> list[ByOutput]:
         """The first five tables of a `View`."""

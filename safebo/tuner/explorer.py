@@ -1,18 +1,20 @@
 """What a search of a box works with: the known settings, the lengthscales, and a test for the safe set."""
 
 import numpy as np
+from jaxtyping import Float
 
 from safebo import constants
 from safebo.gp.surrogate import SingleGP
 from safebo.tuner import placement
 from safebo.tuner.axes import Mask, Point, Points, Values
 from safebo.tuner.certification import assess
+from safebo.tuner.goals import Goal, pareto_ranks
 from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.precedence import Situation, affordable, merit, passable
 from safebo.tuner.tuning import Tuning
 
 _ELITES, _CHILDREN, _STARTS = 4, 96, 8
-_SLOPE_STEP = 0.05
+_SLOPE_STEP, _LAST = 0.05, 1e4
 
 
 def follows_slopes(tuning: Tuning) -> bool:
@@ -36,9 +38,9 @@ class Explorer:
     """
 
     def __init__(
-        self, knowledge: Knowledge, situation: Situation, size: int, *, is_for_best: bool = False
+        self, knowledge: Knowledge, situation: Situation, size: int, goal: Goal, *, is_for_best: bool = False
     ) -> None:
-        self.knowledge, self.axes, self.situation = knowledge, knowledge.axes, situation
+        self.knowledge, self.axes, self.situation, self.goal = knowledge, knowledge.axes, situation, goal
         self._is_for_best, self.known = (
             is_for_best,
             placement.starts(knowledge.tuning, situation, _known(knowledge, situation, size))[:size],
@@ -63,7 +65,17 @@ class Explorer:
 
     def merits(self, points: Points) -> Values:
         """-inf where a point is not open. Rounding keeps the order of equals the same in any unit."""
-        return np.where(self.is_open(points), merit(self.knowledge, points).round(9), -np.inf)
+        values = self.ranked(points, merit(self.knowledge, points, self.goal.objective))
+        return np.where(self.is_open(points), values, -np.inf)
+
+    def slack(self, points: Points) -> Float[np.ndarray, "wishes points"]:
+        """A recommendation's bounds must keep the goal's wishes. For a trial, they only say where to look."""
+        return self.goal.slack(self.knowledge, points, by_bounds=self._is_for_best)
+
+    def ranked(self, points: Points, values: Values) -> Values:
+        """The values; but points that miss a wish come after all others, the nearest first."""
+        missed = -self.slack(points).clip(max=0).sum(axis=0)
+        return np.where(missed > 0, -_LAST - missed, values).round(9)
 
     def renamed(self, points: Points, draws: Points) -> Points:
         """The points with a random name wherever a draw is below 1, since no line leads from name to name."""
@@ -77,9 +89,8 @@ class Explorer:
         return windows[:, 0].max(axis=0), windows[:, 1].min(axis=0)
 
     def objective(self, points: Points) -> SingleGP:
-        objective = self.knowledge.tuning.model.objective
-        assert objective is not None
-        return self.knowledge.surrogate.single_gp(objective, points)
+        assert self.goal.objective is not None
+        return self.knowledge.surrogate.single_gp(self.goal.objective, points)
 
     def slope(self, origin: Point) -> Point:
         """By how many prior deviations the objective's mean rises over one lengthscale of each parameter."""
@@ -116,13 +127,12 @@ def _aim(knowledge: Knowledge, known: Points) -> float:
 
 def _known(knowledge: Knowledge, situation: Situation, size: int) -> Points:
     """Seeds, the newest trials and those that read best, by turns; or the centre, if there are none."""
-    axes, trials, seeds, objective = (
-        knowledge.axes,
-        knowledge.trials,
-        knowledge.seeds,
-        knowledge.tuning.model.objective,
-    )
-    merits = np.zeros(len(trials)) if objective is None else trials.readings[:, objective]
+    axes, trials, seeds = knowledge.axes, knowledge.trials, knowledge.seeds
+    readings = trials.readings[:, list(knowledge.tuning.model.objectives)]
+    merits = readings.sum(axis=1)
+    if readings.shape[1] > 1:
+        ranks = pareto_ranks(np.where(trials.kept_limits[:, None], readings, np.nan))
+        merits = np.linspace(0, 0.5, len(trials)) - ranks
     merits = np.where(trials.kept_limits & ~trials.in_doubt.any(axis=1), merits, np.nan)
     turns = np.minimum(np.arange(len(trials))[::-1], np.argsort(np.argsort(-merits, kind="stable")))
     placed = axes.in_context(seeds.points, situation.context)

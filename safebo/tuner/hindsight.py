@@ -15,8 +15,12 @@ def note_penalties(tuning: Tuning, trials: Trials, expected: Forecast) -> bool:
 
     The first few readings cannot show what is usual, so earlier ones are looked at again.
     """
-    output = tuning.model.objective
-    if output is None or tuning.is_limited[output] or np.isnan(trials.readings[-1, output]):
+    changed = [_note_penalties(tuning, trials, expected, each) for each in tuning.model.objectives]
+    return any(changed)
+
+
+def _note_penalties(tuning: Tuning, trials: Trials, expected: Forecast, output: int) -> bool:
+    if tuning.is_limited[output] or np.isnan(trials.readings[-1, output]):
         return False
     rows = np.flatnonzero(trials.current & ~np.isnan(trials.readings[:, output]))
     rows = rows[int(trials.overrules[rows, output].any()) :]

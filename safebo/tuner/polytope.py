@@ -22,7 +22,7 @@ _Halfspaces = tuple[Float[np.ndarray, "limits free"], Float[np.ndarray, " limits
 
 DIFFERENCE = 1e-3
 # In radii: limits further away than this are left out, and one that is broken is made up by at most this.
-_FURTHEST, _RETREAT = 3.0, 0.1
+_FURTHEST, _RETREAT, _INSIDE_WISH = 3.0, 0.1, 0.01
 
 
 class Polytope:
@@ -46,6 +46,7 @@ class Polytope:
         has_faces = axes.period == 0
         learned = [*_output_limits(explorer, probes), _trip_limit(explorer, probes)]
         known = [
+            _wishes(explorer, probes, radius),
             (rows @ self.basis.T, room),
             (self.basis.T[has_faces], (axes.high - origin)[has_faces]),
             (-self.basis.T[has_faces], (origin - axes.low)[has_faces]),
@@ -101,6 +102,13 @@ def _output_limits(explorer: Explorer, probes: Points) -> list[_Halfspaces]:
     )
     slopes = (mean[:, 1:] - mean[:, :1]) / DIFFERENCE
     return [(slopes, above - kept), (-slopes, below - kept)]
+
+
+def _wishes(explorer: Explorer, probes: Points, radius: float) -> _Halfspaces:
+    """A step that slid along the very edge of a curved wish would miss it, and so aims a little inside."""
+    slack = explorer.slack(probes)
+    normals = (slack[:, :1] - slack[:, 1:]) / DIFFERENCE
+    return normals, slack[:, 0] - _INSIDE_WISH * radius * np.linalg.norm(normals, axis=1)
 
 
 def _trip_limit(explorer: Explorer, probes: Points) -> _Halfspaces:

@@ -112,13 +112,13 @@ def precedence(
         return group, None
     if in_step.any():
         # With exact readings and nothing new to try, the rule's scores are rounding error. Stay at the best.
-        return in_step, merit(knowledge, points) if is_exact else None
+        return in_step, merit(knowledge, points, knowledge.tuning.model.objective) if is_exact else None
     return is_seed & (is_open if is_open.any() else allowed), None
 
 
-def merit(knowledge: Knowledge, points: Points) -> Values:
+def merit(knowledge: Knowledge, points: Points, objective: int | None) -> Values:
     """Each point's pessimistic objective, or else its uncertainty, in units of the prior."""
-    objective, surrogate = knowledge.tuning.model.objective, knowledge.surrogate
+    surrogate = knowledge.surrogate
     if objective is None:
         prediction = surrogate.predict(points)
         return (prediction.table("std") / prediction.table("prior_std")).sum(axis=0)

@@ -10,10 +10,12 @@ import numpy as np
 from jaxtyping import Float
 
 from safebo.searches import LineSearch, RaySearch
-from safebo.tuner import slope_rays
+from safebo.tuner import goals, slope_rays
 from safebo.tuner.ascent import unit
 from safebo.tuner.axes import Points
 from safebo.tuner.explorer import Explorer, follows_slopes
+from safebo.tuner.goals import Goal
+from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.tuning import Tuning
 
 ByRay = Float[np.ndarray, " rays"]
@@ -42,14 +44,31 @@ class _Rays(NamedTuple):
 
 
 def most_points(tuning: Tuning) -> int:
-    search = tuning.search
+    """Of all of a suggestion's goals together."""
+    search, objectives = tuning.search, len(tuning.model.objectives)
     if isinstance(search, LineSearch):
         return search.total_size + 1
-    return slope_rays.MOST_POINTS if follows_slopes(tuning) else _RAYS * (search.inside + 1 + search.outside)
+    if follows_slopes(tuning):
+        return slope_rays.MOST_POINTS * (objectives + (objectives > 1))
+    return _RAYS * (search.inside + 1 + search.outside)
+
+
+def goals_of_trial(knowledge: Knowledge, random: np.random.RandomState) -> list[Goal]:
+    """Slopes lead to one place, so they are followed to each end of a front and to a place between.
+
+    Random rays start from all along the front anyway, and one goal is enough.
+    """
+    tuning = knowledge.tuning
+    if len(tuning.model.objectives) < 2:
+        return [Goal(tuning.model.objective)]
+    ends, within = goals.ends_of_front(knowledge), goals.within_front(knowledge, random)
+    if follows_slopes(tuning) and not isinstance(tuning.search, LineSearch):
+        return [*ends, within]
+    return [within if random.uniform() < 0.5 else ends[random.randint(len(ends))]]
 
 
 def propose(explorer: Explorer, random: np.random.RandomState) -> Points:
-    """At most `most_points` settings to consider."""
+    """Settings to consider for one goal."""
     tuning = explorer.knowledge.tuning
     if isinstance(tuning.search, LineSearch):
         return explorer.placed(_line(tuning.search, explorer, random))

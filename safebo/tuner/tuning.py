@@ -71,7 +71,9 @@ class Tuning:
                 "A TheoryWidth needs a fixed prior. Use a number for beta, or do not learn the prior."
             )
         self.domain, self.rule, self.axes = domain, as_rule(rule), axes or Axes.of(domain)
-        self.model = Model(model.priors, model.limits, model.objective, partial_readings=True)
+        self.model = Model(
+            model.priors, model.limits, model.objectives, worst=model.worst, partial_readings=True
+        )
         self.search, self.safeguards = search or RaySearch(), safeguards or Safeguards()
         self.step_limits = [each for each in exclusions if isinstance(each, StepLimit)]
         self.exclusions = [each for each in exclusions if not isinstance(each, StepLimit)]
