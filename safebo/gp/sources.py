@@ -53,13 +53,17 @@ class Source:
         said, variances = self._at_trials(observations)
         self._origin = said[np.isnan(observations.values).argmin(axis=0), np.arange(plain.size)]
         count = _FACTORS_CHOSEN_AT[bisect.bisect(_FACTORS_CHOSEN_AT, len(said)) - 1]
-        chosen = _likeliest_factors(observations.values[:count], said[:count])
+        fits = _log_fits(observations.values[:count], said[:count], _FACTORS[:, None])
+        chosen = (_LOG_CHANCES[:, None] + fits).round(6).argmax(axis=0)
         # Errors of the emulator at the trials are part of the residual, and must not count twice.
         self._factors, self._absorbed = _FACTORS[chosen], variances[-_LATEST:].mean(axis=0)
         self._residual.follow(self._less(observations, said), plain.now)
         self._residual.most_freedom = plain.most_freedom
         evidence = np.where(plain.counts > 1, self._residual.log_evidence - plain.log_evidence, 0)
-        return logit(constants.FIRST_TRUST) + _LOG_CHANCES[chosen] + evidence
+        # A GP predicts twice a smooth output nearly as well as the output itself, so the evidence alone would
+        # be slow to refute a source whose slopes have the wrong sign.
+        against = _log_fits(observations.values, said, self._factors[None])[0].clip(max=0)
+        return logit(constants.FIRST_TRUST) + _LOG_CHANCES[chosen] + evidence + against
 
     def _at_trials(self, observations: Observations) -> tuple[Cells, Cells]:
         """Each trial's are kept until the source has more rows, so that earlier residuals stay the same."""
@@ -99,13 +103,14 @@ class Source:
         return gp._replace(mean=gp.mean + change)
 
 
-def _likeliest_factors(readings: Cells, said: Cells) -> np.ndarray:
-    """For each output, the factor that best explains its changes from trial to trial."""
-    misses = np.diff(readings, axis=0) - _FACTORS[:, None, None] * np.diff(said, axis=0)
-    squares, counts = np.nansum(misses**2, axis=1), (~np.isnan(misses)).sum(axis=1)
-    # A source that is exact to the last digit would otherwise leave the choice to rounding.
-    squares = np.maximum(squares, 1e-12 * squares.max(axis=0) + 1e-300)
-    return (_LOG_CHANCES[:, None] - counts / 2 * np.log(squares / squares[0])).round(6).argmax(axis=0)
+def _log_fits(readings: Cells, said: Cells, factors: Float[np.ndarray, "factors #outputs"]) -> np.ndarray:
+    """How much better each factor explains each output's changes from trial to trial than zero does."""
+    changes = np.diff(readings, axis=0)
+    squares = np.nansum((changes - factors[:, None] * np.diff(said, axis=0)) ** 2, axis=1)
+    whole, counts = np.nansum(changes**2, axis=0), (~np.isnan(changes)).sum(axis=0)
+    # The floor keeps an exact source from leaving the choice to rounding.
+    floor = 1e-12 * np.maximum(whole, squares.max(axis=0)) + 1e-300
+    return counts / 2 * np.log((whole + floor) / (squares + floor))
 
 
 class Informed(Surrogate):

@@ -113,5 +113,5 @@ def _wishes(explorer: Explorer, probes: Points, radius: float) -> _Halfspaces:
 
 def _trip_limit(explorer: Explorer, probes: Points) -> _Halfspaces:
     boundaries = explorer.knowledge.boundaries
-    chances = np.zeros(len(probes)) if boundaries is None else boundaries.chance_beyond(probes)
-    return (chances[None, 1:] - chances[0]) / DIFFERENCE, explorer.trip_risk - chances[:1]
+    slack = np.zeros((0, len(probes))) if boundaries is None else boundaries.slack(probes, explorer.trip_risk)
+    return (slack[:, :1] - slack[:, 1:]) / DIFFERENCE, slack[:, 0]

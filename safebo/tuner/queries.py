@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from safebo import constants
-from safebo.gp.emulator import Emulator
+from safebo.gp.emulator import Emulator, Outputs
 from safebo.gp.sources import Values
 from safebo.tuner import placement
 from safebo.tuner.axes import Points
@@ -16,7 +16,7 @@ from safebo.tuner.precedence import Situation
 MOST_SOURCE_ROWS, _MOST_ROWS_CALLED, MOST_SOURCE_CALLS = 4096, 1000, 64
 # Each suggestion may spend a slope's worth of calls, and this many more.
 _SPARE_CALLS = 8
-_MOST_TARGETS, _NEIGHBOURS = 96, 96
+_MOST_TARGETS, _NEIGHBOURS, _SLIGHT = 96, 96, 0.35
 
 
 def choose(
@@ -35,14 +35,25 @@ def choose(
     # The newest trials come first, in case there are more than the calls allow.
     tried = trials.points[trials.taken.any(axis=1)][::-1]
     tried = axes.distinct(tried[~axes.among(tried, asked)][:MOST_SOURCE_CALLS])
-    allowed = (number + 1) * min(int(axes.is_movable.sum()) + _SPARE_CALLS, MOST_SOURCE_CALLS)
-    count = min(allowed, _MOST_ROWS_CALLED, len(asked) + MOST_SOURCE_CALLS) - len(asked)
+    each = min(int(axes.is_movable.sum()) + _SPARE_CALLS, MOST_SOURCE_CALLS)
+    count = min((number + 1) * each, _MOST_ROWS_CALLED, len(asked) + MOST_SOURCE_CALLS) - len(asked)
     if len(tried) or count <= 0:
         return tried[: _MOST_ROWS_CALLED - len(asked)]
     # Unlike the newer generators, this one promises the same stream in every NumPy release.
     pool = _pool(knowledge, situation, candidates(), np.random.RandomState([number, len(asked)]))
     pool = pool[~axes.among(pool, asked)]
-    return pool[_most_informative(emulator, int(is_of_use.argmax()), pool, count)] if len(pool) else pool
+    # Fewer rows than two slopes take cannot show how well they are interpolated.
+    if not len(pool) or (len(asked) >= 2 * each and _is_known(knowledge, emulator, is_of_use, pool)):
+        return pool[:0]
+    return pool[_most_informative(emulator, int(is_of_use.argmax()), pool, count)]
+
+
+def _is_known(knowledge: Knowledge, emulator: Emulator, outputs: Outputs, pool: Points) -> bool:
+    """Whether, over most of the pool, what a call could add is lost in what is not known of the machine."""
+    doubt = emulator.surrogate.predict_outputs(outputs, pool).table("std")
+    whole = knowledge.surrogate.predict_outputs(outputs, pool).table("std")
+    shares = np.nan_to_num(doubt / whole)[outputs].max(axis=0, initial=0)
+    return bool(outputs.any() and np.median(shares) < _SLIGHT)
 
 
 def _pool(

@@ -84,3 +84,11 @@ class Boundaries:
             shares = (1 + shapes.heights(self._axes, hazard, points) / gaps).clip(0, 1)
             chances = np.maximum(chances, shares @ shapes.weights)
         return chances
+
+    def slack(self, points: Points, risk: float) -> Float[np.ndarray, "boundaries points"]:
+        """How far the points lie short of each boundary that could take the whole of a risk by itself."""
+        slack = [np.zeros((0, len(points)))]
+        for hazard, shapes, gaps in self._found:
+            room = gaps * (risk / shapes.weights / 2 - 1) - shapes.heights(self._axes, hazard, points)
+            slack.append(room.T[shapes.weights > risk])
+        return np.concatenate(slack)

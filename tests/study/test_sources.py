@@ -157,7 +157,7 @@ def test_sources_follow_amendments():
         (lambda params: {"f": math.nan, "g": math.inf}, "gave f = nan at x = "),
         (lambda params: {"f": "high"}, "nothing usable .f is 'high'"),
         (lambda params: [1, 2], "nothing usable .its result is"),
-        (lambda params: {"G": 1.0}, "gave 'G', which is no output.*The outputs are: f, g"),
+        (lambda params: {"heat": 1.0}, "gave 'heat', which is no output.*The outputs are: f, g"),
     ],
 )
 def test_a_failing_function_warns_and_is_no_trip(function, message, tmp_path):
