@@ -13,13 +13,16 @@ from safebo.belief import Belief
 from safebo.confidence import Interval
 from safebo.gate import gate
 from safebo.gp.numpy_prior import padded
+from safebo.gp.snapshots import DensePosterior
 from safebo.lipschitz import Lipschitz
 from safebo.model import Limit, Model
 from safebo.rules.base import Rule
 from safebo.tuner import goals
 from safebo.tuner.axes import Mask, Points
 from safebo.tuner.beliefs import belief_on, is_built_in
+from safebo.tuner.bounds import ByOutput
 from safebo.tuner.certification import Safety
+from safebo.tuner.explorer import follows_slopes
 from safebo.tuner.knowledge import Knowledge
 
 # Suggestion number n has the key fold_in(seed, purpose + n). Sweeps use the lower purposes.
@@ -27,6 +30,9 @@ _SUGGESTION = 3 << 28
 # A rule's program grows with the outputs that it sees, so a built-in rule sees the objective and this many of
 # the limits, those nearest to binding. A user's own may refer to any output, and so sees them all.
 _BINDING_LIMITS = 4
+# A value is well known if its variance is below this share of the noise's; and a limit is idle if no target
+# has this chance of breaking it. A sliver of the variance stays, so that rounding makes none negative.
+_WELL_KNOWN, _IDLE_CHANCE, _EXPLAINED = 1 / 3, 1e-4, 0.9999
 
 
 @full_precision
@@ -69,9 +75,29 @@ def choose_by_rule(
     )
     if len(leading) > 1:
         belief = replace(belief, model=replace(model, worst=tuple(goals.reference(knowledge))))
+    if follows_slopes(knowledge.tuning) and is_built_in(rule) and len(leading) == 1:
+        belief = _about_slopes(belief, safety.chance[shown or slice(None)], 0 if shown else leading[0])
     if shown is not None:
         rule, belief = _narrowed(knowledge, rule, belief, shown)
     return jitted(_rule_choice, rule, belief, np.array(draw, np.int64))()
+
+
+def _about_slopes(belief: Belief, chances: ByOutput, objective: int) -> Belief:
+    """The belief as if each well-known value at the best setting were exact, unless a limit binds near there.
+
+    Close to a peak among many parameters, the targets crowd around the best setting. A rule would then read
+    it again and again for the sake of its level, though only the slopes around it can lead any higher.
+    """
+    best = np.where(belief.allowed, belief.posteriors[objective].mean[0], -np.inf).argmax()
+    is_idle = chances[:, np.asarray(belief.valid)[: chances.shape[1]]].max(axis=1, initial=0) < _IDLE_CHANCE
+    posteriors = list(belief.posteriors)
+    for at, each in enumerate(posteriors):
+        is_known = 0 < each.variance[best] < _WELL_KNOWN * each.noise_variance[best]
+        if isinstance(each, DensePosterior) and is_known and (at == objective or is_idle[at]):
+            column = np.asarray(each.matrix)[best]
+            matrix = each.matrix - _EXPLAINED * np.outer(column, column) / column[best]
+            posteriors[at] = replace(each, matrix=matrix, variance=np.diag(matrix).clip(0))
+    return replace(belief, posteriors=tuple(posteriors))
 
 
 def _narrowed(knowledge: Knowledge, rule: Rule, belief: Belief, outputs: list[int]) -> tuple[Rule, Belief]:

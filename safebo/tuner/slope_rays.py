@@ -18,8 +18,9 @@ MOST_POINTS = 1 + _TARGETS + _UPHILL + _WIDER + _INWARD + _LEVELS
 _CAUTION, _ASCENT_STEPS, _SLOPE_DIFFERENCE = 0.5, 4, 0.02
 # The longest step is at least this share of the objective's lengthscale.
 _LEAST_SHARE = 0.3
-# In steps: where the rays end, and where the targets lie. Near targets would favour trials that stay put.
-_LONGEST_STEPS, _TARGET_STEPS = 1.7, 3.0
+# In steps: where the rays end, and where the targets lie. Most are far, since near ones would favour trials
+# that stay put; but close to a peak, only near ones can beat the best setting.
+_LONGEST_STEPS, _TARGET_STEPS = 1.7, np.resize([3, 3, 3, 1, 3, 3, 3, 0.3], (_TARGETS, 1))
 # How far the rays start back from the best setting, as shares of the way to the haven.
 _BACK = np.resize([0, 0.1, 0, 0.3, 0, 0.03, 0, 0.5], _UPHILL + _WIDER)
 # A wish is this many steps long. Where limits block most of the slope, what is left then still makes a step.
