@@ -55,7 +55,7 @@ def _with_simulator(name: str, source: str, trials: int, seed: int) -> Figures:
         )
 
     study = tune(bench, sources=response and {source: simulate})
-    trust = np.mean([each.trust[source] for each in study.model().values()]) if response else np.nan
+    trust = study.model()[plant.outputs[0]].trust[source] if response else np.nan
     return bench.result()._asdict() | {"calls": calls / trials, "trust": trust}
 
 

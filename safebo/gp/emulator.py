@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from safebo.gp.groups import Observations
 from safebo.gp.hyperprior import Learned
 from safebo.gp.numpy_prior import Points
+from safebo.gp.refitting import Effort
 from safebo.gp.surrogate import Cells, Surrogate
 from safebo.model import Model, Prior
 
@@ -15,8 +16,9 @@ Outputs = Bool[np.ndarray, " outputs"]
 
 # Rows whose noise is below this share of their scale are taken at their word, and are not smoothed.
 _EXACT = 3e-3
-# Rows come by the dozen, so the GPs are chosen anew less often than a machine's are.
-_CHOSEN_AT = (0, 2, 8, 24, 64, 160, 400, 1024)
+# Rows come by the dozen, and every look at a setting costs each GP their square. So an emulator has few GPs,
+# which are seldom chosen anew. Its errors show in the residuals, where the real readings judge them.
+_EFFORT = Effort((0, 2, 8, 24, 64, 160, 400, 1024), most_gps=3)
 
 
 class SourceRows(NamedTuple):
@@ -46,7 +48,7 @@ class Emulator:
             [Learned(scale_stated=False, noise_stated=False)] * len(priors),
             point,
             None,
-            chosen_at=_CHOSEN_AT,
+            effort=_EFFORT,
         )
         self.take(SourceRows(np.empty((0, len(point))), np.empty((0, len(priors)))))
 

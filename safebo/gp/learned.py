@@ -20,7 +20,6 @@ class LearnedGroup(Group):
 
     Args:
         variance: The guessed kernel's.
-        chosen_at: The numbers of readings at which the GPs are chosen anew.
     """
 
     def __init__(
@@ -30,10 +29,10 @@ class LearnedGroup(Group):
         guesses: Sequence[Guess],
         variance: float,
         dims: int,
-        chosen_at: Sequence[int],
+        effort: refitting.Effort,
     ) -> None:
         super().__init__(outputs, priors, bool(np.isfinite(guesses[0].limits).any()))
-        self._guesses, self._variance, self._chosen_at = list(guesses), variance, chosen_at
+        self._guesses, self._variance, (self._chosen_at, self._most_gps) = list(guesses), variance, effort
         self._choices: list[refitting.Choice] = []
         self._chosen: refitting.Choice | None = None
         self._taken = Readings.none(dims, len(outputs))
@@ -54,7 +53,7 @@ class LearnedGroup(Group):
         for count in due[len(choices) :]:
             hyperprior, last = self._hyperprior(readings, count), choices[-1] if choices else None
             levelled = self._levelled(readings.at(slice(count)), count)[0]
-            choices.append(refitting.choose(self.priors[0], hyperprior, levelled, last))
+            choices.append(refitting.choose(self.priors[0], hyperprior, levelled, last, self._most_gps))
         choice = choices[-1]
         if choice is not self._chosen:
             hyperprior = self._hyperprior(readings, choice.readings)

@@ -164,18 +164,22 @@ def blend(
     parts: Sequence[tuple[Float[np.ndarray, " outputs"], Int[np.ndarray, " part"], Mixture]],
 ) -> Mixture:
     """The weighted sum of mixtures, for some outputs in rising order. Each part names its own outputs."""
-    owners, pieces = [], []
+    pieces = []
     for weights, own, mixture in parts:
-        owner = np.repeat(own, mixture.counts)
-        if (rows := np.flatnonzero(np.isin(owner, outputs) & (weights[owner] > 0))).size:
-            weighted = mixture._replace(weights=mixture.weights * weights[owner, None])
-            owners.append(owner[rows])
-            pieces.append([np.broadcast_to(each, (len(owner), each.shape[1]))[rows] for each in weighted[1:]])
-    owner = np.concatenate(owners)
-    order = np.argsort(owner, kind="stable")
-    return Mixture(
-        np.bincount(owner)[outputs], *(np.concatenate(each)[order] for each in zip(*pieces, strict=True))
+        owners = np.repeat(own, mixture.counts)
+        if (rows := np.flatnonzero(np.isin(owners, outputs) & (weights[owners] > 0))).size:
+            weighted = mixture._replace(weights=mixture.weights * weights[owners, None])
+            pieces.append((owners[rows], weighted, slice(None) if len(rows) == len(owners) else rows))
+    owners = np.concatenate([each[0] for each in pieces])
+    places = np.split(
+        np.argsort(np.argsort(owners, kind="stable")), np.cumsum([len(each[0]) for each in pieces])
     )
+    # The tables are large, so each part is copied once, straight to its place.
+    tables = [np.empty((len(owners), each.shape[1])) for each in pieces[0][1][1:]]
+    for (_, mixture, rows), place in zip(pieces, places, strict=False):
+        for table, part in zip(tables, mixture[1:], strict=True):
+            table[place] = part[rows]
+    return Mixture(np.bincount(owners)[outputs], *tables)
 
 
 class Prediction(NamedTuple):

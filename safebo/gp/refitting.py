@@ -9,44 +9,27 @@ import numpy as np
 from jaxtyping import Float
 
 from safebo import constants
-from safebo.gp.bank import Bank, Hypotheses, Readings
+from safebo.gp.bank import Bank, Hypotheses, Readings, normalized
 from safebo.gp.hyperprior import Cells, Hyperprior
 from safebo.gp.numpy_prior import NumpyPrior, Stretches
 
 # The numbers of readings at which the GPs are chosen. Choosing is cubic, so it grows rare.
 CHOSEN_AT = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    6,
-    8,
-    10,
-    13,
-    16,
-    20,
-    25,
-    32,
-    40,
-    50,
-    64,
-    80,
-    100,
-    128,
-    176,
-    256,
-    384,
-    640,
-    1024,
-    2048,
-)
+    0, 1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64, 80, 100, 128, 176, 256, 384, 640, 1024, 2048,
+)  # fmt: skip
 # A GP stays if its log weight is within this of the best one's, for some output.
 _LOG_WEIGHT_KEPT = 12.0
 _FACTOR_ENTRIES_AT_ONCE = 2**23
 # The relevances are fitted to this many of the readings and of the outputs, in this many steps.
 _READINGS_FITTED, _OUTPUTS_FITTED, _FITTING_STEPS = 128, 8, 2
 _DIFFERENCE = 1e-4
+
+
+class Effort(NamedTuple):
+    """At how many readings the GPs are chosen, and how many of the likeliest are kept at most."""
+
+    chosen_at: tuple[int, ...] = CHOSEN_AT
+    most_gps: int | None = None
 
 
 class Choice(NamedTuple):
@@ -61,7 +44,9 @@ class Choice(NamedTuple):
     relevance: Float[np.ndarray, " dims"]
 
 
-def choose(prior: NumpyPrior, hyperprior: Hyperprior, readings: Readings, last: Choice | None) -> Choice:
+def choose(
+    prior: NumpyPrior, hyperprior: Hyperprior, readings: Readings, last: Choice | None, most_gps: int | None
+) -> Choice:
     """Climb from the GPs that were chosen last, until no neighbour is worth keeping."""
     (count, dims), outputs = readings.points.shape, readings.residuals.shape[1]
     wanted, relevance = hyperprior.everywhere, np.ones(dims)
@@ -84,6 +69,9 @@ def choose(prior: NumpyPrior, hyperprior: Hyperprior, readings: Readings, last: 
         weighed |= wanted
         kept = (log_weights >= log_weights.max(axis=(0, 1, 2, 3)) - _LOG_WEIGHT_KEPT).any(axis=-1)
         wanted = _with_neighbours(kept, hyperprior.stride)
+    if most_gps is not None:
+        votes = normalized(log_weights[kept]).sum(axis=1).round(6)
+        kept.flat[np.flatnonzero(kept)[np.argsort(-votes, kind="stable")[most_gps:]]] = False
     return Choice(count, kept, relevance)
 
 

@@ -15,7 +15,7 @@ from safebo.gp.hyperprior import Guess, Learned, noise_kinds
 from safebo.gp.learned import LearnedGroup
 from safebo.gp.mixture import Prediction
 from safebo.gp.numpy_prior import NumpyPrior, Points, Stretches, content_of
-from safebo.gp.refitting import CHOSEN_AT
+from safebo.gp.refitting import Effort
 from safebo.gp.summaries import Hyperparameters, summarize
 from safebo.model import Model
 
@@ -84,7 +84,7 @@ class Surrogate:
         grid: Points that are looked at in every round, if there are any.
         spacing: The finest step of any parameter, as a share of its range; zero if one is continuous.
         derived: The outputs that are formulas of the others. They belong to no group.
-        chosen_at: The numbers of readings at which learned outputs' GPs are chosen anew.
+        effort: How thoroughly learned outputs' GPs are chosen.
 
     Attributes:
         most_freedom: For each learned output, a cap on the degrees of freedom of its predictions.
@@ -98,7 +98,7 @@ class Surrogate:
         grid: Points | None,
         spacing: float = 0.0,
         derived: Sequence[Derived] = (),
-        chosen_at: Sequence[int] = CHOSEN_AT,
+        effort: Effort | None = None,
     ) -> None:
         (low, high), priors = model.ranges, [NumpyPrior(each, len(point)) for each in model.priors]
         is_limited, alike = np.isfinite(low) | np.isfinite(high), dict[Hashable, list[int]]()
@@ -130,7 +130,7 @@ class Surrogate:
                 for each in outputs
                 if (how := learned[each])
             ]
-            self.groups.append(LearnedGroup(outputs, own, guesses, variance, len(point), chosen_at))
+            self.groups.append(LearnedGroup(outputs, own, guesses, variance, len(point), effort or Effort()))
         self.size, self.most_freedom = len(priors), np.full(len(priors), np.inf)
 
     def follow(self, observations: Observations, now: Now) -> None:

@@ -16,7 +16,7 @@ from safebo.tuner.precedence import Situation
 MOST_SOURCE_ROWS, _MOST_ROWS_CALLED, MOST_SOURCE_CALLS = 4096, 1000, 64
 # Each suggestion may spend a slope's worth of calls, and this many more.
 _SPARE_CALLS = 8
-_MOST_TARGETS, _NEIGHBOURS, _SLIGHT = 96, 96, 0.35
+_MOST_TARGETS, _NEIGHBOURS, _SAMPLE, _SLIGHT = 96, 96, 16, 0.35
 
 
 def choose(
@@ -50,6 +50,7 @@ def choose(
 
 def _is_known(knowledge: Knowledge, emulator: Emulator, outputs: Outputs, pool: Points) -> bool:
     """Whether, over most of the pool, what a call could add is lost in what is not known of the machine."""
+    pool = pool[:: 1 + len(pool) // _SAMPLE]
     doubt = emulator.surrogate.predict_outputs(outputs, pool).table("std")
     whole = knowledge.surrogate.predict_outputs(outputs, pool).table("std")
     shares = np.nan_to_num(doubt / whole)[outputs].max(axis=0, initial=0)
