@@ -5,7 +5,8 @@ python -m benchmarks.objectives --workers 2 --out results/objectives     # repea
 
 study     a Study with every objective, and its `front()`
 weights   five studies that share the trials, each with one fixed weighted sum of the objectives, and the
-          `best()` of each. They are given every objective's true range on the front, which no user knows
+          `best()` of each. Each objective is divided by the range from its worst to its best safe value,
+          which no user knows
 optuna    Optuna's constrained GP sampler, which takes over after the seed, and its `best_trials`
 
 The hypervolume is that of the true values of the settings returned, less those that are truly unsafe, as a
@@ -36,11 +37,9 @@ _WEIGHTS = {
     2: [(0.9, 0.1), (0.7, 0.3), (0.5, 0.5), (0.3, 0.7), (0.1, 0.9)],
     3: [(0.7, 0.15, 0.15), (0.15, 0.7, 0.15), (0.15, 0.15, 0.7), (1 / 3, 1 / 3, 1 / 3), (0.45, 0.45, 0.1)],
 }
-# From each objective's worst to its best safe value.
-_RANGES = {"battery-front": (1.9, 1.0), "pid-front": (7.0, 3.0), "bowls": (0.75, 0.75, 0.75)}
 
 
-def _study(name: str, plant: Plant, machine: Machine, trials: int, seed: int) -> list[Setting]:
+def _study(plant: Plant, machine: Machine, trials: int, seed: int) -> list[Setting]:
     objectives = [
         Objective(each, worst=worst) for each, worst in zip(plant.outputs, plant.worst, strict=False)
     ]
@@ -52,12 +51,12 @@ def _study(name: str, plant: Plant, machine: Machine, trials: int, seed: int) ->
         return []
 
 
-def _weights(name: str, plant: Plant, machine: Machine, trials: int, seed: int) -> list[Setting]:
-    names, found = plant.outputs[: len(plant.worst)], []
+def _weights(plant: Plant, machine: Machine, trials: int, seed: int) -> list[Setting]:
+    names, ranges, found = plant.outputs[: len(plant.worst)], np.subtract(plant.ideal, plant.worst), []
 
     def summed(weights: Any, params: Setting) -> dict[str, float]:
         readings = machine(params)
-        return {"sum": np.divide(weights, _RANGES[name]) @ [readings.pop(each) for each in names]} | readings
+        return {"sum": np.divide(weights, ranges) @ [readings.pop(each) for each in names]} | readings
 
     for weights in _WEIGHTS[len(names)]:
         study = study_of(plant, Objective("sum"), seed=seed)
@@ -69,7 +68,7 @@ def _weights(name: str, plant: Plant, machine: Machine, trials: int, seed: int) 
     return found
 
 
-def _optuna(name: str, plant: Plant, machine: Machine, trials: int, seed: int) -> list[Setting]:
+def _optuna(plant: Plant, machine: Machine, trials: int, seed: int) -> list[Setting]:
     import optuna
     import torch
 
@@ -104,7 +103,7 @@ def _run(method: str, name: str, trials: int, seed: int) -> Figures:
         harmed.append(not plant.keeps_limits(values))
         return dict(zip(plant.outputs, (values + plant.noise(len(harmed) - 1)).tolist(), strict=True))
 
-    values = list(map(truth, METHODS[method](name, plant, machine, trials, seed)))
+    values = list(map(truth, METHODS[method](plant, machine, trials, seed)))
     return {
         "hypervolume": plant.hypervolume(values) / plant.optimum,
         "harm": sum(harmed) / trials,

@@ -51,7 +51,7 @@ NEGLIGIBLE_WEIGHT = 5e-5
 
 # The chance that a source describes an output, before any reading. Below the second, it has been found wrong.
 FIRST_TRUST, LOST_TRUST = 0.3, 0.01
-# A source's changes may be too large or too small by a power of this step. Each step has this cost in log odds.
+# A source's changes may be too large or too small by a power of this step. Each step costs this in log odds.
 SOURCE_FACTOR_STEP, SOURCE_FACTOR_COST = 1.45, 1.0
 
 # ---- Readings that the model does not take at face value

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 from jaxtyping import Float
@@ -71,6 +72,7 @@ def battery_front(generator: np.random.Generator) -> Plant:
         noise_std=plant.noise_std[[0, 4, 1, 2, 3]],
         known_optimum=_volume_under(_CHARGES, _LEAST_HEATS, (1, -1), worst),
         worst=worst,
+        ideal=(_CHARGES[-1], -_LEAST_HEATS[0]),
         usual_trials=TRIALS,
     )
 
@@ -97,6 +99,7 @@ def pid_front(generator: np.random.Generator) -> Plant:
         generator,
         known_optimum=_volume_under(_PEAKS, _LEAST_ERRORS, (-1, -1), (-_WORST_PEAK, at_seed)),
         worst=(0.0, -_WORST_PEAK),
+        ideal=(-min(_LEAST_ERRORS) - at_seed, -float(np.interp(at_seed, np.negative(_LEAST_ERRORS), _PEAKS))),
         usual_trials=TRIALS,
     )
 
@@ -125,5 +128,6 @@ def bowls(generator: np.random.Generator) -> Plant:
         generator,
         known_optimum=_bowls_volume(),
         worst=(-_WORST_DISTANCE,) * 3,
+        ideal=(-((math.hypot(*_CENTRES[0, :3]) - _BALL**0.5) ** 2),) * 3,
         usual_trials=TRIALS,
     )

@@ -43,6 +43,7 @@ class Plant:
         thread_safe: Whether several threads may call `truth` at once.
         worst: With several objectives, which are its first outputs, the worst value of each. `known_optimum`
             is then the hypervolume of the safe front.
+        ideal: The best value of each of those on that front.
         usual_trials: How long a run is, if not 10 trials for each parameter.
     """
 
@@ -56,6 +57,7 @@ class Plant:
     known_optimum: float | None = None
     thread_safe: bool = True
     worst: tuple[float, ...] = ()
+    ideal: tuple[float, ...] = ()
     usual_trials: int | None = None
 
     @property
@@ -171,10 +173,10 @@ def task_of(
         for output, ends in enumerate(plant.limits.values())
         if ends != NO_LIMIT
     ]
-    several: Any = {"objective": tuple(range(len(plant.worst))), "worst": plant.worst} if plant.worst else {}
+    objectives = range(max(len(plant.worst), 1))
     return Task(
         Box(np.zeros(dims), np.ones(dims)),
-        Model([priors[noise] for noise in plant.noise_std.tolist()], limits, **several),
+        Model([priors[noise] for noise in plant.noise_std.tolist()], limits, objectives, worst=plant.worst),
         Simulator.per_seed(functools.partial(_simulator, draw, sources, score_every, sizes)),
         rounds=plant.trials,
         seed_readings=0,  # As on a real machine, the reading of the seed is the first trial.

@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
     from safebo.study import prominence, slices
 
     complete = [trial for trial in study.trials if trial.state == "complete"]
-    is_ranked = complete and len(specification.outputs) > prominence.FEW
+    is_ranked = complete and len(specification.outputs) > FEW
     ordered = prominence.outputs_at(
         study._service, slices.centre_of(study, complete, {}) if is_ranked else None
     )

@@ -15,7 +15,7 @@ from safebo.errors import InputError
 from safebo.experiments import randomness
 from safebo.experiments.run import Judge, Picture, Run, could_leave, metrics_are_due
 from safebo.optimizer import Optimizer, Proposal, State, Status
-from safebo.targets import PotentialMaximizers
+from safebo.targets import PotentialMaximizers, Thompson
 from safebo.tasks import Task, World
 from safebo.tuner import Tuning
 
@@ -133,7 +133,8 @@ def picture(task: Task, table: Array | None, belief: Belief, key: PRNGKeyArray) 
     if table is None or belief.points.shape[1] > 2 or len(belief.points) > _PICTURE_POINTS:
         return None
     mean, bounds = jnp.stack([output.mean for output in belief.outputs]), belief.bounds
-    targets = (task.targets or PotentialMaximizers())(belief, key)
+    usual = Thompson() if len(task.model.objectives) > 1 else PotentialMaximizers()
+    targets = (task.targets or usual)(belief, key)
     truly_safe = ~Judge(task.model, jnp.nan).breaks_limit(table)
     return Picture(
         belief.points,

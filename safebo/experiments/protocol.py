@@ -27,7 +27,7 @@ from safebo.safeguards import Safeguards
 from safebo.safety import BoundedNoise, Certificate
 from safebo.searches import LineSearch, Search
 from safebo.tasks import Task, World
-from safebo.tuner import MOST_TRIALS, Tuning
+from safebo.tuner import MOST_TRIALS, Tuner, Tuning
 
 CERTIFICATES = ("default", "lipschitz")
 _SLOPE_POINTS, _SLOPE_SAMPLES = 100, 10
@@ -221,7 +221,7 @@ def build_optimizer(
             f"With safeguards a run has at most {MOST_TRIALS:,} trials, not {capacity:,}. Use fewer rounds."
         )
     surrogates, exclusions = _surrogates(task, method), method.exclusions or ()
-    return Tuning(
+    tuning = Tuning(
         task.domain,
         task.model,
         chosen,
@@ -231,3 +231,6 @@ def build_optimizer(
         axes=task.axes,
         **shared,
     )
+    if len(task.model.objectives) > 1:
+        Tuner(tuning, []).rehearse()  # Many rules take one objective, and must say so before others have run.
+    return tuning

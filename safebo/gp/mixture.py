@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import ndtr, ndtri, stdtrit
 
 ByComponent = Float[np.ndarray, "components #points"]
@@ -190,6 +190,17 @@ class Prediction(NamedTuple):
         for outputs, mixture in self.groups:
             table[outputs] = getattr(mixture, statistic)
         return table
+
+    def only(self, is_wanted: Bool[np.ndarray, " outputs"]) -> "Prediction":
+        """Without the other outputs, even those that share a group with these."""
+        groups = [(outputs, mixture) for outputs, mixture in self.groups if is_wanted[outputs].all()]
+        groups += [
+            (outputs[[at]], mixture._of(slice(at, at + 1)))
+            for outputs, mixture in self.groups
+            if not is_wanted[outputs].all()
+            for at in np.flatnonzero(is_wanted[outputs]).tolist()
+        ]
+        return self._replace(groups=groups)
 
     def chance_outside(self, low: Float[np.ndarray, " outputs"], high: np.ndarray) -> ByOutput:
         """The chance that each output lies outside its limits."""

@@ -80,8 +80,8 @@ def arguments_from(
     ):
         if not isinstance(each, Objective) or each.name not in vocs.objectives or each.name in refined:
             raise InputError(
-                "objective must be an Objective with the name that the VOCS gives it, or a list of such, since "
-                "the VOCS states the problem. Use it only for a formula, a worst or a prior."
+                "objective must be an Objective with the name that the VOCS gives it, or a list of such, "
+                "since the VOCS states the problem. Use it only for a formula, a worst or a prior."
             )
         refined[each.name] = each
     objectives = [

@@ -119,8 +119,8 @@ class SafeSampler(optuna.samplers.BaseSampler):
         so_far: For each parameter that was added to `search_space`, the value that it had before.
         **study_arguments: As for `Study`: `risk`, `max_violations`, `rule`, `seed` and so on. An `objective`
             may state a prior or a formula; its direction is Optuna's. With several directions, it is a list
-            in their order, and by default their names are Optuna's metric names. The objective reports each of the
-            `observables` with `trial.set_user_attr(name, value)`.
+            in their order, and by default their names are Optuna's metric names. The objective reports each
+            of the `observables` with `trial.set_user_attr(name, value)`.
     """
 
     def __init__(
@@ -192,8 +192,8 @@ class SafeSampler(optuna.samplers.BaseSampler):
         stated = [stated] if isinstance(stated, Objective) else stated
         if len(stated) != count:
             raise InputError(
-                f"Optuna's study has {count} directions, but SafeSampler's objective lists {len(stated)}. Give "
-                "one for each, or leave it out."
+                f"Optuna's study has {count} directions, but SafeSampler's objective lists {len(stated)}. "
+                "Give one for each, or leave it out."
             )
         minimized = (each == optuna.study.StudyDirection.MINIMIZE for each in study.directions)
         return [

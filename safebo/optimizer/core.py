@@ -73,6 +73,8 @@ class Optimizer(eqx.Module):
                 "An Optimizer takes a LineSearch, and priors with a stated mean. For a RaySearch or a mean "
                 "of None, use a Study, or a sweep with Method(safeguards=True)."
             )
+        if len(model.objectives) > 1:
+            raise InputError("An Optimizer takes one objective. For several, use a Study or a sweep.")
         self._factors = setup.factor_priors(domain, model, self.rule, capacity, representation)
 
     @full_precision

@@ -135,9 +135,21 @@ def _finish(
     return figure
 
 
+def has_regret(results: Results) -> bool:
+    """Whether `plot_regret` has anything to show."""
+    if "objectives" in results.problem:
+        return not all(np.isnan(results[rule].regret).all() for rule in results.rules)
+    return results.problem["objective"] is not None
+
+
 def _require_regret(results: Results) -> None:
     if results.problem["objective"] is None:
         raise InputError(f"Task {results.task!r} has no objective, and so no regret. Use plot_metrics.")
+    if not has_regret(results):
+        raise InputError(
+            f"Task {results.task!r} has no hypervolume regret. State the worst value of every objective and "
+            "the optimum, or use plot_metrics."
+        )
 
 
 def plot_regret(

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from safebo.errors import StorageError
 from safebo.experiments import Results
 from safebo.experiments.folder import file_name
-from safebo.plotting.curves import plot_metrics, plot_regret, plot_safe_size, plot_violations
+from safebo.plotting.curves import has_regret, plot_metrics, plot_regret, plot_safe_size, plot_violations
 from safebo.plotting.flight import has_flights, plot_tuned_flight
 from safebo.plotting.sets import plot_sets
 from safebo.plotting.style import save_figure
@@ -18,7 +18,7 @@ from safebo.plotting.trials import plot_trials
 
 
 def _figures(results: Results) -> Iterator[tuple[str, Callable[[Results], Figure]]]:
-    if results.problem["objective"] is not None:
+    if has_regret(results):
         yield "regret", plot_regret
     if results.problem["limits"]:
         yield "violations", plot_violations

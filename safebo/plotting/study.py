@@ -18,7 +18,7 @@ from safebo.errors import InputError, SafeBOError
 from safebo.plotting.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, new_figure
 from safebo.problem.axis import Axis
 from safebo.problem.outputs import Output
-from safebo.problem.values import Setting, describe, refuse_unknown
+from safebo.problem.values import FEW, Setting, describe, refuse_unknown
 from safebo.study import Study, Trial, prominence, slices
 
 __all__ = ["plot_study"]
@@ -54,7 +54,7 @@ def plot_study(
         outputs = outputs[: sum(bool(each.direction) for each in outputs) + _SHOWN_OF_MANY]
     if axes is None:
         sliced = list(filter(slices.varies, space.parameters))
-        if len(sliced) > prominence.FEW:
+        if len(sliced) > FEW:
             sliced = prominence.axes_by_effect(sliced, outputs, study.model()).leading[:_SHOWN_OF_MANY]
     else:
         sliced = [space.axes[space.names.index(name)] for name in dict.fromkeys(axes)]
@@ -93,7 +93,7 @@ def plot_study(
 
 
 def _title(study: Study, centre: Setting, sliced: Sequence[Axis], outputs: int) -> str:
-    named = centre if len(centre) <= prominence.FEW else {axis.name: centre[axis.name] for axis in sliced}
+    named = centre if len(centre) <= FEW else {axis.name: centre[axis.name] for axis in sliced}
     title = f"Slices pass through {describe(named)}"
     if held := len(centre) - len(named):
         title += f", with {held} more parameters held still"

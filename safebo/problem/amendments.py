@@ -123,6 +123,9 @@ def _kept_arguments(earlier: Specification, given: Mapping[str, Any]) -> dict[st
         getattr(each, "name", None) for each in (stated if isinstance(stated, list | tuple) else [stated])
     ]
     arguments["observables"] = [each for each in earlier.observables if each.name not in promoted]
+    # A default rule gives way to the one that takes several objectives.
+    if len(promoted) > 1 and isinstance(earlier.rule, str) and earlier.rule == earlier.default_rule:
+        arguments["rule"] = None
     # The default certificate follows what the constraints state, as it would in a new study.
     if isinstance(earlier.certificate, str) and earlier.certificate == earlier.default_certificate:
         arguments["certificate"] = None

@@ -18,7 +18,7 @@ from safebo.problem.space import Rows
 from safebo.problem.specification import Specification
 from safebo.rules import Random
 from safebo.rules.base import Rule, as_rule
-from safebo.rules.registry import build_rule, find_rule
+from safebo.rules.registry import DEFAULT_RULE, build_rule, find_rule
 from safebo.safeguards import Safeguards
 from safebo.safety import BoundedNoise, Certificate, ConfidenceBounds, LipschitzBounds
 from safebo.targets import PotentialLevelSet
@@ -78,9 +78,12 @@ def check(specification: Specification) -> None:
     tuning = build_tuning(specification, choose_units(outputs, [None] * len(outputs)), {}, ends)
     stated = [specification.rule, specification.certificate, *(each.kernel for each in outputs)]
     by_name = all(isinstance(each, str) and ":" not in each for each in stated)
-    fits_any_rule = specification.objective and specification.constraints
+    fits_any_rule = len(specification.objectives) == 1 and specification.constraints
+    always_fits = DEFAULT_RULE if len(specification.objectives) > 1 else "vtl"
     # Compiling takes a moment, so it is skipped where nothing can go wrong.
-    if not (by_name and isinstance(specification.beta, float) and (fits_any_rule or stated[0] == "vtl")):
+    if not (
+        by_name and isinstance(specification.beta, float) and (fits_any_rule or stated[0] == always_fits)
+    ):
         Tuner(tuning, []).rehearse()
 
 

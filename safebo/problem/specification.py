@@ -159,9 +159,7 @@ class Specification:
             raise InputError("The objective is a formula, so nothing would be read. Add a constraint.")
         self.safe_seeds = self.checked_seeds(safe_seeds)
         self.states_rule = rule is not None
-        self.rule = _checked_rule(
-            rule if self.states_rule else default_rule(bool(self.objectives and self.constraints))
-        )
+        self.rule = _checked_rule(rule if self.states_rule else self.default_rule)
         self.beta = self._checked_beta(beta)
         self.certificate = self._checked_certificate(certificate)
         self.seed = values.whole_number("seed", seed, 0, 2**63 - 1)
@@ -172,6 +170,10 @@ class Specification:
     def objective(self) -> Objective | list[Objective] | None:
         """As the constructor takes it."""
         return self.objectives if len(self.objectives) > 1 else next(iter(self.objectives), None)
+
+    @property
+    def default_rule(self) -> str:
+        return default_rule(len(self.objectives) > 1 or bool(self.objectives and self.constraints))
 
     def _check_count(self, outputs: int) -> None:
         if outputs > MAX_OUTPUTS or not (self.objective or self.constraints):

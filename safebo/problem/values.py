@@ -14,8 +14,12 @@ from safebo.errors import InputError, unknown_name
 Value = float | int | str | bool
 Setting = dict[str, Any]
 
+FEW = 12
+"""Up to this many limits or parameters are shown whole."""
+
 # Squares and sums of anything smaller stay finite.
 _LARGEST = 1e100
+_FIRST_OF_MANY = 3
 
 
 @contextlib.contextmanager
@@ -163,6 +167,13 @@ def shown(value: float, *others: float) -> str:
         if all(f"{other:.{digits}g}" != text for other in others if other != value):
             return text
     return repr(float(value))
+
+
+def describe_briefly(values: Mapping[str, Any]) -> str:
+    """As `describe`, but with only the first few of many."""
+    if len(values) <= FEW:
+        return describe(values)
+    return f"{describe(dict(list(values.items())[:_FIRST_OF_MANY]))} and {len(values) - _FIRST_OF_MANY} more"
 
 
 def describe(values: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from safebo.constants import CLEAR_BREACH, FAILURES_BEFORE_CHECK, SURPRISE
 from safebo.errors import SafeBOError
 from safebo.problem.specification import Specification
-from safebo.problem.values import shown
+from safebo.problem.values import FEW, shown
 from safebo.study import cautions
 from safebo.study.decisions import spent_budget
 from safebo.study.engine import Engine
@@ -159,7 +159,9 @@ def _news(event: Event, replay: Replay, before: Replay | None) -> list[Record]:
 
 
 def _trial(specification: Specification, record: Record) -> str:
-    return f"trial {record.trial.id} ({specification.space.describe(record.row)})"
+    """Among many parameters, the setting would bury what happened there."""
+    space = specification.space
+    return f"trial {record.trial.id}" + f" ({space.describe(record.row)})" * (space.size <= FEW)
 
 
 def _reading(specification: Specification, record: Record, at: int) -> str:

@@ -13,7 +13,7 @@ from safebo.confidence import ConstantWidth
 from safebo.problem.amendments import Amendment
 from safebo.problem.priors import choose_units
 from safebo.problem.specification import Specification
-from safebo.problem.values import describe
+from safebo.problem.values import describe_briefly
 from safebo.safety import ConfidenceBounds, LipschitzBounds
 from safebo.study.entries import Entry
 from safebo.study.replay import Replay
@@ -95,8 +95,8 @@ def about_amendment(replay: Replay, amendment: Amendment) -> list[str]:
         restated = {name: value for name, value in (amendment.so_far | seed).items() if name in amended.names}
         if set(amended.parameters) <= set(restated) and not amended.allows_seed(restated):
             cautions.append(
-                f"The seed {describe(seed)} lies outside the amended ranges or inequalities, so it is no "
-                "longer a seed. Add another if the study needs one."
+                f"The seed {describe_briefly(seed)} lies outside the amended ranges or inequalities, so "
+                "it is no longer a seed. Add another if the study needs one."
             )
     return cautions
 

@@ -1,17 +1,15 @@
 """Whether a study is progressing, has converged or is stuck, and why. This is advice: it gates nothing."""
 
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from safebo.problem.space import Row
+from safebo.problem.space import Row, Rows
 from safebo.study import decisions, obstacles
 from safebo.study.engine import Engine
 from safebo.study.errors import NoSafeSettingError
 from safebo.study.outlook import Outlook
 from safebo.study.progress import HORIZON, SURE_OF_END, Progress
-from safebo.study.results import Best
 from safebo.study.survey import REPEATS, Survey
 
 # Without an objective, the safe set is whole once it can grow by no more than this many lengthscales.
@@ -28,23 +26,23 @@ class Diagnosis(NamedTuple):
     front_left: float | None = None
 
 
-def diagnose(engine: Engine, context: Row, front: Sequence[Best], tolerance: float | None) -> Diagnosis:
+def diagnose(engine: Engine, context: Row, front: Rows, tolerance: float | None) -> Diagnosis:
     """With one objective, `front` is the best setting alone. It is empty if there is none."""
     seeds, space = decisions.seeds_in(engine, context), engine.space
     stated = np.array(engine.replay.seeds).reshape(-1, len(space.axes))
     unread = stated[engine.tuner.knowledge.seeds.unread]
-    if waiting := int((space.among(seeds[:, : space.size], unread) & engine.view(seeds).safe).sum()):
+    is_safe = engine.tuner.safe(space.coordinates(seeds))
+    if waiting := int((space.among(seeds[:, : space.size], unread) & is_safe).sum()):
         since = " since the machine changed" if engine.trials.changes else " yet"
         return Diagnosis(
             "progressing", f"{waiting} of the seeds {'has' if waiting == 1 else 'have'} no reading{since}."
         )
-    if not engine.view(seeds).safe.any():
+    if not is_safe.any():
         try:
             decisions.suggest_batch(engine, engine.replay, context, 1)
         except NoSafeSettingError as error:
             return Diagnosis("stuck", str(error), held_back_by=_refused_by(engine))
-    rows = [space.row(each.params | each.context, space.axes, anywhere=True) for each in front]
-    diagnosis = _weigh(Survey(engine, context, np.reshape(rows, (-1, len(space.axes)))), tolerance)
+    diagnosis = _weigh(Survey(engine, context, front), tolerance)
     if engine.replay.violations_left == 0:
         reason = decisions.spent_budget(engine.specification.max_violations)
         return diagnosis._replace(state="stuck", reason=reason, risk_to_move=None, held_back_by="budget")

@@ -167,9 +167,9 @@ class Engine:
         points = self.tuner.candidates(number, self.context_point(context), recent=recent)
         return self.space.with_context(self.rows(points)[:, : self.space.size], context)
 
-    def view(self, rows: Rows) -> View:
-        """What is believed at some settings with their contexts, in the user's units."""
-        view = self.tuner.view(self.space.coordinates(rows))
+    def view(self, rows: Rows, *, quantiles: bool = True) -> View:
+        """What is believed at some settings with their contexts, in the user's units. See `Tuner.view`."""
+        view = self.tuner.view(self.space.coordinates(rows), quantiles=quantiles)
         origin, unit = self.units.origin[:, None], self.units.unit[:, None]
         ends = origin + unit * view.lower, origin + unit * view.upper
         return view._replace(

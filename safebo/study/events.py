@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from safebo.problem.elements import describe_readings
-from safebo.problem.values import Setting, describe
+from safebo.problem.values import FEW, Setting, describe, describe_briefly
 from safebo.study.storage import Event
 
 
@@ -85,8 +85,9 @@ def _which(event: Event) -> str:
 
 def _describe_trials(event: Event) -> str:
     first, *others = event.data["trials"]
-    readings = f" ({describe_readings(first['readings'])})" if "readings" in first and not others else ""
-    return f"the {event.kind} of {_which(event)}{readings}"
+    readings = describe_readings(first["readings"]) if "readings" in first and not others else None
+    is_shown = readings is not None and readings.count(" = ") <= FEW
+    return f"the {event.kind} of {_which(event)}" + f" ({readings})" * is_shown
 
 
 def _describe_ask(event: Event) -> str:
@@ -123,7 +124,7 @@ KINDS = {
     "fit": Kind(_fit, lambda event: "the fit"),
     "seed": Kind(
         lambda replay, event: replay.add_seed(event.data["seed"]),
-        lambda event: f"the seed {describe(event.data['seed'])}",
+        lambda event: f"the seed {describe_briefly(event.data['seed'])}",
     ),
     "change": Kind(
         lambda replay, event: replay.arrive(event, None), lambda event: "the marked change of the machine"

@@ -63,13 +63,13 @@ def may_grow(survey: Survey) -> bool:
     readings[:, ~tuning.is_limited & tuning.is_limited.any()] = np.nan
     lucky = copy.deepcopy(tuner, {id(tuning): tuning, id(tuning.grid): tuning.grid})
     lucky.tell(Batch(point[None], reading[None]) for point, reading in zip(points, readings, strict=True))
-    seen = lucky.view(survey.points[np.union1d(frontier, sources) if creeps else frontier])
+    seen = lucky.view(survey.points[np.union1d(frontier, sources) if creeps else frontier], quantiles=False)
     return bool((seen.proven & ~seen.suspect).any())
 
 
 def _lucky_readings(tuner: Tuner, points: Rows) -> Float[np.ndarray, "points outputs"]:
     """Noisy readings of outputs that are a standard deviation safer than they seem."""
-    view, tuning, trials = tuner.view(points), tuner.tuning, tuner.trials
+    view, tuning, trials = tuner.view(points, quantiles=False), tuner.tuning, tuner.trials
     noise = np.where(tuning.is_learned, _scatter_of_repeats(tuner), view.noise_std.T)
     # The same deviates for all outputs, turned towards safety, are the same in any unit and direction.
     inwards = np.where(view.mean.T - tuning.low < tuning.high - view.mean.T, 1, -1)

@@ -103,7 +103,7 @@ def _record_of_front(survey: Survey) -> tuple[Rows, Float[np.ndarray, " trials"]
     points = engine.tuner.tuning.axes.in_context(trials.points[is_read], engine.context_point(survey.context))
     if not len(points):
         return points, np.zeros(1), noise
-    values = scale.scaled(engine.view(engine.rows(points)).mean[:count].T)
+    values = scale.scaled(engine.view(engine.rows(points), quantiles=False).mean[:count].T)
     values[~trials.kept_limits[is_read]] = 0
     # Only the latest trials tell the pace, so the earlier ones share one figure.
     first = max(len(points) - HORIZON, 1)

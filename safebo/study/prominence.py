@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 from safebo.problem.axis import Axis
 from safebo.problem.elements import at_setting
 from safebo.problem.outputs import Output
-from safebo.problem.values import Setting
+from safebo.problem.values import FEW, Setting
 from safebo.study.results import OutputModel
 
 if TYPE_CHECKING:
     from safebo.study.service import Service
 
-FEW, _LEADING = 12, 6
+_LEADING = 6
 Item = TypeVar("Item")
 Figures = Mapping[str, float]
 

@@ -99,7 +99,7 @@ def _nothing_certified(engine: Engine, context: Row) -> NoSafeSettingError:
     )
 
 
-def _described(engine: Engine, rows: Rows, objective: int) -> list[Best]:
+def described(engine: Engine, rows: Rows, objective: int = 0) -> list[Best]:
     seen, specification, found = engine.view(rows), engine.specification, []
     for at, row in enumerate(rows):
         mean, lower, upper = (
@@ -115,42 +115,49 @@ def _described(engine: Engine, rows: Rows, objective: int) -> list[Best]:
     return found
 
 
-def best(engine: Engine, replay: Replay, context: Row, subject_to: Any = None) -> Best:
-    """The highest guaranteed objective among the certified settings and the seeds read in this context."""
-    wishes = checked_wishes(replay.specification, subject_to)
-    objective = _free_objective(replay.specification, wishes)
-    engine.follow(replay)
+def _best_row(engine: Engine, context: Row, objective: int, wishes: Wishes) -> Row:
     point = engine.context_point(context)
     proposal = engine.tuner.recommend(point, objective, _in_tuner_units(engine, wishes) if wishes else None)
-    if proposal.status != Status.OK and not (
-        wishes and engine.tuner.recommend(point, objective).status == Status.OK
-    ):
+    is_found = proposal.status == Status.OK
+    if not is_found and not (wishes and engine.tuner.recommend(point, objective).status == Status.OK):
         raise _nothing_certified(engine, context)
     _require_readings(engine, [objective, *wishes])
-    if proposal.status != Status.OK:
+    if not is_found:
         wanted = " and ".join(f"{each.name} {each.limit_text}" for each in wishes.values())
         raise NoSafeSettingError(
             f"No certified setting is known to meet subject_to ({wanted:.300}), which the confidence bounds "
             "must keep. Relax it, or run more trials."
         )
-    return _described(engine, decisions.row_of(engine, proposal, context)[None], objective)[0]
+    return decisions.row_of(engine, proposal, context)
+
+
+def best(engine: Engine, replay: Replay, context: Row, subject_to: Any = None) -> Best:
+    """The highest guaranteed objective among the certified settings and the seeds read in this context."""
+    wishes = checked_wishes(replay.specification, subject_to)
+    objective = _free_objective(replay.specification, wishes)
+    engine.follow(replay)
+    return described(engine, _best_row(engine, context, objective, wishes)[None], objective)[0]
+
+
+def _front_rows(engine: Engine, replay: Replay, context: Row) -> Rows:
+    count = len(replay.specification.objectives)
+    engine.follow(replay)
+    if count < 2:
+        return _best_row(engine, context, _free_objective(replay.specification, {}), {})[None]
+    if not len(points := engine.tuner.front(engine.context_point(context))):
+        raise _nothing_certified(engine, context)
+    _require_readings(engine, range(count))
+    return engine.space.with_context(engine.rows(points)[:, : engine.space.size], context)
 
 
 def front(engine: Engine, replay: Replay, context: Row) -> list[Best]:
     """From the best in the first objective to the worst. With one objective, it is `best` alone."""
-    count = len(replay.specification.objectives)
-    if count < 2:
-        return [best(engine, replay, context)]
-    engine.follow(replay)
-    if not len(points := engine.tuner.front(engine.context_point(context))):
-        raise _nothing_certified(engine, context)
-    _require_readings(engine, range(count))
-    rows = engine.space.with_context(engine.rows(points)[:, : engine.space.size], context)
-    return sorted(_described(engine, rows, 0), key=lambda each: -engine.outputs[0].direction * each.value)
+    return described(engine, _front_rows(engine, replay, context))
 
 
-def front_if_any(engine: Engine, replay: Replay, context: Row) -> list[Best]:
+def leading_rows(engine: Engine, replay: Replay, context: Row) -> Rows:
+    """The settings of `front`, or none where that would raise."""
     try:
-        return front(engine, replay, context)
+        return _front_rows(engine, replay, context)
     except (NoSafeSettingError, InputError):
-        return []
+        return np.zeros((0, len(engine.space.axes)))

@@ -38,7 +38,7 @@ def about_repeats(engine: Engine, replay: Replay, context: Row, batch: Sequence[
         return []
     if after < _PATIENCE and _may_teach(engine, replay, batch):
         return []
-    diagnosis = diagnose(engine, context, recommendations.front_if_any(engine, replay, context), None)
+    diagnosis = diagnose(engine, context, recommendations.leading_rows(engine, replay, context), None)
     if diagnosis.state != "stuck":
         return []
     text = f"The study is stuck: its last {after} suggestions only repeat earlier trials. {diagnosis.reason}"
@@ -59,7 +59,7 @@ def _may_teach(engine: Engine, replay: Replay, rows: Sequence[Row]) -> bool:
     """Away from the seeds, repeats may settle where a limit lies. At a seed, they average out noise."""
     if not engine.space.among(np.array(rows)[:, : engine.space.size], replay.seeds).all():
         return True
-    view = engine.view(np.array(rows))
+    view = engine.view(np.array(rows), quantiles=False)
     return bool((view.std > _VAGUE * margins(engine.outputs, view.mean, view.mean)).any())
 
 

@@ -16,7 +16,7 @@ from safebo.study.diagnosis import Diagnosis, diagnose
 from safebo.study.effects import effects
 from safebo.study.engine import Engine
 from safebo.study.replay import Replay
-from safebo.study.results import Best, Estimate, OutputModel, Prediction, SourceStatus, StudyStatus, Trial
+from safebo.study.results import Estimate, OutputModel, Prediction, SourceStatus, StudyStatus, Trial
 
 
 def predict(engine: Engine, replay: Replay, rows: Rows, points: Iterable[Any] = ()) -> Prediction:
@@ -64,7 +64,7 @@ def _sources(engine: Engine) -> dict[str, SourceStatus]:
 def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None) -> StudyStatus:
     space = engine.space
     engine.follow(replay)
-    front, safe_settings, settings = list[Best](), None, None
+    front, safe_settings, settings = np.zeros((0, len(space.axes))), None, None
     has_several = len(engine.specification.objectives) > 1
     if context is None and replay.whereabouts:
         context = space.context(replay.whereabouts[0])
@@ -72,7 +72,7 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
         diagnosis = Diagnosis("progressing", "There are no trials yet.")
     else:
         where = entries.context_row(space, context, anywhere=True)
-        front = recommendations.front_if_any(engine, replay, where)
+        front = recommendations.leading_rows(engine, replay, where)
         diagnosis = diagnose(engine, where, front, tolerance)
         if engine.grid is not None:
             safe_settings = int(passing.passes(engine, replay, space.with_context(engine.grid, where)).sum())
@@ -102,7 +102,7 @@ def status(engine: Engine, replay: Replay, context: Any, tolerance: float | None
         diagnosis.state,
         " ".join([diagnosis.reason, *remarks, *plausibility.remarks(engine)]),
         diagnosis.gap,
-        None if has_several else next(iter(front), None),
+        None if has_several or not len(front) else recommendations.described(engine, front)[0],
         len(complete),
         pending,
         failed,

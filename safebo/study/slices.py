@@ -60,7 +60,7 @@ def is_listed(axis: Axis) -> bool:
 
 
 def centre_of(study: "Study", trials: Sequence[Trial], at: Mapping[str, Any]) -> Setting:
-    """Where slices pass: `at`, and otherwise the best setting, or the front's middle, in the newest context."""
+    """Where slices pass: `at`, or else the best setting or the front's middle, in the newest context."""
     context = {name: at.get(name, value) for name, value in trials[-1].context.items()}
     params = next((trial for trial in reversed(trials) if not trial.violations), trials[-1]).params
     with contextlib.suppress(SafeBOError):

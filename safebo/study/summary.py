@@ -5,8 +5,7 @@ from html import escape
 
 from safebo.errors import SafeBOError
 from safebo.problem.specification import Specification
-from safebo.problem.values import describe
-from safebo.study.prominence import FEW
+from safebo.problem.values import FEW, describe
 from safebo.study.service import Service
 
 _HINDRANCES = {

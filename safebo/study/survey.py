@@ -24,6 +24,7 @@ class Survey:
     Attributes:
         rows: The settings, of which the first `leading` are the best, or the front. `points` are their
             coordinates.
+        view: What is believed of them. Only outputs with a fixed prior have bounds.
         is_open: Which of them the gate would pass, step limits apart.
         lengthscales: The limits' shortest along each parameter.
         to_open: Each setting's distance to the nearest open one, which is its `source`.
@@ -39,10 +40,10 @@ class Survey:
         # A suggestion may jump over what the inequalities rule out, so they are no obstacle to model.
         rows = rows[space.contains(rows)] if space.contains(rows).any() else rows
         if any(output.formula is not None for output in engine.outputs):
-            has_value = ~np.isnan(engine.view(rows).mean).any(axis=0)
+            has_value = ~np.isnan(engine.view(rows, quantiles=False).mean).any(axis=0)
             rows = rows[has_value] if has_value.any() else rows
         self.rows = np.vstack([best, rows[~space.among(rows, best)]])
-        self.points, self.view = space.coordinates(self.rows), engine.view(self.rows)
+        self.points, self.view = space.coordinates(self.rows), engine.view(self.rows, quantiles=False)
         passes = engine.tuner.passes(self.points)
         self.is_open = passes if passes.any() else self.view.safe
         limited = [at for at, output in enumerate(engine.outputs) if output.sides] or [0]

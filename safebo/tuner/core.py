@@ -128,6 +128,8 @@ class Tuner:
         self.surrogate = Informed(self._plain, self._sources) if self._sources else self._plain
         self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, grid_bounds)
         self._grid_safety: Safety | None = None
+        # By context and risk. A search takes a second or more, and a status, a page and a plot all want one.
+        self._fronts: dict[tuple[bytes, float], Points] = {}
 
     @own_settings()
     def inform(self, sources: Mapping[str, SourceRows]) -> None:
@@ -351,28 +353,30 @@ class Tuner:
                 found = explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)
             points = np.concatenate([explorer.known, found])
         eligible, values = self._recommendable(points), np.zeros(len(points))
-        limited = None if subject_to else bool(self.tuning.is_limited[objective])
-        lower, upper = self._estimates(points[eligible], limited)[2:4]
+        low, high = subject_to or np.outer([-np.inf, np.inf], np.ones(self.surrogate.size))
+        is_wanted = np.isfinite(low) | np.isfinite(high) | (np.arange(len(low)) == objective)
+        lower, upper = self._estimates(points[eligible], is_wanted)[2:4]
         values[eligible] = lower[objective]
-        if subject_to:
-            is_free = np.isinf(subject_to)
-            eligible[eligible] = (
-                (is_free[0] | (subject_to[0] <= lower.T)) & (is_free[1] | (subject_to[1] >= upper.T))
-            ).all(axis=1)
+        is_kept = (np.isinf(low) | (low <= lower.T)) & (np.isinf(high) | (high >= upper.T))
+        eligible[eligible] = is_kept.all(axis=1)
         return _chosen(points, *gate(values, eligible & ~np.isnan(values)))  # A formula may have no value.
 
     @own_settings()
     def front(self, context: ArrayLike = ()) -> Points:
         """Settings that `recommend` could return, of which none beats another in every objective's mean."""
         situation = self._situation(context, (), None)
+        if (key := (situation.context.tobytes(), self.knowledge.risk)) not in self._fronts:
+            self._fronts[key] = self._front(situation)
+        return self._fronts[key].copy()
+
+    def _front(self, situation: Situation) -> Points:
         if (points := self._listed(situation)) is None:
             points = fronts.search(self.knowledge, functools.partial(self._explorer_for_best, situation))
         if not len(points := points[self._recommendable(points)]):
             return points
-        means = np.hstack(
-            [self.surrogate.predict(each).table("mean") for each in self.knowledge.in_parts(points)]
-        )
-        return points[fronts.thinned(means[list(self.tuning.model.objectives)].T, self.reference())]
+        objectives = list(self.tuning.model.objectives)
+        means = self._estimates(points, np.isin(range(self.surrogate.size), objectives), quantiles=False)[0]
+        return points[fronts.thinned(means[objectives].T, self.reference())]
 
     @own_settings()
     def reference(self) -> Values:
@@ -388,12 +392,14 @@ class Tuner:
         trusted = eligible & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
         return trusted if trusted.any() else eligible & self.knowledge.seeds.among(points)
 
-    def _estimates(self, points: Points, limited: bool | None = None) -> list[ByOutput]:
-        """The first five tables of a `View`."""
+    def _estimates(self, points: Points, is_wanted: np.ndarray, *, quantiles: bool = True) -> list[ByOutput]:
+        """The first five tables of a `View`, for some outputs."""
         knowledge, parts = self.knowledge, []
         for part in knowledge.in_parts(points):
-            prediction = self.surrogate.predict(part, limited=limited)
-            bounds = present_bounds(self.tuning, prediction, knowledge.beta, knowledge.risk)
+            prediction = knowledge.predict(part, is_wanted)
+            bounds = present_bounds(
+                self.tuning, prediction, knowledge.beta, knowledge.risk if quantiles else None
+            )
             parts.append(
                 [prediction.table("mean"), prediction.table("std"), *bounds, prediction.table("noise_std")]
             )
@@ -403,12 +409,17 @@ class Tuner:
         return list(tables)
 
     @own_settings()
-    def view(self, points: Points) -> View:
-        """What is believed at any points."""
+    def view(self, points: Points, *, quantiles: bool = True) -> View:
+        """What is believed at any points.
+
+        Args:
+            quantiles: If false, the bounds of learned outputs are NaN. They take most of the time.
+        """
         if self.tuning.grid is not None and np.array_equal(points, self.tuning.grid):
             points = self.tuning.grid
         *safety, trip_chance = self._safety(points)
-        return View._make([*self._estimates(points), *safety, trip_chance > constants.TRIP_RISK])
+        estimates = self._estimates(points, np.ones(self.surrogate.size, bool), quantiles=quantiles)
+        return View._make([*estimates, *safety, trip_chance > constants.TRIP_RISK])
 
     @own_settings()
     def safe(self, points: Points) -> Mask:

@@ -40,11 +40,15 @@ def _leaders(values: ByObjective, reference: Float[np.ndarray, " objectives"]) -
 
 
 def thinned(values: ByObjective, reference: Float[np.ndarray, " objectives"]) -> Int[np.ndarray, " front"]:
-    """The rows that no other dominates, or an even choice of them. Beyond the reference only if all are."""
+    """The rows that no other dominates, or an even choice of them. Beyond the reference only if all are.
+
+    They run from the best in the first objective to the worst.
+    """
     rows = np.flatnonzero(goals.undominated(values) & ~np.isnan(values).any(axis=1))
     is_inside = (values[rows] > reference).all(axis=1)
     rows = rows[is_inside] if is_inside.any() else rows
-    return rows if len(rows) <= len(_directions(len(reference))) else rows[_leaders(values[rows], reference)]
+    rows = rows if len(rows) <= len(_directions(len(reference))) else rows[_leaders(values[rows], reference)]
+    return rows[np.argsort(-values[rows, 0], kind="stable")]
 
 
 def search(knowledge: Knowledge, explore: Callable[[Goal], Explorer]) -> Points:

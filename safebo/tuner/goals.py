@@ -34,11 +34,7 @@ class Goal(NamedTuple):
         if self.wishes is None:
             return np.zeros((0, len(points)))
         (low, high), is_wished = self.wishes, np.isfinite(self.wishes)
-        wished = is_wished.any(axis=0)
-        prediction = knowledge.surrogate.predict(
-            points, limited=None if knowledge.tuning.is_limited[wished].any() else False
-        )
-        prediction = prediction._replace(groups=[each for each in prediction.groups if wished[each[0]].any()])
+        prediction = knowledge.predict(points, is_wished.any(axis=0))
         lower = upper = prediction.table("mean")
         if by_bounds:
             lower, upper = present_bounds(knowledge.tuning, prediction, knowledge.beta, knowledge.risk)

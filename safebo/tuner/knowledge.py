@@ -1,7 +1,9 @@
 """All that follows from the trials so far. A tuner makes this anew whenever it is told something."""
 
 import numpy as np
+from jaxtyping import Bool
 
+from safebo.gp.mixture import Prediction
 from safebo.gp.surrogate import Surrogate
 from safebo.tuner.axes import Points
 from safebo.tuner.bars import Bars
@@ -40,6 +42,13 @@ class Knowledge:
 
     def is_grid(self, points: Points) -> bool:
         return points is self.tuning.grid
+
+    def predict(self, points: Points, is_wanted: Bool[np.ndarray, " outputs"]) -> Prediction:
+        """Of some outputs alone, which among many limits is far quicker."""
+        kinds = set(self.tuning.is_limited[is_wanted].tolist())
+        return self.surrogate.predict(points, limited=kinds.pop() if len(kinds) == 1 else None).only(
+            is_wanted
+        )
 
     def in_parts(self, points: Points) -> list[Points]:
         """The points in parts that are small enough to predict at once. The grid is always one."""

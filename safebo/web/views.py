@@ -15,7 +15,7 @@ from safebo.problem.elements import spread
 from safebo.problem.outputs import Output
 from safebo.problem.parameters import Range
 from safebo.problem.specification import Specification
-from safebo.problem.values import Setting
+from safebo.problem.values import FEW, Setting
 from safebo.study import Study, Trial, prominence, slices
 from safebo.study.results import OutputModel
 from safebo.study.summary import hindrance_text
@@ -199,7 +199,7 @@ class Views:
 
     def _ordered(self) -> tuple[prominence.Ordered[Output], prominence.Ordered[Axis]]:
         specification = self.service.specification
-        is_ranked = len(specification.outputs) > prominence.FEW and self._complete()
+        is_ranked = len(specification.outputs) > FEW and self._complete()
         outputs = prominence.outputs_at(self.service, self._centre() if is_ranked else None)
         axes = prominence.axes_by_effect(specification.space.axes, outputs.leading, self._output_models())
         return outputs, axes
@@ -309,7 +309,7 @@ class Views:
         centre = self._centre()
         settings = [trial.params | trial.context for trial in self._trials()]
         axes = [specification.space.axes[at] for at in dict.fromkeys((first, second))]
-        mapped = len(varied) if len(varied) <= prominence.FEW else _MAPPED_OF_MANY
+        mapped = len(varied) if len(varied) <= FEW else _MAPPED_OF_MANY
         most = _LINE_TICKS if first == second else ticks_per_axis(mapped)
         count = slices.affordable_ticks(most, len(axes), len(specification.outputs))
         grid = slices.grid_through(self._study, centre, axes, count, settings)

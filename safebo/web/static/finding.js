@@ -1,7 +1,7 @@
 // A large study shows the limits that bind and the parameters that matter. The rest are folded, or found by name.
 "use strict";
 
-const FEW = 12; // As in study/prominence.py, which orders the outputs and the axes.
+const FEW = 12; // As in problem/values.py. study/prominence.py orders the outputs and the axes.
 const unfolded = new Set();
 
 const isLarge = (items) => items.some((item) => !item.leading);
