@@ -148,7 +148,7 @@ def _reach_where_front_is_weak(
     gains, expected = draws[jnp.array(objectives)] - worst[:, None, None], (means - worst[:, None])[..., None]
     ranges = jnp.abs(gains.max(axis=(1, 2), where=belief.safe[:, None] | feasible, initial=-jnp.inf))
     directions = jnp.abs(jax.random.normal(key, (count, _DIRECTIONS, 1, draws.shape[2]), draws.dtype))
-    directions *= ranges[:, None, None, None] / jnp.linalg.norm(directions, axis=0)
+    directions *= ranges[:, None, None, None] / jnp.linalg.norm(directions, axis=0, keepdims=True)
 
     def furthest(reach: Array, among: Array) -> Float[Array, "directions samples"]:
         length = reach.max(axis=1, where=among, initial=-jnp.inf)

@@ -19,13 +19,13 @@ class FrontScale:
     def __init__(self, survey: Survey) -> None:
         engine, view, count = survey.engine, survey.view, len(survey.objectives)
         origin, unit = engine.units.origin[:count], engine.units.unit[:count]
-        self._reference, signs = origin + unit * engine.tuner.reference(), np.sign(unit)
+        self._reference = origin + unit * engine.tuner.reference(engine.context_point(survey.context))
         leading = slice(max(survey.leading, 1))
         # While the front lies at or beyond the reference, its uncertainty is the only scale there is.
         ranges = np.maximum(
             abs(view.mean[:count, leading].T - self._reference), view.std[:count, leading].T
         ).max(axis=0)
-        self._ranges = signs * np.where(ranges > 0, ranges, 1)
+        self._ranges = np.sign(unit) * np.where(ranges > 0, ranges, 1)
         self.mean = self.scaled(view.mean[:count].T)
         self.std, self.noise_std = (each[:count].T / abs(self._ranges) for each in (view.std, view.noise_std))
 

@@ -68,7 +68,8 @@ def choose_by_rule(
         belief, allowed=padded(allowed, size, False), valid=padded(allowed | may_be_target, size, False)
     )
     if len(leading) > 1:
-        belief = replace(belief, model=replace(model, worst=tuple(goals.reference(knowledge))))
+        reference = goals.reference(knowledge, points[0, ~knowledge.axes.is_parameter])
+        belief = replace(belief, model=replace(model, worst=tuple(reference)))
     if shown is not None:
         rule, belief = _narrowed(knowledge, rule, belief, shown)
     return jitted(_rule_choice, rule, belief, np.array(draw, np.int64))()

@@ -265,7 +265,7 @@ class Tuner:
             return listed
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
         random = np.random.RandomState([*divmod(self._seed, 2**32), number])
-        aims = rays.goals_of_trial(self.knowledge, random)
+        aims = rays.goals_of_trial(self.knowledge, situation.context, random)
         explorers = [Explorer(self.knowledge, situation, self._known, each) for each in aims]
         proposed = [rays.propose(each, random) for each in explorers]
         return self.tuning.axes.distinct(np.concatenate([explorers[0].known, *proposed]))
@@ -376,12 +376,12 @@ class Tuner:
             return points
         objectives = list(self.tuning.model.objectives)
         means = self._estimates(points, np.isin(range(self.surrogate.size), objectives), quantiles=False)[0]
-        return points[fronts.thinned(means[objectives].T, self.reference())]
+        return points[fronts.thinned(means[objectives].T, self.reference(situation.context))]
 
     @own_settings()
-    def reference(self) -> Values:
+    def reference(self, context: ArrayLike = ()) -> Values:
         """With several objectives, where the hypervolume is measured from."""
-        return goals.reference(self.knowledge)
+        return goals.reference(self.knowledge, np.asarray(context, float))
 
     def _explorer_for_best(self, situation: Situation, goal: Goal) -> Explorer:
         return Explorer(self.knowledge, situation, _KNOWN_FOR_BEST, goal, is_for_best=True)

@@ -54,11 +54,12 @@ def thinned(values: ByObjective, reference: Float[np.ndarray, " objectives"]) ->
 def search(knowledge: Knowledge, explore: Callable[[Goal], Explorer]) -> Points:
     """Open settings on the front of a box, or the known ones if none is open."""
     ends, random = goals.ends_of_front(knowledge), np.random.RandomState(0)
-    explorer, reference = explore(ends[0]), goals.reference(knowledge)
-    points = explorer.known
+    explorer = explore(ends[0])
+    points, context = explorer.known, explorer.situation.context
+    reference = goals.reference(knowledge, context)
     if follows_slopes(knowledge.tuning):
         # Among many parameters, random steps alone would seldom improve on anything.
-        aims = [*ends, *(goals.within_front(knowledge, random) for _ in range(_CLIMBS_WITHIN))]
+        aims = [*ends, *(goals.within_front(knowledge, context, random) for _ in range(_CLIMBS_WITHIN))]
         points = np.concatenate([points, *(Ascent(explore(each), _CAUTION).summit() for each in aims)])
     if not (is_open := explorer.is_open(points)).any():
         return explorer.known

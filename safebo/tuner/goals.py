@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from safebo.tuner.axes import Mask, Points
+from safebo.tuner.axes import Mask, Point, Points
 from safebo.tuner.bounds import present_bounds
 from safebo.tuner.knowledge import Knowledge
 
@@ -67,11 +67,12 @@ def undominated(values: ByObjective) -> Mask:
     )
 
 
-def _front_of_trials(knowledge: Knowledge) -> ByObjective:
-    """By the present model. Until a trial has kept every limit, the first setting stands in."""
+def _front_of_trials(knowledge: Knowledge, context: Point) -> ByObjective:
+    """By the present model, in one context. Until a trial has kept every limit, the centre stands in."""
     trials, axes = knowledge.trials, knowledge.axes
     points = trials.points[trials.kept_limits & trials.current]
-    values = means(knowledge, points if len(points) else (axes.low + axes.high)[None] / 2)
+    points = points if len(points) else (axes.low + axes.high)[None] / 2
+    values = means(knowledge, axes.in_context(points, context))
     return values[undominated(values)]
 
 
@@ -79,12 +80,15 @@ def _stated_worst(knowledge: Knowledge) -> Float[np.ndarray, " objectives"]:
     return np.array([-np.inf if each is None else each for each in knowledge.tuning.model.worst], float)
 
 
-def reference(knowledge: Knowledge) -> Float[np.ndarray, " objectives"]:
+def reference(knowledge: Knowledge, context: Point) -> Float[np.ndarray, " objectives"]:
     """Where the hypervolume is measured from: the stated worst values, or ones chosen from the trials."""
     stated = _stated_worst(knowledge)
     if np.isfinite(stated).all():
         return stated
-    front, prediction = _front_of_trials(knowledge), knowledge.surrogate.predict(knowledge.axes.low[None])
+    front, prediction = (
+        _front_of_trials(knowledge, context),
+        knowledge.surrogate.predict(knowledge.axes.low[None]),
+    )
     noise = prediction.table("noise_std")[list(knowledge.tuning.model.objectives), 0]
     chosen = front.min(axis=0) - np.fmax(_BEYOND_FRONT * np.ptp(front, axis=0), noise)
     return np.where(np.isfinite(stated), stated, chosen)
@@ -104,9 +108,9 @@ def ends_of_front(knowledge: Knowledge) -> list[Goal]:
     ]
 
 
-def within_front(knowledge: Knowledge, random: np.random.RandomState) -> Goal:
+def within_front(knowledge: Knowledge, context: Point, random: np.random.RandomState) -> Goal:
     """To improve on a random place between two of the best trials, in a random objective."""
-    front, objectives = _front_of_trials(knowledge), knowledge.tuning.model.objectives
+    front, objectives = _front_of_trials(knowledge, context), knowledge.tuning.model.objectives
     first, second, share, which = random.uniform(size=4)
     place = share * front[int(first * len(front))] + (1 - share) * front[int(second * len(front))]
     floors = np.maximum(place, _stated_worst(knowledge))

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from safebo.searches import LineSearch, RaySearch
 from safebo.tuner import goals, slope_rays
 from safebo.tuner.ascent import unit
-from safebo.tuner.axes import Points
+from safebo.tuner.axes import Point, Points
 from safebo.tuner.explorer import Explorer, follows_slopes
 from safebo.tuner.goals import Goal
 from safebo.tuner.knowledge import Knowledge
@@ -53,7 +53,7 @@ def most_points(tuning: Tuning) -> int:
     return _RAYS * (search.inside + 1 + search.outside)
 
 
-def goals_of_trial(knowledge: Knowledge, random: np.random.RandomState) -> list[Goal]:
+def goals_of_trial(knowledge: Knowledge, context: Point, random: np.random.RandomState) -> list[Goal]:
     """Slopes lead to one place, so they are followed to each end of a front and to a place between.
 
     Random rays start from all along the front anyway, and one goal is enough.
@@ -61,7 +61,7 @@ def goals_of_trial(knowledge: Knowledge, random: np.random.RandomState) -> list[
     tuning = knowledge.tuning
     if len(tuning.model.objectives) < 2:
         return [Goal(tuning.model.objective)]
-    ends, within = goals.ends_of_front(knowledge), goals.within_front(knowledge, random)
+    ends, within = goals.ends_of_front(knowledge), goals.within_front(knowledge, context, random)
     if follows_slopes(tuning) and not isinstance(tuning.search, LineSearch):
         return [*ends, within]
     return [within if random.uniform() < 0.5 else ends[random.randint(len(ends))]]

@@ -173,17 +173,18 @@ def test_status_says_how_much_is_left_and_a_front_is_searched_once(monkeypatch):
 
 
 def test_each_context_and_risk_has_its_own_front():
-    study = trading(contexts={"load": Range(0, 1)})
-    rows = zip(readings(count=40), itertools.cycle([0.0, 1.0]))
-    study.add([row | {"load": load, "room": row["room"] - 0.3 * load} for row, load in rows])
-    light, heavy, bold = (
-        study.front({"load": 0}),
-        study.front({"load": 1}),
-        study.front({"load": 1}, risk=0.3),
-    )
+    study, rows = trading(contexts={"load": Range(0, 1)}), readings(count=30)
+    for load in (0, 1):
+        study.add([row | {"load": load, "heat": row["heat"] + 0.8 * load} for row in rows])
+    light, heavy = study.front({"load": 0}), study.front({"load": 1})
     assert {each.context["load"] for each in heavy} == {1}
-    assert light[0].value > bold[0].value > heavy[0].value
+    # The load adds heat everywhere, so the front must move as a whole and lose neither end.
+    assert_allclose(
+        np.array(gains_of(heavy))[[0, -1]], np.array(gains_of(light))[[0, -1]] - [0, 0.8], atol=0.1
+    )
     assert study.status().front_size == len(heavy)
+    bold = study.front({"load": 1}, risk=0.3)
+    assert not study.predict([each.params | each.context for each in bold]).safe.all()
 
 
 def test_objectives_may_be_formulas_and_four_of_them():
