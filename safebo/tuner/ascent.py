@@ -53,7 +53,7 @@ class Ascent:
         """Go as far as the limits' slopes at the origin allow, and then back until a setting is open."""
         explorer, polytope = self._explorer, Polytope(self._explorer, origin, self.radius)
         step = np.zeros(len(polytope.basis))
-        if (explorer.slack(origin[None]) < 0).any():  # The way back to a wish leads downhill.
+        if explorer.missed(origin[None]).any():  # The way back to a wish leads downhill.
             step = polytope.nearest(step)
         probes = DIFFERENCE * np.eye(len(step) + 1, len(step), -1)
         for _ in range(steps):

@@ -346,12 +346,7 @@ class Tuner:
         )
         assert objective is not None
         if (points := self._listed(situation)) is None:
-            explorer = self._explorer_for_best(situation, Goal(objective, subject_to))
-            if follows_slopes(self.tuning):
-                found = Ascent(explorer, float(self.knowledge.beta[objective])).summit()
-            else:
-                found = explorer.climb(np.random.RandomState(0), _ROUNDS_FOR_BEST)
-            points = np.concatenate([explorer.known, found])
+            points = self._search_for_best(situation, Goal(objective, subject_to))
         eligible, values = self._recommendable(points), np.zeros(len(points))
         low, high = subject_to or np.outer([-np.inf, np.inf], np.ones(self.surrogate.size))
         is_wanted = np.isfinite(low) | np.isfinite(high) | (np.arange(len(low)) == objective)
@@ -382,6 +377,20 @@ class Tuner:
     def reference(self, context: ArrayLike = ()) -> Values:
         """With several objectives, where the hypervolume is measured from."""
         return goals.reference(self.knowledge, np.asarray(context, float))
+
+    def _search_for_best(self, situation: Situation, goal: Goal) -> Points:
+        explorer, random = self._explorer_for_best(situation, goal), np.random.RandomState(0)
+        points = [explorer.known]
+        if follows_slopes(self.tuning):
+            points.append(Ascent(explorer, float(self.knowledge.beta[goal.objective])).summit())
+        else:
+            points.append(explorer.climb(random, _ROUNDS_FOR_BEST))
+            # The best that meets the wishes may lie beside a trial that just misses them, on another hill.
+            if goal.wishes and len(starts := explorer.better_but_for_wishes(points[1][0])):
+                points.append(explorer.climb(random, _ROUNDS_FOR_BEST, starts))
+        if len(self.tuning.model.objectives) > 1:
+            points.append(self.front(situation.context))  # None of these may be a better answer.
+        return np.concatenate(points)
 
     def _explorer_for_best(self, situation: Situation, goal: Goal) -> Explorer:
         return Explorer(self.knowledge, situation, _KNOWN_FOR_BEST, goal, is_for_best=True)

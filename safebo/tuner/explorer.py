@@ -72,9 +72,13 @@ class Explorer:
         """A recommendation's bounds must keep the goal's wishes. For a trial, they only say where to look."""
         return self.goal.slack(self.knowledge, points, by_bounds=self._is_for_best)
 
+    def missed(self, points: Points) -> Values:
+        """By how much each point misses the wishes. Rounded, since a wish may be a trial's very value."""
+        return -self.slack(points).round(9).clip(max=0).sum(axis=0)
+
     def ranked(self, points: Points, values: Values) -> Values:
         """The values; but points that miss a wish come after all others, the nearest first."""
-        missed = -self.slack(points).clip(max=0).sum(axis=0)
+        missed = self.missed(points)
         return np.where(missed > 0, -_LAST - missed, values).round(9)
 
     def renamed(self, points: Points, draws: Points) -> Points:
@@ -99,10 +103,10 @@ class Explorer:
         # Where the mean is flat, rounding errors must not choose a direction.
         return (np.subtract(*np.split(gp.mean, 2)) / (2 * _SLOPE_STEP * gp.prior_variance**0.5)).round(5)
 
-    def climb(self, random: np.random.RandomState, rounds: int) -> Points:
-        """Improve on the known settings by a narrowing random search. The best points found come first."""
+    def climb(self, random: np.random.RandomState, rounds: int, starts: Points | None = None) -> Points:
+        """Improve on `starts`, or the known settings, by a narrowing random search. The best come first."""
         # Half of the new points lie around the best, and the rest around the runners-up.
-        rows, points, found = np.arange(_CHILDREN), self.known, list[Points]()
+        rows, points, found = np.arange(_CHILDREN), self.known if starts is None else starts, list[Points]()
         parents = np.where(rows % 2, rows // 2 % _ELITES, 0)
         for radius in 0.45 ** np.arange(rounds + 1):
             elites = points[np.argsort(-self.merits(points), kind="stable")[:_ELITES]]
@@ -114,6 +118,11 @@ class Explorer:
             )
             points = np.concatenate([elites, self.placed(children)])
         return np.concatenate(found)
+
+    def better_but_for_wishes(self, point: Point) -> Points:
+        """The known settings with a better objective than a point, of those that miss a wish."""
+        merits = merit(self.knowledge, np.vstack([point, self.known]), self.goal.objective).round(9)
+        return self.known[(merits[1:] > merits[0]) & (self.missed(self.known) > 0)]
 
 
 def _aim(knowledge: Knowledge, known: Points) -> float:

@@ -162,7 +162,7 @@ def test_suggestions_are_for_the_context_that_was_read_last(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"objectives": {"f": "MINIMIZE", "cost": "MINIMIZE"}}, "several objectives: f, cost"),
+        ({"objectives": dict.fromkeys("abcde", "MINIMIZE")}, "There are 5 objectives"),
         ({"variables": {"x": [-3, 3], "load": "CONTEXTUAL"}}, "load has no bounds"),
         ({"variables": {"x": ContinuousVariable(domain=[0, 1], dtype=(float, (3,)))}}, "its own variable"),
         ({"arguments": {"parameters": {"x": Range(-9, 9)}}}, "within what the VOCS allows"),
@@ -267,8 +267,6 @@ def test_a_sampler_refuses_what_it_could_not_guard():
         SafeSampler(space, [Constraint("g", at_most=0.1)], SEEDS)
     with pytest.raises(InputError, match="takes no storage"):
         SafeSampler(space, ["g"], SEEDS, storage="s.db")
-    with pytest.raises(InputError, match="one objective"):
-        optuna.create_study(sampler=new_sampler(), directions=["minimize"] * 2).optimize(objective, 1)
     with pytest.raises(InputError, match=r"set the constraints \[\], but limits lists \['g'\]"):
         optuna.create_study(sampler=new_sampler()).optimize(suggest, 1)
 

@@ -94,7 +94,7 @@ def test_a_search_of_a_box_finds_what_a_fine_grid_holds():
 
 
 @pytest.mark.parametrize("size", [2, 5], ids=["few parameters", "many"])
-def test_a_learned_front_is_certified_undominated_and_nearly_the_true_one(size):
+def test_a_learned_front_is_certified_undominated_and_as_good_as_a_random_search(size):
     study = informed(
         size, objective=[Objective("output", worst=0.3), Objective("heat", minimize=True, worst=0.6)]
     )
@@ -102,18 +102,26 @@ def test_a_learned_front_is_certified_undominated_and_nearly_the_true_one(size):
     assert len(front) > 10
     assert not beaten(gains_of(front)).any()
     assert study.predict([each.params for each in front]).safe.all()
-    truths = [read(each.params) for each in front]
-    assert min(each["room"] for each in truths) >= 0
-    x, y = np.random.default_rng(0).uniform(size=(2, 50_000))
-    true = read({"x": x[x + y <= 1.2], "y": y[x + y <= 1.2]})
-    found = area([(each["output"], -each["heat"]) for each in truths], [0.3, -0.6])
-    assert found > 0.9 * area(zip(true["output"], -true["heat"], strict=True), [0.3, -0.6])
+    assert min(read(each.params)["room"] for each in front) >= 0
+    near = np.repeat([*places(study.trials), *places(front)], 20, axis=0)
+    near = (near + np.random.default_rng(0).normal(0, 0.04, near.shape)).clip(0, 1)
+    seen = study.predict(dict(zip(front[0].params, near.T, strict=True)))
+    scattered = np.column_stack([seen.mean["output"], -seen.mean["heat"]])[seen.safe]
+    assert area(gains_of(front), [0.3, -0.6]) > 0.97 * area(scattered, [0.3, -0.6])
 
     chosen = study.best(subject_to=[Constraint("heat", at_most=0.3)])
     assert chosen.upper["heat"] <= 0.3
+    assert chosen.lower["output"] >= max(each.lower["output"] for each in front if each.upper["heat"] <= 0.3)
+
+
+@pytest.mark.parametrize("most", [0.1, 0.3, 0.5])
+def test_subject_to_with_one_objective_is_as_good_as_a_fine_grid(most):
+    study = informed(objective=Objective("output"), observables=["heat"])
+    seen = study.predict(dict(zip("xy", np.mgrid[0:1:41j, 0:1:41j].reshape(2, -1), strict=True)))
+    chosen = study.best(subject_to=[Constraint("heat", at_most=most)])
+    assert chosen.upper["heat"] <= most
     assert (
-        chosen.lower["output"]
-        >= max(each.lower["output"] for each in front if each.upper["heat"] <= 0.3) - 0.005
+        chosen.lower["output"] >= seen.lower["output"][seen.safe & (seen.upper["heat"] <= most)].max() - 0.005
     )
 
 
@@ -175,7 +183,12 @@ def test_status_says_how_much_is_left_and_a_front_is_searched_once(monkeypatch):
 def test_each_context_and_risk_has_its_own_front():
     study, rows = trading(contexts={"load": Range(0, 1)}), readings(count=30)
     for load in (0, 1):
-        study.add([row | {"load": load, "heat": row["heat"] + 0.8 * load} for row in rows])
+        study.add(
+            [
+                row | {"load": load, "heat": row["heat"] + 0.8 * load, "room": row["room"] - 0.3}
+                for row in rows
+            ]
+        )
     light, heavy = study.front({"load": 0}), study.front({"load": 1})
     assert {each.context["load"] for each in heavy} == {1}
     # The load adds heat everywhere, so the front must move as a whole and lose neither end.
@@ -183,8 +196,7 @@ def test_each_context_and_risk_has_its_own_front():
         np.array(gains_of(heavy))[[0, -1]], np.array(gains_of(light))[[0, -1]] - [0, 0.8], atol=0.1
     )
     assert study.status().front_size == len(heavy)
-    bold = study.front({"load": 1}, risk=0.3)
-    assert not study.predict([each.params | each.context for each in bold]).safe.all()
+    assert places(study.front({"load": 1}, risk=0.4))[0].sum() > places(heavy)[0].sum()
 
 
 def test_objectives_may_be_formulas_and_four_of_them():
