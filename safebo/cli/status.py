@@ -39,7 +39,10 @@ def run(options: argparse.Namespace) -> None:
     if status.held_back_by is not None:
         lines.append(f"held back by: {hindrance_text(service.specification, status.held_back_by)}")
     if status.expected_gain is not None:
-        lines.append(f"expected gain: {status.expected_gain:.3g}")
+        lines.append(
+            f"expected gain: {status.expected_gain:.3g}"
+            + " of the hypervolume" * (status.front_size is not None)
+        )
     if (risk := status.risk_to_move) is not None:
         lines.append(f"smallest risk at which it could move: {risk:g} (ask --risk {risk:g} takes one step)")
     if status.settings is not None:

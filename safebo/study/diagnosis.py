@@ -84,7 +84,7 @@ def _weigh(survey: Survey, tolerance: float | None) -> Diagnosis:
     gain = float(np.median(outlook.certified)) if diagnosis.state == "stuck" else progress.expected
     if len(survey.objectives) > 1:
         left, gap = float(np.median(outlook.left)), progress.gap if progress.gap < 1 else np.inf
-        most = "" if gap == np.inf else f", and at most {gap:.0%}"
+        most = ", or far more" if gap == np.inf else f", and at most {gap:.0%}"
         reason = f"{diagnosis.reason} About {left:.0%} of the front's hypervolume may be left to find{most}."
         return diagnosis._replace(reason=reason, gap=gap, expected_gain=gain, front_left=left)
     reason = diagnosis.reason + _figures(objective.name, gain, progress.gap)

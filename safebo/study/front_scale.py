@@ -19,7 +19,9 @@ class FrontScale:
     def __init__(self, survey: Survey) -> None:
         engine, view, count = survey.engine, survey.view, len(survey.objectives)
         origin, unit = engine.units.origin[:count], engine.units.unit[:count]
-        self._reference = origin + unit * engine.tuner.reference(engine.context_point(survey.context))
+        # A reference that was chosen from the trials alone would hide how much longer the front may grow.
+        hoped = survey.points[(view.chance.sum(axis=0) < 0.5) & ~view.barred & ~view.suspect]
+        self._reference = origin + unit * engine.tuner.reference(engine.context_point(survey.context), hoped)
         leading = slice(max(survey.leading, 1))
         # While the front lies at or beyond the reference, its uncertainty is the only scale there is.
         ranges = np.maximum(

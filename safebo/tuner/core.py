@@ -374,9 +374,9 @@ class Tuner:
         return points[fronts.thinned(means[objectives].T, self.reference(situation.context))]
 
     @own_settings()
-    def reference(self, context: ArrayLike = ()) -> Values:
-        """With several objectives, where the hypervolume is measured from."""
-        return goals.reference(self.knowledge, np.asarray(context, float))
+    def reference(self, context: ArrayLike = (), hoped: Points | None = None) -> Values:
+        """With several objectives, where the hypervolume is measured from. See `goals.reference`."""
+        return goals.reference(self.knowledge, np.asarray(context, float), hoped)
 
     def _search_for_best(self, situation: Situation, goal: Goal) -> Points:
         explorer, random = self._explorer_for_best(situation, goal), np.random.RandomState(0)

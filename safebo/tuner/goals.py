@@ -80,15 +80,21 @@ def _stated_worst(knowledge: Knowledge) -> Float[np.ndarray, " objectives"]:
     return np.array([-np.inf if each is None else each for each in knowledge.tuning.model.worst], float)
 
 
-def reference(knowledge: Knowledge, context: Point) -> Float[np.ndarray, " objectives"]:
-    """Where the hypervolume is measured from: the stated worst values, or ones chosen from the trials."""
+def reference(
+    knowledge: Knowledge, context: Point, hoped: Points | None = None
+) -> Float[np.ndarray, " objectives"]:
+    """Where the hypervolume is measured from: the stated worst values, or ones beyond the trials' front.
+
+    Any `hoped` settings count as trials.
+    """
     stated = _stated_worst(knowledge)
     if np.isfinite(stated).all():
         return stated
-    front, prediction = (
-        _front_of_trials(knowledge, context),
-        knowledge.surrogate.predict(knowledge.axes.low[None]),
-    )
+    front = _front_of_trials(knowledge, context)
+    if hoped is not None and len(hoped):
+        values = np.vstack([front, means(knowledge, hoped)])
+        front = values[undominated(values)]
+    prediction = knowledge.surrogate.predict(knowledge.axes.low[None])
     noise = prediction.table("noise_std")[list(knowledge.tuning.model.objectives), 0]
     chosen = front.min(axis=0) - np.fmax(_BEYOND_FRONT * np.ptp(front, axis=0), noise)
     return np.where(np.isfinite(stated), stated, chosen)

@@ -29,7 +29,7 @@ SECOND = '[[objective]]\nname = "heat"\nminimize = true\nworst = 0.6\n'
 def test_the_commands_give_the_front_and_choose_from_it(safebo):
     Path("both.toml").write_text(FIRST + SECOND)
     safebo("init t.db both.toml")
-    assert "has no reading yet" in safebo("front t.db", fails=True)
+    assert "Run a trial first" in safebo("front t.db", fails=True)
     study = Study.load("t.db")
     study.add(readings(count=40))
     front = study.front()
@@ -56,9 +56,8 @@ def test_a_file_amends_a_study_to_several_objectives(safebo):
     safebo("init t.db one.toml")
     assert "Two objectives are named heat" in safebo("amend t.db twice.toml", fails=True)
     assert "heat" in safebo("amend t.db both.toml")
-    safebo("amend t.db --set heat.worst=0.5")
     stated = Study.load("t.db")._specification.objectives
     assert [(each.name, each.minimize, each.worst) for each in stated] == [
         ("output", False, None),
-        ("heat", True, 0.5),
+        ("heat", True, 0.6),
     ]

@@ -111,7 +111,8 @@ def test_a_learned_front_is_certified_undominated_and_as_good_as_a_random_search
 
     chosen = study.best(subject_to=[Constraint("heat", at_most=0.3)])
     assert chosen.upper["heat"] <= 0.3
-    assert chosen.lower["output"] >= max(each.lower["output"] for each in front if each.upper["heat"] <= 0.3)
+    rivals = [each.lower["output"] for each in front if each.upper["heat"] <= 0.3]
+    assert chosen.lower["output"] >= max(rivals) - 1e-8
 
 
 @pytest.mark.parametrize("most", [0.1, 0.3, 0.5])

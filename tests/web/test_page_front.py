@@ -1,5 +1,7 @@
 """The front over HTTP, on the page and in the report."""
 
+from pathlib import Path
+
 import pytest
 from playwright.sync_api import expect
 
@@ -14,16 +16,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
 
 def click_on_the_front(page, place):
     """With the mouse, as a person would."""
-    script = "(node, at) => node.querySelectorAll('.scatterlayer .trace')[at]"
     page.locator("#front-chart").scroll_into_view_if_needed()
-    at = page.locator("#front-chart").evaluate(
-        "(node) => node.data.findIndex(({ name }) => name === 'front')"
-    )
     box = (
-        page.locator("#front-chart")
-        .evaluate_handle(script, at)
-        .query_selector_all(".point")[place]
-        .bounding_box()
+        page.locator("#front-chart .scatterlayer .trace").nth(-2).locator(".point").nth(place).bounding_box()
     )
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
@@ -33,7 +28,6 @@ def shown_setting(page):
 
 
 def test_the_batterys_front_is_shown_and_a_point_is_picked(page, path):
-    pytest.importorskip("pybamm")
     study = Study(
         {name: Range(*ends) for name, ends in battery.RANGES.items()},
         [Objective("charge"), Objective("heat", minimize=True)],
@@ -45,7 +39,7 @@ def test_the_batterys_front_is_shown_and_a_point_is_picked(page, path):
         [battery.SEED],
         storage=path,
     )
-    study.optimize(battery.truth, 12, progress=False)
+    study.add(Path(__file__).with_name("battery.csv"))  # The first trials of such a study on `battery.truth`.
     front = study.front()
     with showing(page, path):
         drawn(page)

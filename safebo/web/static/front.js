@@ -29,7 +29,7 @@ function showFrontTile(view) {
     element("h2", "Trade-offs so far"),
     element("p.figure", String(view.front.length), " ", element("small", `${view.front.length > 1 ? "settings" : "setting"} that no other beats`)),
     objectivesOf(view).map(range),
-    left !== null && element("p.hint", `About ${Math.round(100 * left)}% of the front may be left to find.`),
+    left !== null && element("p.hint", `About ${Math.round(100 * left)}% of the front may be left to find${view.status.gap === null ? ", or far more" : ""}.`),
   );
 }
 
