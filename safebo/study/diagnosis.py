@@ -83,12 +83,19 @@ def _weigh(survey: Survey, tolerance: float | None) -> Diagnosis:
         diagnosis = _under_way(survey, outlook, progress)
     gain = float(np.median(outlook.certified)) if diagnosis.state == "stuck" else progress.expected
     if len(survey.objectives) > 1:
-        left, gap = float(np.median(outlook.left)), progress.gap if progress.gap < 1 else np.inf
-        most = ", or far more" if gap == np.inf else f", and at most {gap:.0%}"
-        reason = f"{diagnosis.reason} About {left:.0%} of the front's hypervolume may be left to find{most}."
-        return diagnosis._replace(reason=reason, gap=gap, expected_gain=gain, front_left=left)
+        return _about_front(diagnosis._replace(expected_gain=gain), outlook, progress.gap)
     reason = diagnosis.reason + _figures(objective.name, gain, progress.gap)
     return diagnosis._replace(reason=reason, gap=progress.gap, expected_gain=gain)
+
+
+def _about_front(diagnosis: Diagnosis, outlook: Outlook, gap: float) -> Diagnosis:
+    left, gap = float(np.median(outlook.left)), gap if gap < 1 else np.inf
+    most = "though no bound is known yet" if gap == np.inf else f"and at most {gap:.0%}"
+    remark = f"About {left:.0%} of the front's hypervolume may be left to find, {most}."
+    if outlook.is_beyond_worst:
+        left, gap = 1.0, np.inf
+        remark = "No certified setting is within every objective's worst value. Relax those if that lasts."
+    return diagnosis._replace(reason=f"{diagnosis.reason} {remark}", gap=gap, front_left=left)
 
 
 def _ended(survey: Survey, reason: str) -> Diagnosis:

@@ -31,6 +31,7 @@ class Outlook:
         foreseen: The most that any one setting is expected to gain, counting the chance of reaching it.
             Unlike `left`, it owes nothing to luck in places of which nothing is known.
         hopes: For each of the survey's settings, the expected improvement if it can be reached.
+        is_beyond_worst: With several objectives, whether the front has no hypervolume at all.
         is_exhausted: Whether the space is finite, and all of it that may be reached has been tried.
     """
 
@@ -63,6 +64,7 @@ class Outlook:
         ]
         self.left = np.array([missed(found, whole) for found, _, whole in volumes])
         self.certified = np.array([missed(found, near) for found, near, _ in volumes])
+        self.is_beyond_worst = not volume(mean[is_front])
         self.foreseen = missed(volume(mean[is_front]), volume(mean[is_front | (reached.mean(axis=1) > 0.5)]))
         self.hopes[self._chosen] = lead_over(mean[is_front], draws[:, :_DRAWS_FOR_HOPES]).clip(0).mean(axis=1)
 

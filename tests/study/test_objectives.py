@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from safebo import Choice, Constraint, InputError, Objective, Observable, Range, Study
+from safebo.gp.mixture import Mixture
 from safebo.problem.hypervolume import hypervolume
 from safebo.study import NoSafeSettingError
 from safebo.tuner import fronts
@@ -181,6 +182,17 @@ def test_status_says_how_much_is_left_and_a_front_is_searched_once(monkeypatch):
     assert len(searches) == 2
 
 
+def test_a_front_that_may_grow_longer_is_not_called_complete():
+    study = trading(safe_seeds=[])
+    study.add([row for row in readings(count=150) if row["x"] < 0.4 and row["y"] > 0.3])
+    assert study.status().front_left > 0.2
+
+
+def test_status_says_when_no_setting_is_of_interest():
+    status = on_grid(0, objective=[Objective("output", worst=5, **PRIOR), BOTH[1]])[0].status()
+    assert (status.front_left, "within every objective's worst" in status.reason) == (1, True)
+
+
 def test_each_context_and_risk_has_its_own_front():
     study, rows = trading(contexts={"load": Range(0, 1)}), readings(count=30)
     for load in (0, 1):
@@ -315,3 +327,15 @@ def test_what_cannot_be_honoured_is_refused_at_once_and_changes_nothing(changes,
 def test_a_choice_that_cannot_be_made_says_why(subject_to, error, words):
     with pytest.raises(error, match=words):
         on_grid(0)[0].best(subject_to=subject_to)
+
+
+def test_a_status_bounds_no_setting_but_the_best(monkeypatch):
+    sizes, quantile = [], Mixture.quantile
+    study = informed(objective=Objective("output"), observables=["heat"])
+    monkeypatch.setattr(
+        Mixture, "quantile", lambda self, *given: sizes.append(self.means.shape[1]) or quantile(self, *given)
+    )
+    study.best()
+    for_best = sum(sizes)
+    study.status()
+    assert sum(sizes) == 2 * for_best > 0

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from safebo import Constraint, Objective, Range, Study
 from safebo.cli import main
+from safebo.study import StudyWarning
 from tests.web.pages import box, dialog, drawn, press, showing, write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::safebo.study.StudyWarning")
@@ -57,6 +58,16 @@ def test_the_page_leads_with_what_matters_and_finds_the_rest(page, path, study):
         expect(columns).to_have_text(["Trial", "f", "g3", "g17", "p13", "Time"])
         assert study.trials[14].violations == ("g17",)
         expect(page.locator("#alarms")).to_contain_text("rial 14 read g17 = -1")
+
+
+def test_alarms_and_events_do_not_list_every_parameter_or_reading(study):
+    row = dict.fromkeys(PARAMETERS, 0.6) | dict.fromkeys(["f", *LIMITS], 1.0) | {"g17": -1.0}
+    with pytest.warns(StudyWarning) as raised:
+        study.add([row])
+    assert any("trial 15 read g17 = -1 " in str(each.message) for each in raised)
+    study.add_seed(dict.fromkeys(PARAMETERS, 0.4))
+    texts = ["the add of trial 15", "the seed p0 = 0.4, p1 = 0.4, p2 = 0.4 and 11 more"]
+    assert [each.text for each in study.history()[-2:]] == texts
 
 
 def test_the_report_maps_only_the_leading_parameters(page, path, study, monkeypatch):

@@ -2,11 +2,11 @@
 "use strict";
 
 const FIELD_NAMES = {
-  at_least: "at least", at_most: "at most", low: "from", high: "to", steps: "steps", max_step: "max_step",
+  at_least: "at least", at_most: "at most", worst: "worst of interest", low: "from", high: "to", steps: "steps", max_step: "max_step",
   noise_std: "noise_std", scale: "scale", lengthscale: "lengthscale",
   max_violations: "Budget (max_violations)", risk: "risk", beta: "beta", learn: "learn",
 };
-const MAIN_FIELDS = ["at_least", "at_most", "low", "high", "max_violations"];
+const MAIN_FIELDS = ["at_least", "at_most", "worst", "low", "high", "max_violations"];
 
 const latestChange = (view) => view.history.findLast((entry) => !["undo", "calls"].includes(entry.kind) && !entry.undone);
 

@@ -29,7 +29,7 @@ function showFrontTile(view) {
     element("h2", "Trade-offs so far"),
     element("p.figure", String(view.front.length), " ", element("small", `${view.front.length > 1 ? "settings" : "setting"} that no other beats`)),
     objectivesOf(view).map(range),
-    left !== null && element("p.hint", `About ${Math.round(100 * left)}% of the front may be left to find${view.status.gap === null ? ", or far more" : ""}.`),
+    left !== null && element("p.hint", `About ${Math.round(100 * left)}% of the front may be left to find${view.status.gap === null ? ", though no bound is known yet" : ""}.`),
   );
 }
 
@@ -59,7 +59,9 @@ function showFront(view) {
     return objectives[kept];
   });
   byId("front-axes").hidden = objectives.length < 3;
-  Object.assign(byId("front-place"), { max: view.front.length - 1, value: place, oninput: ({ target }) => choosePoint(view, target.valueAsNumber) });
+  // The front starts at the first objective's best, and the slider should move as the chart's point does.
+  const dir = objectives[0].direction > 0 ? "rtl" : "ltr";
+  Object.assign(byId("front-place"), { dir, max: view.front.length - 1, value: place, oninput: ({ target }) => choosePoint(view, target.valueAsNumber) });
   showChosenPoint(view, view.front[place]);
 
   const at = (figures, title) => ({
