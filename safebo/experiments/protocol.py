@@ -22,6 +22,7 @@ from safebo.lipschitz import Lipschitz
 from safebo.model import Model, Prior
 from safebo.optimizer import Optimizer
 from safebo.problem.priors import unstated_prior
+from safebo.problem.values import located
 from safebo.rules.registry import build_rule, default_rule, find_rule, import_object
 from safebo.safeguards import Safeguards
 from safebo.safety import BoundedNoise, Certificate
@@ -232,5 +233,7 @@ def build_optimizer(
         **shared,
     )
     if len(task.model.objectives) > 1:
-        Tuner(tuning, []).rehearse()  # Many rules take one objective, and must say so before others have run.
+        # Many rules take one objective, and must say so before others have run.
+        with located(method.rule if isinstance(method.rule, str) else type(tuning.rule).__name__):
+            Tuner(tuning, []).rehearse()
     return tuning

@@ -44,7 +44,7 @@ def test_without_a_worst_there_is_no_regret_to_plot():
 
 
 def test_what_takes_one_objective_says_so_before_anything_runs(tmp_path):
-    with pytest.raises(InputError, match="takes one objective"):
+    with pytest.raises(InputError, match="safe-ucb: This rule takes one objective"):
         sweep(TASK, ["random", "safe-ucb"], seeds=1, out=tmp_path)
     assert not list(tmp_path.rglob("*.npz"))
     with pytest.raises(InputError, match="An Optimizer takes one objective"):
