@@ -33,7 +33,7 @@ from safebo.study import NoSafeSettingError  # noqa: E402
 
 Setting = dict[str, float]
 Machine = Callable[[Setting], dict[str, float]]
-_WEIGHTS = {
+_WEIGHTS: dict[int, list[tuple[float, ...]]] = {
     2: [(0.9, 0.1), (0.7, 0.3), (0.5, 0.5), (0.3, 0.7), (0.1, 0.9)],
     3: [(0.7, 0.15, 0.15), (0.15, 0.7, 0.15), (0.15, 0.15, 0.7), (1 / 3, 1 / 3, 1 / 3), (0.45, 0.45, 0.1)],
 }

@@ -17,6 +17,7 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print_json(reply.json())
         return
+    from safebo.problem.values import FEW
     from safebo.study import prominence, slices
 
     complete = [trial for trial in study.trials if trial.state == "complete"]

@@ -34,7 +34,7 @@ class Goal(NamedTuple):
         if self.wishes is None:
             return np.zeros((0, len(points)))
         (low, high), is_wished = self.wishes, np.isfinite(self.wishes)
-        prediction = knowledge.predict(points, is_wished.any(axis=0))
+        prediction = knowledge.predict(points, is_wished[0] | is_wished[1])
         lower = upper = prediction.table("mean")
         if by_bounds:
             lower, upper = present_bounds(knowledge.tuning, prediction, knowledge.beta, knowledge.risk)

@@ -115,5 +115,5 @@ def _latest_step(explorer: Explorer) -> float:
     """How far the latest trials lay from the nearest one before them, in spans."""
     points = explorer.knowledge.trials.points
     distances = explorer.axes.distances(points[1:][-_LATEST:], points)
-    is_earlier = np.tri(*distances.shape, len(points) - len(distances) - 1, dtype=bool)
+    is_earlier = np.tri(distances.shape[0], distances.shape[1], len(points) - len(distances) - 1, dtype=bool)
     return float(distances.min(axis=1, where=is_earlier, initial=1).round(6).mean()) if len(distances) else 0
