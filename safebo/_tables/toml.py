@@ -40,9 +40,11 @@ def read_toml(path: str | os.PathLike[str], *, exact_text: bool = False) -> dict
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+        remedy = "Put straight quotes around text, and a point in decimals."
+        if "Cannot declare" in str(error):
+            remedy = "Give a table once or, if there may be several, give each in [[double brackets]]."
         raise InputError(
-            f"{path} is not valid TOML: {error}.{f' It reads {line!r:.80}.' if line else ''} Put straight "
-            "quotes around text, and a point in decimals."
+            f"{path} is not valid TOML: {error}.{f' It reads {line!r:.80}.' if line else ''} {remedy}"
         ) from None
     # Otherwise an amendment that was lost in saving would seem to have been applied.
     if not content:

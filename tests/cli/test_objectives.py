@@ -55,6 +55,8 @@ def test_a_file_amends_a_study_to_several_objectives(safebo):
     Path("twice.toml").write_text(FIRST + SECOND + SECOND)
     safebo("init t.db one.toml")
     assert "Two objectives are named heat" in safebo("amend t.db twice.toml", fails=True)
+    Path("single.toml").write_text((FIRST + SECOND).replace("[[objective]]", "[objective]"))
+    assert "[[double brackets]]" in safebo("amend t.db single.toml", fails=True)
     assert "heat" in safebo("amend t.db both.toml")
     stated = Study.load("t.db")._specification.objectives
     assert [(each.name, each.minimize, each.worst) for each in stated] == [

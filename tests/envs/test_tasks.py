@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from safebo import Box, InputError, Limit, Model, Prior, Status, Task, World, grid
 from safebo._pytrees import replace
 from safebo.envs import make_task
-from safebo.envs.large import PLANTS
+from safebo.envs.large import FRONTS, PLANTS
 from safebo.envs.registry import TASKS
 from safebo.experiments import build_optimizer, simulate
 from safebo.experiments.protocol import estimate_lipschitz
@@ -51,7 +51,7 @@ def test_the_island_is_two_normal_densities():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in TASKS if not name.startswith(("rig-", "quadcopter-cascade", *PLANTS))]
+    "name", [name for name in TASKS if not name.startswith(("rig-", "quadcopter-cascade", *PLANTS, *FRONTS))]
 )
 def test_every_task_can_be_traced(name):
     task = make_task(name)

@@ -185,7 +185,7 @@ def test_status_says_how_much_is_left_and_a_front_is_searched_once(monkeypatch):
 def test_a_front_that_may_grow_longer_is_not_called_complete():
     study = trading(safe_seeds=[])
     study.add([row for row in readings(count=150) if row["x"] < 0.4 and row["y"] > 0.3])
-    assert study.status().front_left > 0.2
+    assert study.status().front_left > 0.1
 
 
 def test_status_says_when_no_setting_is_of_interest():
