@@ -106,9 +106,10 @@ class Model(eqx.Module):
 
     priors: tuple[Prior, ...]
     limits: tuple[Limit, ...]
-    objectives: tuple[int, ...] = eqx.field(static=True)
-    worst: tuple[float | None, ...]
+    objective: int | None = eqx.field(static=True)
     groups: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    further_objectives: tuple[int, ...] = eqx.field(default=(), static=True)
+    worst: tuple[float | None, ...] = ()
 
     def __init__(
         self,
@@ -145,12 +146,13 @@ class Model(eqx.Module):
             else:
                 groups.append([output])
         self.priors, self.limits, self.groups = tuple(priors), tuple(limits), tuple(map(tuple, groups))
-        self.objectives, self.worst = objectives, tuple(worst) or (None,) * len(objectives)
+        self.objective, self.further_objectives = next(iter(objectives), None), objectives[1:]
+        self.worst = (tuple(worst) or (None,) * len(objectives)) if self.further_objectives else ()
 
     @property
-    def objective(self) -> int | None:
-        """The first objective, if there is any."""
-        return self.objectives[0] if self.objectives else None
+    def objectives(self) -> tuple[int, ...]:
+        """All of them. The attribute `objective` is the first."""
+        return () if self.objective is None else (self.objective, *self.further_objectives)
 
     @property
     def sides(self) -> tuple[Side, ...]:

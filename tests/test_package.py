@@ -25,7 +25,7 @@ def test_the_wheel_holds_every_module_and_runs_outside_the_checkout(tmp_path):
         names = set(wheel.namelist())
         wheel.extractall(site)
     modules = {path.relative_to(ROOT).as_posix() for path in (ROOT / "safebo").rglob("*.py")}
-    modules |= {f"safebo/envs/{path.name}" for path in (ROOT / "envs").glob("*.py")}
+    modules |= {f"safebo/{path.relative_to(ROOT).as_posix()}" for path in (ROOT / "envs").rglob("*.py")}
     modules |= {f"safebo/web/static/{path.name}" for path in (ROOT / "safebo/web/static").iterdir()}
     assert {name for name in names if ".dist-info/" not in name} == modules | {"safebo/py.typed"}
 

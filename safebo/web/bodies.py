@@ -16,7 +16,8 @@ _MAX_DEPTH = 32
 
 
 def _by_name(description: str, *types: str) -> dict[str, Any]:
-    return {"type": "object", "description": description, "additionalProperties": {"type": list(types)}}
+    value = {"type": list(types)} | ({"items": {"type": ["number", "null"]}} if "array" in types else {})
+    return {"type": "object", "description": description, "additionalProperties": value}
 
 
 _VALUE = ("number", "string", "boolean")

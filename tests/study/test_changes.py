@@ -74,7 +74,7 @@ def test_widening_a_range_certifies_nothing_new(wider):
     study.amend(parameters={"x": wider})
     np.testing.assert_array_equal(study.predict(GRID).safe, before)
     assert_matches_textbook(study, lengthscale=6 / 5)
-    assert study.model()["g"].lengthscale["x"].value == 6 / 5
+    assert study.model()["g"].lengthscale["x"].value == pytest.approx(6 / 5, rel=1e-15)
 
 
 def test_a_new_step_limit_holds_from_the_next_trial():

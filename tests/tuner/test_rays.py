@@ -8,6 +8,7 @@ from safebo._devices import own_settings
 from safebo.searches import RaySearch
 from safebo.tuner.core import _KNOWN
 from safebo.tuner.explorer import Explorer
+from safebo.tuner.goals import Goal
 from safebo.tuner.precedence import Situation
 from safebo.tuner.rays import _RAYS, propose
 
@@ -29,7 +30,12 @@ def plane(dims, slope, **prior):
 
 
 def rays(tuner, draw):
-    explorer = Explorer(tuner.knowledge, Situation(np.zeros(0), *[tuner.trials.points[:0]] * 2), _KNOWN)
+    explorer = Explorer(
+        tuner.knowledge,
+        Situation(np.zeros(0), *[tuner.trials.points[:0]] * 2),
+        _KNOWN,
+        Goal(tuner.tuning.model.objective),
+    )
     with own_settings():
         points = propose(explorer, np.random.RandomState(draw))
     return points.reshape(_RAYS, -1, points.shape[1])

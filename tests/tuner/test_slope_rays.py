@@ -6,6 +6,7 @@ from scipy.optimize import linprog, minimize
 
 from safebo import Constraint, Inequality, Objective, Range, Study
 from safebo.tuner.explorer import Explorer
+from safebo.tuner.goals import Goal
 from safebo.tuner.polytope import Polytope
 
 DIMS = 6
@@ -57,7 +58,9 @@ def test_a_step_is_the_nearest_one_inside_the_limits():
     points = np.vstack([np.zeros(DIMS), random.uniform(-0.06, 0.06, (30, DIMS))])
     study.add([dict(zip(NAMES, each + 0.5, strict=True)) | read(each, random) for each in points])
     tuner = study._service._engine.tuner
-    polytope = Polytope(Explorer(tuner.knowledge, tuner._situation((), (), None), 8), np.full(DIMS, 0.5), 0.5)
+    polytope = Polytope(
+        Explorer(tuner.knowledge, tuner._situation((), (), None), 8, Goal(0)), np.full(DIMS, 0.5), 0.5
+    )
     for wish in random.normal(0, 0.3, (5, DIMS)):
         inside = {"type": "ineq", "fun": lambda step: ROOM - WALLS @ step}
         nearest = minimize(
