@@ -304,7 +304,8 @@ def test_an_ask_is_answered_while_a_watcher_is_busy(client, monkeypatch):
 
 JUNK = [None, True, -1, 10**400, 1e308, -0.0, 5e-324, "", "inf", "\0", "é" * 300, "<b>", [], [[]], [None], {}]
 JUNK += [{"": None}, {"x": {}}, {"x": [0, 1], "f": [[1], [2]]}, {"f": "-inf", "g": "-inf"}, [{"x": 1e99}]]
-SLOW_ROUTES = {"/api/amend": 15, "/api/fit": 2}
+# A row must name the parameter and have numbers throughout, so few of those that are generated are taken.
+REQUESTS = {"/api/add": 200, "/api/amend": 15, "/api/fit": 2}
 
 
 def generated(schema, rng):
@@ -339,7 +340,7 @@ def test_requests_generated_from_the_description_draw_no_server_error(client, st
     assert {route.removeprefix("/api/") for route in described} >= {*CHANGES, "predict", "status", "export"}
     for route, methods in sorted(described.items()):  # Undo comes last, since it empties the study.
         ((method, operation),) = methods.items()
-        for _ in range(SLOW_ROUTES.get(route, 40 if "parameters" in operation or method == "post" else 1)):
+        for _ in range(REQUESTS.get(route, 40 if "parameters" in operation or method == "post" else 1)):
             body = operation.get("requestBody", {}).get("content", {}).get("application/json")
             query = {
                 each["name"]: str(generated(each["schema"], rng))
