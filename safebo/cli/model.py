@@ -17,10 +17,11 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print_json(reply.json())
         return
+    from safebo.problem.values import FEW
     from safebo.study import prominence, slices
 
     complete = [trial for trial in study.trials if trial.state == "complete"]
-    is_ranked = complete and len(specification.outputs) > prominence.FEW
+    is_ranked = complete and len(specification.outputs) > FEW
     ordered = prominence.outputs_at(
         study._service, slices.centre_of(study, complete, {}) if is_ranked else None
     )

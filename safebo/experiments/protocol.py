@@ -22,12 +22,13 @@ from safebo.lipschitz import Lipschitz
 from safebo.model import Model, Prior
 from safebo.optimizer import Optimizer
 from safebo.problem.priors import unstated_prior
+from safebo.problem.values import located
 from safebo.rules.registry import build_rule, default_rule, find_rule, import_object
 from safebo.safeguards import Safeguards
 from safebo.safety import BoundedNoise, Certificate
 from safebo.searches import LineSearch, Search
 from safebo.tasks import Task, World
-from safebo.tuner import MOST_TRIALS, Tuning
+from safebo.tuner import MOST_TRIALS, Tuner, Tuning
 
 CERTIFICATES = ("default", "lipschitz")
 _SLOPE_POINTS, _SLOPE_SAMPLES = 100, 10
@@ -221,7 +222,7 @@ def build_optimizer(
             f"With safeguards a run has at most {MOST_TRIALS:,} trials, not {capacity:,}. Use fewer rounds."
         )
     surrogates, exclusions = _surrogates(task, method), method.exclusions or ()
-    return Tuning(
+    tuning = Tuning(
         task.domain,
         task.model,
         chosen,
@@ -231,3 +232,8 @@ def build_optimizer(
         axes=task.axes,
         **shared,
     )
+    if len(task.model.objectives) > 1:
+        # Many rules take one objective, and must say so before others have run.
+        with located(method.rule if isinstance(method.rule, str) else type(tuning.rule).__name__):
+            Tuner(tuning, []).rehearse()
+    return tuning

@@ -167,11 +167,11 @@ class Informed(Surrogate):
         return super().single_gp(output, points, pending)
 
     def supposing(self, observations: Observations) -> Self:
-        is_used, supposed = self._weights[1:].any(axis=1), copy.copy(self)
+        supposed = copy.copy(self)
         supposed._plain = self._plain.supposing(observations)
         supposed.groups = supposed._plain.groups
         supposed._sources = [
-            each.supposing(observations) if used else each
-            for each, used in zip(self._sources, is_used, strict=True)
+            each.supposing(observations) if weights.any() else each
+            for each, weights in zip(self._sources, self._weights[1:], strict=True)
         ]
         return supposed

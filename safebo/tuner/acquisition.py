@@ -74,8 +74,9 @@ def choose_by_rule(
         belief, allowed=padded(allowed, size, False), valid=padded(allowed | may_be_target, size, False)
     )
     if len(leading) > 1:
-        belief = replace(belief, model=replace(model, worst=tuple(goals.reference(knowledge))))
-    if follows_slopes(knowledge.tuning) and is_built_in(rule) and len(leading) == 1:
+        reference = goals.reference(knowledge, points[0, ~knowledge.axes.is_parameter])
+        belief = replace(belief, model=replace(model, worst=tuple(reference)))
+    elif follows_slopes(knowledge.tuning) and is_built_in(rule):
         belief = _about_slopes(belief, safety.chance[shown or slice(None)], 0 if shown else leading[0])
     if shown is not None:
         rule, belief = _narrowed(knowledge, rule, belief, shown)

@@ -40,21 +40,26 @@ def _leaders(values: ByObjective, reference: Float[np.ndarray, " objectives"]) -
 
 
 def thinned(values: ByObjective, reference: Float[np.ndarray, " objectives"]) -> Int[np.ndarray, " front"]:
-    """The rows that no other dominates, or an even choice of them. Beyond the reference only if all are."""
+    """The rows that no other dominates, or an even choice of them. Beyond the reference only if all are.
+
+    They run from the best in the first objective to the worst.
+    """
     rows = np.flatnonzero(goals.undominated(values) & ~np.isnan(values).any(axis=1))
     is_inside = (values[rows] > reference).all(axis=1)
     rows = rows[is_inside] if is_inside.any() else rows
-    return rows if len(rows) <= len(_directions(len(reference))) else rows[_leaders(values[rows], reference)]
+    rows = rows if len(rows) <= len(_directions(len(reference))) else rows[_leaders(values[rows], reference)]
+    return rows[np.argsort(-values[rows, 0], kind="stable")]
 
 
 def search(knowledge: Knowledge, explore: Callable[[Goal], Explorer]) -> Points:
     """Open settings on the front of a box, or the known ones if none is open."""
     ends, random = goals.ends_of_front(knowledge), np.random.RandomState(0)
-    explorer, reference = explore(ends[0]), goals.reference(knowledge)
-    points = explorer.known
+    explorer = explore(ends[0])
+    points, context = explorer.known, explorer.situation.context
+    reference = goals.reference(knowledge, context)
     if follows_slopes(knowledge.tuning):
         # Among many parameters, random steps alone would seldom improve on anything.
-        aims = [*ends, *(goals.within_front(knowledge, random) for _ in range(_CLIMBS_WITHIN))]
+        aims = [*ends, *(goals.within_front(knowledge, context, random) for _ in range(_CLIMBS_WITHIN))]
         points = np.concatenate([points, *(Ascent(explore(each), _CAUTION).summit() for each in aims)])
     if not (is_open := explorer.is_open(points)).any():
         return explorer.known

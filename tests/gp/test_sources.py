@@ -59,7 +59,7 @@ def test_a_wrong_source_changes_next_to_nothing(says, most_trust):
     tuner, alone = tuner_after(says), tuner_after().view(LINE)
     assert (tuner.trust()["sim"] < most_trust).all()
     assert np.array_equal(tuner.safe(LINE), alone.safe)
-    assert np.abs(tuner.view(LINE).mean - alone.mean).max() < 0.01
+    assert (np.abs(tuner.view(LINE).mean - alone.mean) < 0.2 * alone.std).all()
 
 
 def test_a_flat_source_changes_nothing():
