@@ -176,9 +176,9 @@ def blend(
     )
     # The tables are large, so each part is copied once, straight to its place.
     tables = [np.empty((len(owners), each.shape[1])) for each in pieces[0][1][1:]]
-    for (_, mixture, rows), place in zip(pieces, places, strict=False):
+    for (_, mixture, taken), place in zip(pieces, places, strict=False):
         for table, part in zip(tables, mixture[1:], strict=True):
-            table[place] = part[rows]
+            table[place] = part[taken]
     return Mixture(np.bincount(owners)[outputs], *tables)
 
 

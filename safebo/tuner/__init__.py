@@ -2,12 +2,13 @@
 
 from safebo.gp.emulator import SourceRows
 from safebo.tuner.axes import Axes, Dimension
-from safebo.tuner.core import Choice, Tuner, View
+from safebo.tuner.core import Tuner
 from safebo.tuner.exclusions import FormulaLimit, KnownLimits, LinearEqualities, LinearLimits, StepLimit
 from safebo.tuner.placement import tied, within
 from safebo.tuner.queries import MOST_SOURCE_CALLS, MOST_SOURCE_ROWS
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
 from safebo.tuner.tuning import Tuning
+from safebo.tuner.views import Choice, View
 
 __all__ = [
     "MOST_SOURCE_CALLS",

@@ -14,59 +14,31 @@ from safebo import constants
 from safebo._devices import own_settings
 from safebo.belief import Belief
 from safebo.errors import InputError
-from safebo.gate import Status, gate
+from safebo.gate import gate
 from safebo.gp.emulator import Emulator, SourceRows
 from safebo.gp.groups import Now, Observations
 from safebo.gp.sources import Informed, Source, Values
 from safebo.gp.surrogate import Forecast
 from safebo.safety import LipschitzFromReadings
-from safebo.tuner import batches, beliefs, fronts, goals, kinks, queries, rays
+from safebo.tuner import batches, beliefs, goals, kinks, queries, rays
 from safebo.tuner.acquisition import choose_by_rule
-from safebo.tuner.ascent import Ascent
 from safebo.tuner.axes import Mask, Point, Points
-from safebo.tuner.bounds import Bounds, ByOutput, GridBounds, present_bounds
-from safebo.tuner.certification import Safety, assess
+from safebo.tuner.bounds import Bounds, GridBounds
+from safebo.tuner.certification import Safety
 from safebo.tuner.explorer import Explorer, follows_slopes
 from safebo.tuner.goals import Ends, Goal
 from safebo.tuner.knowledge import Knowledge
 from safebo.tuner.precedence import Situation, affordable, precedence
+from safebo.tuner.recommender import Recommender
 from safebo.tuner.seeds import Seeds
 from safebo.tuner.trials import MOST_TRIALS, Batch, Trials
 from safebo.tuner.tuning import Tuning
 from safebo.tuner.verdicts import judge
+from safebo.tuner.views import Choice, View, Viewer
 
 # How many known settings are candidates. Each costs as much to certify as a new one.
-_KNOWN, _KNOWN_AMONG_MANY, _KNOWN_FOR_BEST, _ROUNDS_FOR_BEST = 64, 24, 192, 8
+_KNOWN, _KNOWN_AMONG_MANY = 64, 24
 _FORECAST_AHEAD = 64
-
-
-class Choice(NamedTuple):
-    """A setting, and its row if the domain is finite. Unless `status` is OK, it is NaN and `row` is -1."""
-
-    point: Point
-    row: int
-    status: Status
-
-
-class View(NamedTuple):
-    """What is believed at some points. The first six are by output and point, and the rest as in `Safety`.
-
-    Attributes:
-        std: The standard deviation of the output without its noise.
-        suspect: Possibly beyond the boundary behind a trip.
-    """
-
-    mean: ByOutput
-    std: ByOutput
-    lower: ByOutput
-    upper: ByOutput
-    noise_std: ByOutput
-    chance: ByOutput
-    safe: Mask
-    proven: Mask
-    barred: Mask
-    in_reach: Mask
-    suspect: Mask
 
 
 class _Row(NamedTuple):
@@ -98,9 +70,6 @@ class Tuner:
         # Verdicts on trials rest on this one, which knows no source, so that no source can change them.
         self._plain, self._sources = tuning.new_surrogate(), dict[str, Source]()
         self._grid_bounds = None if tuning.grid is None else GridBounds(tuning)
-        self._grid_rows = (
-            {} if tuning.grid is None else {row.tobytes(): at for at, row in enumerate(tuning.grid)}
-        )
         self._known = _KNOWN_AMONG_MANY if follows_slopes(tuning) else _KNOWN
         self._modelled: Now | None = None
         self.tell([])
@@ -126,10 +95,11 @@ class Tuner:
 
     def _know(self, grid_bounds: Bounds | None) -> None:
         self.surrogate = Informed(self._plain, self._sources) if self._sources else self._plain
-        self.knowledge = Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, grid_bounds)
-        self._grid_safety: Safety | None = None
-        # By context and risk. A search takes a second or more, and a status, a page and a plot all want one.
-        self._fronts: dict[tuple[bytes, float], Points] = {}
+        self._work_from(Knowledge(self.tuning, self.trials, self._seeds, self.surrogate, grid_bounds))
+
+    def _work_from(self, knowledge: Knowledge) -> None:
+        self.knowledge, self._viewer = knowledge, Viewer(knowledge)
+        self._recommender, self._at_risks = Recommender(self._viewer), dict[float, Self]()
 
     @own_settings()
     def inform(self, sources: Mapping[str, SourceRows]) -> None:
@@ -139,10 +109,8 @@ class Tuner:
         for name, (points, values) in sources.items():
             rows, source = SourceRows(points, np.where(tuning.is_read, values, np.nan)), known.get(name)
             if source is None or not rows.starts_with(source.emulator.rows):
-                source, has_changed = (
-                    Source(Emulator(tuning.model, tuning.axes.low), tuning.new_surrogate()),
-                    True,
-                )
+                source = Source(Emulator(tuning.model, tuning.axes.low), tuning.new_surrogate())
+                has_changed = True
             if len(points) > len(source.emulator.rows.points):
                 source.emulator.take(rows)
                 has_changed = True
@@ -170,10 +138,12 @@ class Tuner:
 
         Reach, bars, trips and the budget stay as they are.
         """
-        tuner = copy.copy(self)
-        tuner.knowledge, tuner._grid_safety = copy.copy(self.knowledge), None
-        tuner.knowledge.risk = risk
-        return tuner
+        if risk not in self._at_risks:
+            tuner, knowledge = copy.copy(self), copy.copy(self.knowledge)
+            knowledge.risk = risk
+            tuner._work_from(knowledge)
+            self._at_risks = {risk: tuner}  # The latest is kept, with any front that it has found.
+        return self._at_risks[risk]
 
     def _update_model(self) -> None:
         trials, now = self.trials, (len(self.trials), self.trials.changes)
@@ -236,32 +206,8 @@ class Tuner:
         recent = usual if recent is None else self._rows(recent)
         return Situation(np.asarray(context, float), pending, recent, held)
 
-    def _listed(self, situation: Situation) -> Points | None:
-        table = self.tuning.table
-        return None if table is None else self.tuning.axes.in_context(table, situation.context)
-
-    def _safety(self, points: Points) -> Safety:
-        """On a fixed grid, a point's safety rests on earlier rounds and on the other points too."""
-        grid, rows = self.tuning.grid, self._rows_in_grid(points)
-        if grid is None or (rows < 0).all():
-            return assess(self.knowledge, points)
-        self._grid_safety = self._grid_safety or assess(self.knowledge, grid)
-        safety = self._grid_safety.at(rows)
-        if (rows < 0).any():
-            for whole, part in zip(safety, assess(self.knowledge, points[rows < 0]), strict=True):
-                whole[..., rows < 0] = part
-        return safety
-
-    def _rows_in_grid(self, points: Points) -> np.ndarray:
-        """Each point's row of a fixed grid, or -1."""
-        if self.knowledge.is_grid(points):
-            return np.arange(len(points))
-        if not self._grid_rows:
-            return np.full(len(points), -1)
-        return np.array([self._grid_rows.get(row.tobytes(), -1) for row in points], int)
-
     def _candidates(self, number: int, situation: Situation) -> Points:
-        if (listed := self._listed(situation)) is not None:
+        if (listed := self._viewer.listed(situation)) is not None:
             return listed
         # Unlike the newer generators, this one promises the same stream in every NumPy release.
         random = np.random.RandomState([*divmod(self._seed, 2**32), number])
@@ -298,16 +244,16 @@ class Tuner:
         situation = self._situation(context, pending, recent, held)
         number = len(self.trials) + len(situation.pending) if number is None else number
         points = self._candidates(number, situation)
-        safety = self._safety(points)
+        safety = self._viewer.safety(points)
         allowed, scores = precedence(self.knowledge, points, safety, situation)
         if scores is not None or not allowed.any():
-            return _chosen(points, *gate(np.zeros(len(points)) if scores is None else scores, allowed))
+            return Choice.among(points, *gate(np.zeros(len(points)) if scores is None else scores, allowed))
         return self._by_rule(points, safety, allowed, situation.pending, number)
 
     def _by_rule(self, points: Points, safety: Safety, allowed: Mask, pending: Points, number: int) -> Choice:
         size = self._known + rays.most_points(self.tuning) if self.tuning.table is None else len(points)
         draw = self._seed, number
-        return _chosen(
+        return Choice.among(
             points,
             *choose_by_rule(self.knowledge, points, safety, allowed, size=size, pending=pending, draw=draw),
         )
@@ -318,17 +264,14 @@ class Tuner:
         points = self._candidates(
             0, self._situation(self.tuning.axes.low[~self.tuning.axes.is_parameter], (), None)
         )
-        self._by_rule(points, self._safety(points), np.ones(len(points), bool), points[:0], 0)
+        self._by_rule(points, self._viewer.safety(points), np.ones(len(points), bool), points[:0], 0)
 
     @own_settings()
     def admits(self, point: Point, pending: Any, recent: Any) -> bool:
         """Whether `ask` could return this point, if it were the only candidate."""
         points = self._rows(point)
-        return bool(
-            precedence(self.knowledge, points, self._safety(points), self._situation((), pending, recent))[0][
-                0
-            ]
-        )
+        situation = self._situation((), pending, recent)
+        return bool(precedence(self.knowledge, points, self._viewer.safety(points), situation)[0][0])
 
     @own_settings()
     def recommend(
@@ -340,82 +283,18 @@ class Tuner:
             objective: By default, the first.
             subject_to: The lowest and the highest value of each output, which its bounds must keep.
         """
-        situation, objective = (
-            self._situation(context, (), None),
-            self.tuning.model.objective if objective is None else objective,
-        )
-        assert objective is not None
-        if (points := self._listed(situation)) is None:
-            points = self._search_for_best(situation, Goal(objective, subject_to))
-        eligible, values = self._recommendable(points), np.zeros(len(points))
-        low, high = subject_to or np.outer([-np.inf, np.inf], np.ones(self.surrogate.size))
-        is_wanted = np.isfinite(low) | np.isfinite(high) | (np.arange(len(low)) == objective)
-        lower, upper = self._estimates(points[eligible], is_wanted)[2:4]
-        values[eligible] = lower[objective]
-        is_kept = (np.isinf(low) | (low <= lower.T)) & (np.isinf(high) | (high >= upper.T))
-        eligible[eligible] = is_kept.all(axis=1)
-        return _chosen(points, *gate(values, eligible & ~np.isnan(values)))  # A formula may have no value.
+        goal = Goal(self.tuning.model.objective if objective is None else objective, subject_to)
+        return self._recommender.best(self._situation(context, (), None), goal)
 
     @own_settings()
     def front(self, context: ArrayLike = ()) -> Points:
         """Settings that `recommend` could return, of which none beats another in every objective's mean."""
-        situation = self._situation(context, (), None)
-        if (key := (situation.context.tobytes(), self.knowledge.risk)) not in self._fronts:
-            self._fronts[key] = self._front(situation)
-        return self._fronts[key].copy()
-
-    def _front(self, situation: Situation) -> Points:
-        if (points := self._listed(situation)) is None:
-            points = fronts.search(self.knowledge, functools.partial(self._explorer_for_best, situation))
-        if not len(points := points[self._recommendable(points)]):
-            return points
-        objectives = list(self.tuning.model.objectives)
-        means = self._estimates(points, np.isin(range(self.surrogate.size), objectives), quantiles=False)[0]
-        return points[fronts.thinned(means[objectives].T, self.reference(situation.context))]
+        return self._recommender.front(self._situation(context, (), None))
 
     @own_settings()
     def reference(self, context: ArrayLike = (), hoped: Points | None = None) -> Values:
         """With several objectives, where the hypervolume is measured from. See `goals.reference`."""
         return goals.reference(self.knowledge, np.asarray(context, float), hoped)
-
-    def _search_for_best(self, situation: Situation, goal: Goal) -> Points:
-        explorer, random = self._explorer_for_best(situation, goal), np.random.RandomState(0)
-        points = [explorer.known]
-        if follows_slopes(self.tuning):
-            points.append(Ascent(explorer, float(self.knowledge.beta[goal.objective])).summit())
-        else:
-            points.append(explorer.climb(random, _ROUNDS_FOR_BEST))
-            # The best that meets the wishes may lie beside a trial that just misses them, on another hill.
-            if goal.wishes and len(starts := explorer.better_but_for_wishes(points[1][0])):
-                points.append(explorer.climb(random, _ROUNDS_FOR_BEST, starts))
-        if len(self.tuning.model.objectives) > 1:
-            points.append(self.front(situation.context))  # None of these may be a better answer.
-        return np.concatenate(points)
-
-    def _explorer_for_best(self, situation: Situation, goal: Goal) -> Explorer:
-        return Explorer(self.knowledge, situation, _KNOWN_FOR_BEST, goal, is_for_best=True)
-
-    def _recommendable(self, points: Points) -> Mask:
-        safety = self._safety(points)
-        eligible = safety.safe & (safety.proven | self.trials.at(points, ~self.trials.tripped))
-        trusted = eligible & (safety.trip_chance <= constants.TRIP_RISK_OF_BEST)
-        return trusted if trusted.any() else eligible & self.knowledge.seeds.among(points)
-
-    def _estimates(self, points: Points, is_wanted: np.ndarray, *, quantiles: bool = True) -> list[ByOutput]:
-        """The first five tables of a `View`, for some outputs."""
-        knowledge, parts = self.knowledge, []
-        for part in knowledge.in_parts(points):
-            prediction = knowledge.predict(part, is_wanted)
-            bounds = present_bounds(
-                self.tuning, prediction, knowledge.beta, knowledge.risk if quantiles else None
-            )
-            parts.append(
-                [prediction.table("mean"), prediction.table("std"), *bounds, prediction.table("noise_std")]
-            )
-        tables, rows = np.concatenate(parts, axis=-1), self._rows_in_grid(points)
-        if knowledge.grid_bounds is not None:
-            tables[2:4, :, rows >= 0] = np.array(knowledge.grid_bounds)[:, :, rows[rows >= 0]]
-        return list(tables)
 
     @own_settings()
     def view(self, points: Points, *, quantiles: bool = True) -> View:
@@ -424,20 +303,16 @@ class Tuner:
         Args:
             quantiles: If false, the bounds of learned outputs are NaN. They take most of the time.
         """
-        if self.tuning.grid is not None and np.array_equal(points, self.tuning.grid):
-            points = self.tuning.grid
-        *safety, trip_chance = self._safety(points)
-        estimates = self._estimates(points, np.ones(self.surrogate.size, bool), quantiles=quantiles)
-        return View._make([*estimates, *safety, trip_chance > constants.TRIP_RISK])
+        return self._viewer.view(points, quantiles=quantiles)
 
     @own_settings()
     def safe(self, points: Points) -> Mask:
-        return self._safety(points).safe
+        return self._viewer.safety(points).safe
 
     @own_settings()
     def passes(self, points: Points, pending: int = 0) -> Mask:
         """The safe points that neither a trip nor the budget rules out, with so many trials pending."""
-        safety = self._safety(points)
+        safety = self._viewer.safety(points)
         is_clear = (safety.trip_chance <= constants.TRIP_RISK) | self.knowledge.seeds.among(points)
         return safety.safe & is_clear & affordable(self.knowledge, points, safety, pending)
 
@@ -448,10 +323,3 @@ class Tuner:
         return beliefs.belief_on(
             self.knowledge, points, size, view.safe, bounds=Bounds(view.lower, view.upper)
         )
-
-
-def _chosen(points: Points, row: Any, status: Any) -> Choice:
-    """From what the gate returns."""
-    return Choice(
-        points[row] if row >= 0 else np.full(points.shape[1], np.nan), int(row), Status(int(status))
-    )

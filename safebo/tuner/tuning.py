@@ -1,5 +1,6 @@
 """What a tuner is told before any trial: the problem and the method."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -84,6 +85,11 @@ class Tuning:
         self.grid = None if self.is_learned.any() or self.axes.contexts else self.table
         self.low, self.high = model.ranges
         self.is_limited = np.isfinite(self.low) | np.isfinite(self.high)
+
+    @functools.cached_property
+    def grid_rows(self) -> dict[bytes, int]:
+        """The place of each point of `grid`."""
+        return {} if self.grid is None else {row.tobytes(): at for at, row in enumerate(self.grid)}
 
     def new_surrogate(self) -> Surrogate:
         return Surrogate(

@@ -44,7 +44,7 @@ def test_where_a_trusted_source_has_no_rows_its_doubt_counts():
     far = np.array([[0.95]])
     whole, half = (tuner_after(truth, rows=rows).view(far) for rows in (LINE, LINE[:24]))
     assert (half.std > 2 * whole.std).all()
-    assert (half.lower.T < truth(far)).all()
+    assert (truth(far) > half.lower.T).all()
 
 
 @pytest.mark.parametrize(
