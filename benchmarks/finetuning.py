@@ -35,7 +35,7 @@ COMPARED = tuple(rule for rule in RULES if rule not in ("mm-itl-top-b", "ctl-top
 
 @dataclasses.dataclass(frozen=True)
 class Protocol:
-    """The defaults are those of the MNIST experiment.
+    """The defaults select as the paper's MNIST experiment does. The training is shorter than the paper's.
 
     `embedding` is one of `finetune`'s, or "ensemble". `removed_from_pool` is a share of every target class,
     and `removed_from_targets` a share of the classes `thinned`.
@@ -43,13 +43,13 @@ class Protocol:
 
     classes: tuple[str, ...] = ("3", "6", "9")
     targets: int = 30
-    max_targets: int = 10
+    max_targets: int = 3
     candidates: int = 1000
-    rounds: int = 25
-    k: int = 4
-    noise_std: float = 1.0
-    embedding: str = "loss-gradient"
-    normalize: bool = True
+    rounds: int = 100
+    k: int = 1
+    noise_std: float = 0.01
+    embedding: str = "last-layer"
+    normalize: bool = False
     condition_on_labelled: bool = False
     learning_rate: float = 0.01
     steps: int = 60
@@ -61,8 +61,7 @@ class Protocol:
     eig_learning_rate: float = 1e-3
 
 
-UNTUNED = Protocol(rounds=100, k=1, noise_std=0.01, normalize=False)  # The paper's settings for selection
-FROZEN = Protocol(targets=100, rounds=10, k=10, embedding="last-layer", condition_on_labelled=True)
+FROZEN = Protocol(targets=100, max_targets=10, rounds=10, k=10, noise_std=1.0)  # As the paper's on CIFAR-100
 _adam = functools.cache(optax.adam)  # The same object, so that runs share their compiled training.
 
 
@@ -122,8 +121,18 @@ class _Ensemble:
 
 def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
     """The seed fixes the split, the starting weights and the candidates, which all rules share."""
-    protocol, wanted = _as_published(protocol, rule), data.is_among(protocol.classes)
-    pool, targets, test = make_split(data, protocol, seed)
+    return _run_on(data, make_split(data, protocol, seed), _as_published(protocol, rule), rule, seed)
+
+
+def train_on_targets(data: Data, protocol: Protocol, seed: int) -> Curve:
+    """The baseline that selects nothing: it is given the label of every target, and trains on those."""
+    _, targets, test = make_split(data, protocol, seed)
+    at_once = dataclasses.replace(protocol, rounds=1, k=len(targets))
+    return _run_on(data, Split(targets, targets, test), at_once, "random", seed)
+
+
+def _run_on(data: Data, rows: Split, protocol: Protocol, rule: str, seed: int) -> Curve:
+    (pool, targets, test), wanted = rows, data.is_among(protocol.classes)
     random = np.random.default_rng([seed, 1])
     eig = functools.partial(eig_scores, learning_rate=protocol.eig_learning_rate)
     with jax.enable_x64(False):
@@ -159,8 +168,8 @@ def run_once(data: Data, protocol: Protocol, rule: str, seed: int) -> Curve:
     return curve
 
 
-def compare(data: Data, protocol: Protocol, rules: Sequence[str], seeds: int, out: Path) -> Results:
-    check_count("seeds", seeds)
+def compare(data: Data, protocol: Protocol, rules: Sequence[str], seeds: range, out: Path) -> Results:
+    check_count("seeds", len(seeds))
     if unknown := [rule for rule in rules if rule not in KNOWN]:
         raise unknown_name("selection rule", unknown[0], KNOWN)
     protocols = {rule: dataclasses.asdict(_as_published(protocol, rule)) for rule in KNOWN}
@@ -197,7 +206,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     protocol = dataclasses.replace(FROZEN if options.folder else Protocol(), **given)
     try:
         data = read_folder(options.folder) if options.folder else small_mnist()
-        results = compare(data, protocol, options.rules, options.seeds, options.out)
+        results = compare(data, protocol, options.rules, range(options.seeds), options.out)
     except SafeBOError as error:
         sys.exit(str(error))
     draw(results, str(options.folder or "MNIST"), options.out / "finetuning.png")

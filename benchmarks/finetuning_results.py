@@ -29,7 +29,11 @@ Results: TypeAlias = dict[str, list[Curve]]
 
 
 def run_cached(
-    run: Callable[[str, int], Curve], rules: Sequence[str], seeds: int, settings: Mapping[str, Any], out: Path
+    run: Callable[[str, int], Curve],
+    rules: Sequence[str],
+    seeds: range,
+    settings: Mapping[str, Any],
+    out: Path,
 ) -> Results:
     """`run(rule, seed)` for each pair that `out` does not yet hold under these settings and this version."""
     described = json.dumps({"format": 1, "safebo": __version__, **settings}, sort_keys=True).encode()
@@ -37,9 +41,7 @@ def run_cached(
     cache.mkdir(parents=True, exist_ok=True)
     write_atomically(cache / "settings.json", described)
     results: Results = {rule: [] for rule in rules}
-    for seed, rule in tqdm(
-        [(seed, rule) for seed in range(seeds) for rule in rules], unit="run", disable=None
-    ):
+    for seed, rule in tqdm([(seed, rule) for seed in seeds for rule in rules], unit="run", disable=None):
         path = cache / f"{rule}-{seed}.json"
         if not path.exists():
             start = time.perf_counter()

@@ -66,10 +66,10 @@ def run_once(rule: str, seed: int) -> Curve:
     )
 
 
-def compare(rules: Sequence[str], seeds: int, out: Path) -> Results:
+def compare(rules: Sequence[str], seeds: range, out: Path) -> Results:
     protocol = [DIGITS, TARGETS, PICKS, STEP, NOISE_STD, REGULARIZATION]
     return run_cached(run_once, rules, seeds, {"experiment": "pixels", "protocol": protocol}, out)
 
 
 if __name__ == "__main__":
-    print(table(compare(COMPARED, SEEDS, Path("results/pixels"))))
+    print(table(compare(COMPARED, range(SEEDS), Path("results/pixels"))))

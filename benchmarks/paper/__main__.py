@@ -4,7 +4,7 @@
 
 An interrupted run resumes. Delete the folder after changing an algorithm.
 Only the parts that run are replaced on the page. --parts "" runs none, and writes the page from its records.
---publish also renews the count of claims in the README beside that folder.
+--publish also renews the counts of verdicts in the README beside that folder.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import platform
 import threading
 from pathlib import Path
 
-from benchmarks.paper.claims import Claim
+from benchmarks.paper.claims import Check, Claim, Finding
 from safebo._files import write_atomically
 from safebo.cli._shared import configure_jax
 
@@ -23,28 +23,31 @@ from safebo.cli._shared import configure_jax
 PARTS = {
     "synthetic": (
         "One and two dimensions",
-        "Regret is averaged over all rounds (mean) or taken at the last (final), ± one standard error.",
+        "Regret is averaged over all rounds (mean) or taken at the last (final), ± one standard error. "
+        "StageOpt is not in the paper. Here its first stage may take four fifths of the rounds. "
+        "The oracle's Lipschitz constant on `bumps-1d` is the paper's, and [is too small](tasks.md).",
+    ),
+    "quadcopter": (
+        "The paper's quadcopter",
+        "[The task](tasks.md) has the settings of the authors' code. Its constraint is nearly a step, and "
+        "gated runs stay far from its cliff, so zero violations there is weak evidence of safety.",
+    ),
+    "boxes": ("Variants of the quadcopter, and ten dimensions", "These tasks are [our own](tasks.md)."),
+    "cascade": (
+        "A quadcopter under cascaded PIDs",
+        "[The task](quadcopter-cascade.md) states no prior. Flights are those at the last recommendation, "
+        "and harm is the share of trials that truly broke a limit or crashed.",
+    ),
+    "guarantees": (
+        "Certificates",
+        "See [safety](safety.md) for what each one assumes. "
+        "The wrong prior's lengthscale is five times too long.",
     ),
     "union": (
         "The union of two safe sets",
         "One rule under three [certificates](safety.md#certificates): the kernel's set (`ConfidenceBounds`), "
         "SafeOpt's (`LipschitzBounds`) and their union (`ConfidenceOrLipschitz`), with each task's oracle "
         "Lipschitz constant. That of `bumps-1d` is the paper's, and [is too small](tasks.md).",
-    ),
-    "cascade": (
-        "A quadcopter under cascaded PIDs",
-        "[The task](quadcopter-cascade.md) states no prior. Flights are those at the last recommendation, "
-        "and harm is the share of trials that truly broke a limit or crashed.",
-    ),
-    "quadcopter": (
-        "Boxes: the quadcopter, and ten dimensions",
-        "The quadcopter's constraint is nearly a step, and gated runs stay far from its cliff, so zero "
-        "violations there is weak evidence of safety.",
-    ),
-    "guarantees": (
-        "Certificates",
-        "See [safety](safety.md) for what each one assumes. "
-        "The wrong prior's lengthscale is five times too long.",
     ),
     "regions": (
         "Learning a fixed region",
@@ -58,14 +61,16 @@ PARTS = {
         "tasks, and ± is the score's deviation over resampled seeds. Rules in brackets have no gate or need "
         "an oracle, and cannot win. `vtl-ts-30` targets 30 Thompson samples in place of 10, and "
         "`vtl-mix-30-10` adds 10 random potential maximizers: they are the best of their kinds that "
-        "`python -m benchmarks.mixing` found on other seeds. [Rules](rules.md#the-default) says why "
-        "`vtl-ts` is the default.",
+        "`python -m benchmarks.mixing` found on other seeds. [Rules](rules.md#the-default) compares "
+        "them with the default.",
     ),
     "ranking": ("Active ranking", "See [ranking](ranking.md) for the methods and scenarios."),
     "pixels": ("Data selection: pixels", "See [selection](selection.md#pixels) for the protocol."),
     "selection": (
         "Data selection: a network trained from scratch",
-        "See [selection](selection.md#a-network-trained-from-scratch) for the protocol.",
+        "See [selection](selection.md#a-network-trained-from-scratch) for the protocol. In batches of one, "
+        "CTL is cosine similarity and there is no top b, so the paper's claims about those are judged on the "
+        "pretrained network, whose batches are larger.",
     ),
     "pretrained": (
         "Data selection: a pretrained network",
@@ -77,13 +82,18 @@ PARTS = {
         "The pretrained network's balanced experiment, with one setting changed at a time. "
         "See [selection](selection.md#ablations) for the protocol.",
     ),
+    "defaults": (
+        "Data selection: finetune's defaults",
+        "Both networks select as `finetune` does by default: from the whole pool, with all 30 targets, on "
+        "the last layer and at ρ = 1. They train as in the experiments above.",
+    ),
 }
 # These need the extra `pretrained` and download a network, so --quick runs them only if they are named.
-PRETRAINED_PARTS = ("pretrained", "ablations")
+PRETRAINED_PARTS = ("pretrained", "ablations", "defaults")
 
 
-def _run_part(name: str, folder: Path, quick: bool) -> tuple[list[Claim], float]:
-    """Run a part. Return its claims, and its CPU seconds with those of earlier, interrupted runs of it."""
+def _run_part(name: str, folder: Path, quick: bool) -> tuple[list[Finding], float]:
+    """Run a part. Return its findings, and its CPU seconds with those of earlier, interrupted runs of it."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "record.json"
     earlier = json.loads(path.read_text(encoding="utf-8"))["cpu_seconds"] if path.exists() else 0.0
@@ -101,12 +111,12 @@ def _run_part(name: str, folder: Path, quick: bool) -> tuple[list[Claim], float]
     clock = threading.Thread(target=keep_saving)
     clock.start()
     try:
-        claims = importlib.import_module(f"benchmarks.paper.{name}").run(folder, quick)
+        findings = importlib.import_module(f"benchmarks.paper.{name}").run(folder, quick)
     finally:
         finished.set()
         clock.join()
         seconds = save_time()
-    return [claim._replace(holds=bool(claim.holds)) for claim in claims], seconds
+    return findings, seconds
 
 
 def _machine() -> str:
@@ -138,17 +148,18 @@ def main() -> None:
     destination = options.publish or out
     for name in names:
         print(f"Running {name}", flush=True)
-        claims, seconds = _run_part(name, out / name, options.quick)
+        findings, seconds = _run_part(name, out / name, options.quick)
         record = page.Record(
             machine=_machine(),
             cpu_seconds=round(seconds, 1),
             quick=options.quick,
-            claims=claims,
+            claims=[each for each in findings if isinstance(each, Claim)],
+            checks=[each._replace(holds=bool(each.holds)) for each in findings if isinstance(each, Check)],
             lines=(out / name / f"{name}.md").read_text(encoding="utf-8").strip().splitlines(),
             figures=sorted(figure.name for figure in (out / name).glob("*.png")),
         )
         page.publish(name, record, out / name, destination)
-        print(page.claims_table(claims), flush=True)
+        print(page.claims_table(record.claims), page.checks_table(record.checks), sep="\n\n", flush=True)
     destination.mkdir(parents=True, exist_ok=True)
     write_atomically(destination / "results.md", page.render(PARTS, destination).encode())
     if options.publish and (readme := options.publish.parent / "README.md").exists():

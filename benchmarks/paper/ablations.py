@@ -10,32 +10,42 @@ import numpy as np
 from benchmarks import finetuning
 from benchmarks.finetuning_results import Results, final_accuracy, percent, target_share
 from benchmarks.paper import pretrained
-from benchmarks.paper.accuracy import points
-from benchmarks.paper.claims import Claim, clearly_above
+from benchmarks.paper.accuracy import ahead, lead, points, spread
+from benchmarks.paper.claims import (
+    Check,
+    Claim,
+    Finding,
+    Verdict,
+    all_of,
+    clearly_above,
+    positive,
+    under_other_protocol,
+)
 from benchmarks.paper.lab import markdown_table
-from benchmarks.paper.selection import spread
 from safebo._files import write_atomically
 
 RULES, TOP_B = ("itl", "vtl"), ("itl-top-b", "vtl-top-b")
+SEEDS, LONG_SEEDS = 20, 10
 LITTLE = 0.02  # A difference in mean accuracy that counts as little
 
 Runs: TypeAlias = dict[str, Results]
 
-_GRADIENT = {"embedding": "loss-gradient"}
-_LAPLACE = {"embedding": "laplace"}
 VARIANTS: dict[str, dict[str, Any]] = {
     "reference": {},
-    **{f"ρ = {noise:g}": {"noise_std": noise} for noise in (0.01, 0.1, 10.0)},
+    **{f"ρ = {noise:g}": {"noise_std": noise} for noise in (0.01, 10.0, 100.0)},
+    "scaled to length 1": {"normalize": True},
+    "conditioned on earlier rounds": {"condition_on_labelled": True},
+    "scaled and conditioned": {"normalize": True, "condition_on_labelled": True},
     **{f"{count} of the targets": {"max_targets": count} for count in (1, 3, 100)},
-    "targets inside the pool": {"targets_in_pool": True},
     "outputs": {"embedding": "outputs"},
     f"ensemble of {finetuning.ENSEMBLE_SIZE} heads": {"embedding": "ensemble"},
-    "loss gradient": _GRADIENT,
-    "loss gradient, Laplace prior": _LAPLACE,
-    "unscaled loss gradient": {**_GRADIENT, "normalize": False},
-    "unscaled loss gradient, Laplace prior": {**_LAPLACE, "normalize": False},
+    "loss gradient": {"embedding": "loss-gradient"},
+    "loss gradient, Laplace prior": {"embedding": "laplace"},
 }
 BATCH_SIZES = (2, 10, 50)
+# Selection is to add to what the targets' labels teach, so it runs for the paper's 100 rounds, and trains
+# longer.
+LONG: dict[str, Any] = {"targets_in_pool": True, "rounds": 100, "steps": 300}
 
 
 def _gap(runs: Runs, first: str, second: str, rule: str) -> np.ndarray:
@@ -46,58 +56,66 @@ def _gaps(runs: Runs, first: str, second: str) -> str:
     return ", ".join(f"{rule} {points(_gap(runs, first, second, rule))}" for rule in RULES)
 
 
-def _little_difference(runs: Runs, experiment: str, change: str, variants: Sequence[str]) -> Claim:
-    gaps = [_gap(runs, variant, "reference", rule).mean() for variant in variants for rule in RULES]
-    return Claim(
-        f"Ablation: {experiment}",
-        f"{change} changes the accuracy of ITL and VTL by at most {100 * LITTLE:.0f} points",
-        "; ".join(f"{variant}: {_gaps(runs, variant, 'reference')}" for variant in variants),
-        max(map(abs, gaps)) <= LITTLE,
-    )
+def _little_difference(runs: Runs, variants: Sequence[str]) -> tuple[str, Verdict]:
+    gaps = [_gap(runs, variant, "reference", rule) for variant in variants for rule in RULES]
+    measured = "; ".join(f"{variant}: {_gaps(runs, variant, 'reference')}" for variant in variants)
+    return measured, all_of(positive(LITTLE + sign * gap) for gap in gaps for sign in (1, -1))
 
 
-def _no_gain_from_laplace(runs: Runs) -> Claim:
-    pairs = [(f"{plain}, Laplace prior", plain) for plain in ("loss gradient", "unscaled loss gradient")]
-    return Claim(
-        "Ablation: prior on the weights",
-        "A Kronecker-factored Laplace prior is no more accurate than the identity",
-        "; ".join(f"on the {plain}: {_gaps(runs, laplace, plain)}" for laplace, plain in pairs),
-        not any(clearly_above(_gap(runs, *pair, rule), 0) for pair in pairs for rule in RULES),
-    )
-
-
-def _conditioning_matters(batches: dict[int, Results]) -> Claim:
+def _conditioning_matters(batches: dict[int, Results]) -> Check:
     small, large = min(batches), max(batches)
-    lead = {
-        (size, rule): final_accuracy(batches[size][rule]) - final_accuracy(batches[size][f"{rule}-top-b"])
-        for size in (small, large)
-        for rule in RULES
-    }
-    return Claim(
+    gain = {(size, rule): lead(batches[size], rule, f"{rule}-top-b") for size in batches for rule in RULES}
+    return Check(
         "Ablation: batch size",
         f"Conditioning gains more over the top b in batches of {large} than in batches of {small}",
         ", ".join(
-            f"{rule} {points(lead[large, rule])} against {points(lead[small, rule])}" for rule in RULES
+            f"{rule} {points(gain[large, rule])} against {points(gain[small, rule])}" for rule in RULES
         ),
-        all(clearly_above(lead[large, rule], lead[small, rule]) for rule in RULES),
+        all(clearly_above(gain[large, rule], gain[small, rule]) for rule in RULES),
     )
 
 
-def claims(runs: Runs, batches: dict[int, Results]) -> list[Claim]:
-    noises = [name for name in runs if name.startswith("ρ")]
-    ours = [
-        _little_difference(runs, "noise", "Any ρ from 0.01 to 10", noises),
-        _little_difference(runs, "targets", "Using all 100 targets in place of 10", ["100 of the targets"]),
-        _little_difference(runs, "targets", "Putting the targets into the pool", ["targets inside the pool"]),
-        _conditioning_matters(batches),
-    ]
-    return [
-        _little_difference(
-            runs, "embeddings", "The loss gradient in place of the last layer", ["loss gradient"]
+def claims(runs: Runs, with_targets: Results) -> list[Claim]:
+    name, little = "Pretrained network", f"{100 * LITTLE:.0f} points"
+    laplace, ends = (
+        ("loss gradient, Laplace prior", "loss gradient"),
+        ("100 of the targets", "1 of the targets"),
+    )
+    found = [
+        Claim(
+            "J.2, Figure 8",
+            name,
+            f"Loss gradients in place of the last layer hardly change the accuracy (by under {little})",
+            *_little_difference(runs, ["loss gradient"]),
         ),
-        _no_gain_from_laplace(runs),
-        *(claim._replace(own=True) for claim in ours),
+        Claim(
+            "J.3, Figure 9",
+            name,
+            f"A Laplace prior on the weights gains nothing over the identity (under {little})",
+            _gaps(runs, *laplace),
+            all_of(positive(LITTLE - _gap(runs, *laplace, rule)) for rule in RULES),
+        ),
+        Claim(
+            "J.1, J.7, Table 2",
+            name,
+            f"ρ from 1 to 100 hardly changes the accuracy (by under {little})",
+            *_little_difference(runs, ["ρ = 10", "ρ = 100"]),
+        ),
+        Claim(
+            "J.6, Figure 16",
+            name,
+            "Using more of the targets in each round tends to be more accurate",
+            f"all against one: {_gaps(runs, *ends)}",
+            all_of(positive(_gap(runs, *ends, rule)) for rule in RULES),
+        ),
+        Claim(
+            "I.1, Figure 7",
+            f"{name}, targets inside the pool",
+            "Selecting from the pool is more accurate than training on all the targets alone",
+            *ahead(with_targets, ["itl"], ["all targets"]),
+        ),
     ]
+    return [under_other_protocol(claim) for claim in found]
 
 
 def _tables(runs: Runs, batches: dict[int, Results]) -> tuple[str, str]:
@@ -117,10 +135,10 @@ def _tables(runs: Runs, batches: dict[int, Results]) -> tuple[str, str]:
     )
 
 
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     shared = out.parent / "pretrained"  # That part has the embeddings, and the reference's runs.
     data, (reference, seeds) = pretrained.embedded_mnist(shared), pretrained.sizes(quick)
-    labels = reference.rounds * reference.k
+    labels, seeds, long_seeds = reference.rounds * reference.k, seeds[:SEEDS], seeds[:LONG_SEEDS]
 
     def compare(rules: Sequence[str], **changes: Any) -> Results:
         protocol = dataclasses.replace(reference, **changes)
@@ -128,15 +146,22 @@ def run(out: Path, quick: bool) -> list[Claim]:
 
     runs = {name: compare(RULES, **changes) for name, changes in VARIANTS.items()}
     batches = {k: compare(RULES + TOP_B, k=k, rounds=labels // k) for k in BATCH_SIZES if k <= labels}
+    long = reference if quick else dataclasses.replace(reference, **LONG)
+    with_targets = finetuning.compare(data, long, ["itl"], long_seeds, out)
+    with_targets["all targets"] = [finetuning.train_on_targets(data, long, seed) for seed in long_seeds]
     variants, sizes = _tables(runs, batches)
+    selected, alone = (percent(final_accuracy(curves)) for curves in with_targets.values())
     sections = [
         f"Accuracy on the target digits after {labels} labels. {spread(seeds)} The reference has "
         f"ρ = {reference.noise_std:g}, {reference.max_targets} of the {reference.targets} targets in each "
-        "round, and the last layer scaled to length 1. A change is in points against the reference, paired "
+        "round, and the unscaled last layer. A change is in points against the reference, paired "
         "by seed. Target picks are the share of picks from the target digits.",
         variants,
         f"The same {labels} labels, in batches of other sizes:",
         sizes,
+        f"A head that is trained on the {long.targets} targets alone, with their labels, reaches {alone}. "
+        f"With the targets inside the pool, ITL reaches {selected} after {long.rounds * long.k} picks. "
+        f"Both train for {long.steps} steps. {spread(long_seeds)}",
     ]
     write_atomically(out / "ablations.md", "\n\n".join(sections).encode())
-    return claims(runs, batches)
+    return [*claims(runs, with_targets), _conditioning_matters(batches)]

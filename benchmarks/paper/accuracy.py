@@ -5,14 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.finetuning_results import Results, final_accuracy, percent, target_share
-from benchmarks.paper.claims import Claim, clearly_above
+from benchmarks.paper.claims import Claim, Verdict, all_of, positive
 
 TRANSDUCTIVE = ("vtl", "itl", "mm-itl", "ctl")
+QUICK_RULES = ("vtl", "itl", "cosine", "random")
 
 
-def best_baseline(results: Results) -> str:
-    baselines = [rule for rule in results if rule.removesuffix("-top-b") not in TRANSDUCTIVE]
-    return max(baselines, key=lambda rule: final_accuracy(results[rule]).mean())
+def spread(seeds: range) -> str:
+    return f"Mean ± standard error over {len(seeds)} seeds." if len(seeds) > 1 else "One seed."
+
+
+def baselines(results: Results) -> list[str]:
+    """The most accurate comes first."""
+    rules = [rule for rule in results if rule.removesuffix("-top-b") not in TRANSDUCTIVE]
+    return sorted(rules, key=lambda rule: -final_accuracy(results[rule]).mean())
 
 
 def points(gaps: np.ndarray) -> str:
@@ -20,38 +26,38 @@ def points(gaps: np.ndarray) -> str:
     return f"{'+' if gaps.mean() >= 0 else ''}{percent(gaps).removesuffix('%')}"
 
 
-def ahead(
-    experiment: str, results: Results, claim: str, leaders: Sequence[str], others: Sequence[str]
-) -> Claim:
-    accuracy = {rule: final_accuracy(results[rule]) for rule in [*leaders, *others]}
-    measured = ", ".join(f"{rule} {percent(values)}" for rule, values in accuracy.items())
-    holds = all(clearly_above(accuracy[leader], accuracy[other]) for leader in leaders for other in others)
-    return Claim(experiment, claim, measured, holds)
+def lead(results: Results, leader: str, other: str) -> np.ndarray:
+    return final_accuracy(results[leader]) - final_accuracy(results[other])
+
+
+def ahead(results: Results, leaders: Sequence[str], others: Sequence[str]) -> tuple[str, Verdict]:
+    """Each leader's narrowest lead, and whether all of them are ahead of all the others."""
+    others = [rule for rule in others if rule in results]
+    best = max(others, key=lambda rule: final_accuracy(results[rule]).mean())
+    leads = ", ".join(f"{leader} {points(lead(results, leader, best))}" for leader in leaders)
+    verdict = all_of(positive(lead(results, leader, other)) for leader in leaders for other in others)
+    return f"{leads} points over {best}", verdict
 
 
 def ahead_of_baselines(experiment: str, results: Results, rules: Sequence[str]) -> list[Claim]:
-    best = [best_baseline(results)]
     return [
-        ahead(experiment, results, f"{rule.upper()} is more accurate than the best baseline", [rule], best)
+        Claim(
+            "§4.1, Figure 4",
+            experiment,
+            f"{rule.upper()} is more accurate than every baseline",
+            *ahead(results, [rule], baselines(results)),
+        )
         for rule in rules
         if rule in results
     ]
 
 
-def ahead_of_top_b(experiment: str, results: Results) -> list[Claim]:
-    claim = "Conditioning makes {} more accurate than its top b"
-    return [
-        ahead(experiment, results, claim.format(rule.upper()), [rule], [f"{rule}-top-b"])
-        for rule in ("itl", "vtl")
-        if f"{rule}-top-b" in results
-    ]
-
-
 def finds_the_targets(experiment: str, results: Results) -> Claim:
-    share = {rule: target_share(results[rule]) for rule in ("itl", "vtl", "random")}
+    share = {rule: target_share(results[rule]) for rule in ("itl", "cosine", "random")}
     return Claim(
+        "§4.1",
         experiment,
-        "ITL and VTL pick the target digits at least twice as often as random does",
+        "ITL picks from the target classes more than twice as often as cosine similarity does",
         ", ".join(f"{rule} {percent(values)}" for rule, values in share.items()),
-        min(share["itl"].mean(), share["vtl"].mean()) >= 2 * share["random"].mean(),
+        positive(share["itl"] - 2 * share["cosine"]),
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.paper.claims import Claim
+from benchmarks.paper.claims import Check, Finding
 from benchmarks.paper.lab import Lab, estimate, markdown_table, overview
 from safebo import LineSearch, Prior
 from safebo._files import write_atomically
@@ -76,7 +76,7 @@ def _table(results: Results) -> str:
     return markdown_table(header, rows)
 
 
-def _claims(results: Results) -> list[Claim]:
+def _claims(results: Results) -> list[Finding]:
     gated, ungated = (overview(results)[rule] for rule in (GATED, UNGATED))
     distances, errors, first_errors = _flown(results, GATED)
     arrived, ratios = distances <= _ARRIVED, errors / first_errors
@@ -103,10 +103,10 @@ def _claims(results: Results) -> list[Claim]:
             ungated["violating_runs"] == ungated["seeds"],
         ),
     ]
-    return [Claim(TASK, *verdict, own=True) for verdict in verdicts]
+    return [Check(TASK, *verdict) for verdict in verdicts]
 
 
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     """Quick mode takes random safe sampling under fixed priors."""
     lab = Lab(out.parent / "sweeps", quick)
     for rule, seeds in SEEDS.items():

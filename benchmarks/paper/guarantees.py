@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.paper.claims import Claim
+from benchmarks.paper.claims import Check, Finding
 from benchmarks.paper.lab import Lab, markdown_table
 from safebo._files import write_atomically
 
@@ -17,7 +17,7 @@ _CASES: tuple[tuple[str, str, dict[str, object], float | None], ...] = (
 )
 
 
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     """Quick mode takes the first case alone."""
     lab, rows, claims = Lab(out.parent / "sweeps", quick), [], []
     for description, task, settings, promised in _CASES[:1] if quick else _CASES:
@@ -37,12 +37,11 @@ def run(out: Path, quick: bool) -> list[Claim]:
         if promised is not None:
             claim = f"{description}: at most {promised:.0%} of runs violate, and S grows in at least 80%"
             claims.append(
-                Claim(
+                Check(
                     task,
                     claim,
                     f"{violating:.1%} violate, {growing:.1%} grow",
                     violating <= promised and growing >= 0.8,
-                    own=True,
                 )
             )
     header = [
@@ -54,4 +53,4 @@ def run(out: Path, quick: bool) -> list[Claim]:
         "final regret",
     ]
     write_atomically(out / "guarantees.md", markdown_table(header, rows).encode())
-    return claims
+    return [*claims]

@@ -7,11 +7,27 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from benchmarks.paper.claims import Claim
+from benchmarks.paper.claims import Check, Claim, Verdict
 from benchmarks.paper.lab import markdown_table
 from safebo._files import write_atomically
 
-_README_COUNT = re.compile(r"\d+ of \d+(?= claims from the papers)")
+_COUNTS = "{} claims from the papers: {} hold, {} inconclusive, {} other protocol, {} contradicted"
+_README_COUNT = re.compile(r"\d+ claims from the papers: .*? contradicted")
+_MEANINGS = {
+    Verdict.HOLDS: "It is true here, by more than two standard errors where it is about a mean over seeds",
+    Verdict.INCONCLUSIVE: "These seeds are too few to tell",
+    Verdict.OTHER_PROTOCOL: "It is false here, but our experiment only stands in for the paper's: it has "
+    "other data, or settings that we had to choose",
+    Verdict.CONTRADICTED: "It is false here, in the paper's own experiment, by the same standard",
+}
+_HOW_TO_READ = (
+    "The claims are in our words. Places are sections (§), appendices (a letter) and figures of Hübotter et "
+    "al., *Transductive Active Learning: Theory and Applications*, and in the rows on ranking, of Cheshire "
+    "et al., *Active Bipartite Ranking*. Rules are compared seed by seed, on seeds from 2000 on, whose "
+    "number was fixed beforehand. Where a paper says *on a par*, *hardly* or *nearly*, the margin in "
+    "brackets is ours. A claim that holds on a stand-in counts as holding, so the counts lean towards the "
+    "papers."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +38,7 @@ class Record:
     cpu_seconds: float | None
     quick: bool
     claims: list[Claim]
+    checks: list[Check]
     lines: list[str]
     figures: list[str]
 
@@ -34,7 +51,8 @@ def _read(destination: Path, name: str) -> Record | None:
     if not _path(destination, name).exists():
         return None
     fields = json.loads(_path(destination, name).read_text(encoding="utf-8"))
-    return Record(**{**fields, "claims": [Claim(*claim) for claim in fields["claims"]]})
+    claims = [Claim(*claim)._replace(verdict=Verdict(claim[-1])) for claim in fields["claims"]]
+    return Record(**{**fields, "claims": claims, "checks": [Check(*check) for check in fields["checks"]]})
 
 
 def publish(name: str, record: Record, source: Path, destination: Path) -> None:
@@ -52,27 +70,27 @@ def publish(name: str, record: Record, source: Path, destination: Path) -> None:
 
 
 def claims_table(claims: list[Claim]) -> str:
-    return markdown_table(
-        ["experiment", "claim", "measured", "holds"],
-        [[*claim[:3], "yes" if claim.holds else "**no**"] for claim in claims],
-    )
+    return markdown_table(["place", "experiment", "claim", "measured", "verdict"], claims)
+
+
+def checks_table(checks: list[Check]) -> str:
+    rows = [[*check[:3], "yes" if check.holds else "**no**"] for check in checks]
+    return markdown_table(["experiment", "target", "measured", "met"], rows)
 
 
 def _records(names: Iterable[str], destination: Path) -> dict[str, Record]:
     return {name: record for name in names if (record := _read(destination, name))}
 
 
-def _papers_claims(records: Mapping[str, Record]) -> list[Claim]:
-    return [claim for record in records.values() for claim in record.claims if not claim.own]
-
-
-def _count(claims: list[Claim]) -> str:
-    return f"{sum(claim.holds for claim in claims)} of {len(claims)}"
+def _by_verdict(records: Mapping[str, Record]) -> dict[Verdict, list[Claim]]:
+    claims = [claim for record in records.values() for claim in record.claims]
+    return {verdict: [claim for claim in claims if claim.verdict == verdict] for verdict in Verdict}
 
 
 def with_present_count(readme: str, names: Iterable[str], destination: Path) -> str:
-    """The README's text, with its count of the papers' claims taken from the records."""
-    return _README_COUNT.sub(_count(_papers_claims(_records(names, destination))), readme)
+    """The README's text, with its counts of the verdicts taken from the records."""
+    counts = [len(claims) for claims in _by_verdict(_records(names, destination)).values()]
+    return _README_COUNT.sub(_COUNTS.format(sum(counts), *counts), readme)
 
 
 def _provenance(name: str, record: Record) -> str:
@@ -85,24 +103,24 @@ def _provenance(name: str, record: Record) -> str:
 def render(parts: Mapping[str, tuple[str, str]], destination: Path) -> str:
     """The page for the records in `destination`. `parts` gives each one's heading and introduction."""
     records = _records(parts, destination)
-    papers = _papers_claims(records)
-    own = [claim for record in records.values() for claim in record.claims if claim.own]
+    verdicts = _by_verdict(records)
+    checks = [check for record in records.values() for check in record.checks]
+    counts = [[verdict, len(claims), _MEANINGS[verdict]] for verdict, claims in verdicts.items()]
     sections = [
         "# Results",
         "`make paper` runs all of this and writes this page. "
         "`python -m benchmarks.paper --parts NAME --publish docs` reruns one section, with its figures and "
         "claims, and keeps the others. Times include compilation.",
         "## Claims",
-        f"{_count(papers)} claims from the papers reproduce, and {_count(own)} of this project's own hold. "
-        "A paper's claim counts once for each task or scenario that has a row here. Where rules are compared "
-        "on the synthetic tasks and on MNIST, a lead counts only if it exceeds two standard errors of the "
-        "seeds' paired differences.",
-        "### Claims that do not reproduce",
-        claims_table([claim for claim in papers if not claim.holds]),
-        "### Claims that reproduce",
-        claims_table([claim for claim in papers if claim.holds]),
-        "### This project's own claims",
-        claims_table(own),
+        markdown_table(["verdict", "claims", "meaning"], counts),
+        _HOW_TO_READ,
+    ]
+    for verdict, claims in verdicts.items():
+        sections += [f"### {verdict.capitalize()}", claims_table(claims) if claims else "None."]
+    sections += [
+        "## This project's own targets",
+        f"{sum(check.holds for check in checks)} of {len(checks)} are met.",
+        checks_table(checks),
     ]
     for name, record in records.items():
         heading, introduction = parts[name]

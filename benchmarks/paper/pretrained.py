@@ -13,13 +13,21 @@ from PIL import Image
 
 from benchmarks import embed_images, finetuning
 from benchmarks.finetuning_data import Data, mnist, read_folder
-from benchmarks.finetuning_results import Results, draw, final_accuracy, table
-from benchmarks.paper.accuracy import ahead, ahead_of_baselines, ahead_of_top_b, best_baseline, points
-from benchmarks.paper.claims import Claim, clearly_above
-from benchmarks.paper.selection import QUICK_RULES, spread
+from benchmarks.finetuning_results import Results, draw, table
+from benchmarks.paper.accuracy import (
+    QUICK_RULES,
+    ahead,
+    ahead_of_baselines,
+    finds_the_targets,
+    lead,
+    points,
+    spread,
+)
+from benchmarks.paper.claims import Claim, Finding, fresh_seeds, positive, under_other_protocol
 from safebo._files import write_atomically
-from safebo.selection.registry import find_rule
 
+SEEDS = fresh_seeds(40)
+IMBALANCED_RULES = (*QUICK_RULES, "ctl")
 IMAGE_SIZE = 112  # Four times MNIST's own side. The network's usual 224 would take four times as long.
 
 
@@ -36,44 +44,62 @@ def embedded_mnist(folder: Path) -> Data:
     return read_folder(out)
 
 
-def sizes(quick: bool) -> tuple[finetuning.Protocol, int]:
-    """The protocol, and the number of seeds."""
+def sizes(quick: bool) -> tuple[finetuning.Protocol, range]:
+    """The protocol, and the seeds."""
     if quick:
-        return dataclasses.replace(finetuning.FROZEN, rounds=2, candidates=100), 1
-    return finetuning.FROZEN, finetuning.SEEDS
-
-
-def _lead(results: Results) -> np.ndarray:
-    return final_accuracy(results["itl"]) - final_accuracy(results[best_baseline(results)])
+        return dataclasses.replace(finetuning.FROZEN, rounds=2, candidates=100), SEEDS[:1]
+    return finetuning.FROZEN, SEEDS
 
 
 def claims(balanced: Results, rare: Results, skewed: Results) -> list[Claim]:
-    name, before, after = "Pretrained network", _lead(balanced), _lead(rare)
-    return [
+    name, before, after = "Pretrained network", lead(balanced, "itl", "random"), lead(rare, "itl", "random")
+    found = [
         *ahead_of_baselines(name, balanced, ("itl", "vtl", "ctl")),
-        ahead(name, balanced, "ITL and VTL are more accurate than EIG", ["itl", "vtl"], ["eig"]),
-        *ahead_of_top_b(name, balanced),
+        finds_the_targets(name, balanced),
         Claim(
-            f"{name}, imbalanced pool",
-            "ITL's lead over the best baseline is larger than in the balanced pool",
-            f"{points(after)} points over {best_baseline(rare)}, "
-            f"against {points(before)} over {best_baseline(balanced)}",
-            clearly_above(after, before),
+            "J.5, Figure 11",
+            name,
+            "ITL and VTL are more accurate than EIG, TypiClust and ProbCover",
+            *ahead(balanced, ["itl", "vtl"], ["eig", "typiclust", "probcover"]),
         ),
-        *ahead_of_baselines(f"{name}, imbalanced pool", rare, ("itl",)),
-        *ahead_of_baselines(f"{name}, imbalanced targets", skewed, ("itl",)),
+        *(
+            Claim(
+                "J.4, Figure 10",
+                name,
+                f"Conditioning within a batch makes {rule.upper()} more accurate than its top b",
+                *ahead(balanced, [rule], [f"{rule}-top-b"]),
+            )
+            for rule in ("itl", "vtl")
+            if f"{rule}-top-b" in balanced
+        ),
+        Claim(
+            "J.6, Figure 13",
+            f"{name}, imbalanced pool",
+            "ITL's lead over random picks is larger than in the balanced pool",
+            f"{points(after)} points, against {points(before)}",
+            positive(after - before),
+        ),
+        *(
+            Claim(
+                f"§4.1; J.6, Figure {figure}",
+                f"{name}, imbalanced {what}",
+                "ITL is more accurate than cosine similarity and random picks",
+                *ahead(results, ["itl"], ["cosine", "random"]),
+            )
+            for figure, what, results in ((13, "pool", rare), (14, "targets", skewed))
+        ),
     ]
+    return [under_other_protocol(claim) for claim in found]
 
 
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     data, (protocol, seeds) = embedded_mnist(out), sizes(quick)
     rules = (*(QUICK_RULES if quick else finetuning.COMPARED), "eig")
     balanced = finetuning.compare(data, protocol, rules, seeds, out)
-    rare = finetuning.compare(data, dataclasses.replace(protocol, removed_from_pool=0.8), rules, seeds, out)
-    # An undirected rule never sees the targets, so its runs would be those of the balanced experiment.
-    directed = [rule for rule in rules if rule == "eig" or find_rule(rule).needs_targets]
+    fewer = QUICK_RULES if quick else IMBALANCED_RULES
+    rare = finetuning.compare(data, dataclasses.replace(protocol, removed_from_pool=0.8), fewer, seeds, out)
     thinned = dataclasses.replace(protocol, removed_from_targets=0.5, thinned=("3", "6"))
-    skewed = balanced | finetuning.compare(data, thinned, directed, seeds, out)
+    skewed = finetuning.compare(data, thinned, fewer, seeds, out)
 
     title = "MNIST and the head of DINOv2, for the digits 3, 6 and 9"
     draw(balanced, title, out / "pretrained-balanced.png")
@@ -83,8 +109,8 @@ def run(out: Path, quick: bool) -> list[Claim]:
         f"### Balanced\n\n{table(balanced)}",
         f"### Imbalanced pool\n\n80% of the target digits are removed from the pool.\n\n{table(rare)}",
         "### Imbalanced targets\n\nHalf of the digits 3 and 6 are removed from the targets, but not from the "
-        "test set. Undirected rules never see the targets, so their rows are the balanced ones.",
+        "test set.",
         table(skewed),
     ]
     write_atomically(out / "pretrained.md", "\n\n".join(sections).encode())
-    return claims(balanced, rare, skewed)
+    return [*claims(balanced, rare, skewed)]

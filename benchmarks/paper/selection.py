@@ -4,52 +4,25 @@ from pathlib import Path
 
 from benchmarks import finetuning
 from benchmarks.finetuning_data import small_mnist
-from benchmarks.finetuning_results import Results, draw, table
-from benchmarks.paper.accuracy import ahead, ahead_of_baselines, ahead_of_top_b, finds_the_targets
-from benchmarks.paper.claims import Claim
+from benchmarks.finetuning_results import draw, table
+from benchmarks.paper.accuracy import QUICK_RULES, ahead_of_baselines, finds_the_targets, spread
+from benchmarks.paper.claims import Finding, fresh_seeds
 from safebo._files import write_atomically
 
-QUICK_RULES = ("vtl", "itl", "cosine", "random")
-UNTUNED_RULES = ("itl", "vtl", "ctl", "cosine", "probcover", "random")
+SEEDS = fresh_seeds(10)  # As many as the paper has
+# In batches of one, CTL is cosine similarity, and a top-b rule is the same as its parent.
+RULES = (*QUICK_RULES, "information-density", "kmeans++", "typiclust", "probcover")
 
 
-def spread(seeds: int) -> str:
-    return f"Mean ± standard error over {seeds} seeds." if seeds > 1 else "One seed."
-
-
-def _network_claims(results: Results) -> list[Claim]:
-    name, claim = "MNIST network", "ITL and VTL beat random and cosine similarity in accuracy"
-    return [
-        ahead(name, results, claim, ["itl", "vtl"], ["random", "cosine"]),
-        finds_the_targets(name, results),
-        *ahead_of_baselines(name, results, ("itl", "vtl", "ctl")),
-        *ahead_of_top_b(name, results),
-    ]
-
-
-def _untuned(out: Path) -> tuple[str, list[Claim]]:
-    """With the paper's batches, noise and raw embeddings, which nobody chose for how these rules do here."""
-    results = finetuning.compare(small_mnist(), finetuning.UNTUNED, UNTUNED_RULES, finetuning.SEEDS, out)
-    claims = ahead_of_baselines("MNIST network, untuned", results, ("itl", "vtl", "ctl"))
-    text = (
-        "The paper's 100 rounds of 1 pick, at ρ = 0.01 on raw embeddings. Earlier picks are only excluded, "
-        "so with nothing to condition on, CTL is cosine similarity."
-    )
-    return f"\n### The same network, untuned\n\n{text}\n\n{table(results)}\n", claims
-
-
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     """Write selection.md and a figure into `out`. `quick` is too small to judge the claims by."""
-    rules, seeds = (QUICK_RULES, 1) if quick else (finetuning.COMPARED, finetuning.SEEDS)
+    rules, seeds = (QUICK_RULES, SEEDS[:1]) if quick else (RULES, SEEDS)
     protocol = finetuning.Protocol(rounds=2, steps=20, candidates=250) if quick else finetuning.Protocol()
-    network = finetuning.compare(small_mnist(), protocol, rules, seeds, out)
+    results = finetuning.compare(small_mnist(), protocol, rules, seeds, out)
     draw(
-        network, "MNIST and a convolutional network, for the digits 3, 6 and 9", out / "selection-network.png"
+        results, "MNIST and a convolutional network, for the digits 3, 6 and 9", out / "selection-network.png"
     )
-    report = f"{protocol.rounds} rounds of {protocol.k} picks. {spread(seeds)}\n\n{table(network)}\n"
-    claims = _network_claims(network)
-    if not quick:
-        section, untuned = _untuned(out)
-        report, claims = report + section, claims + untuned
+    report = f"{protocol.rounds} rounds of {protocol.k} pick. {spread(seeds)}\n\n{table(results)}\n"
     write_atomically(out / "selection.md", report.encode())
-    return claims
+    name = "MNIST network"
+    return [*ahead_of_baselines(name, results, ("itl", "vtl")), finds_the_targets(name, results)]

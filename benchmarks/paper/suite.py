@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.mixing import CHALLENGERS
-from benchmarks.paper.claims import Claim
+from benchmarks.paper.claims import Check, Finding
 from benchmarks.paper.lab import Lab, markdown_table
 from safebo._files import write_atomically
 from safebo.experiments import Results, Run
@@ -52,7 +52,7 @@ def _never_leaves(runs: Run) -> np.ndarray:
     return np.asarray((at_seed | np.isnan(runs.queries[..., 0])).all(axis=(1, 2)))
 
 
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     """Quick mode takes two rules on one task."""
     lab = Lab(out.parent / "sweeps", quick)
     named = {rule: rule for rule in ([DEFAULT_RULE, "random"] if quick else RULES)}
@@ -85,19 +85,17 @@ def run(out: Path, quick: bool) -> list[Claim]:
     wins = np.where(contends, resampled, np.inf).argmin(axis=1) == rules.index(DEFAULT_RULE)
     failures = sum(np.count_nonzero(results[rule].status) for results in sweeps for rule in rules)
     return [
-        Claim(
+        Check(
             "suite",
             f"The default rule, {DEFAULT_RULE}, has the best score",
             ", ".join(f"{rules[row]} {scores[row]:.2f}" for row in leaders)
             + f"; it leads in {wins.mean():.0%} of resamples",
             rules[leaders[0]] == DEFAULT_RULE,
-            own=True,
         ),
-        Claim(
+        Check(
             "suite",
             "Every run reaches its last round",
             f"{failures} of {sum(regret.size for regret in regrets)} failed",
             failures == 0,
-            own=True,
         ),
     ]

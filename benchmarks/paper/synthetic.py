@@ -1,107 +1,118 @@
 """Safe optimization in one and two dimensions."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from benchmarks.paper.claims import Claim, clearly_above
+import numpy as np
+
+from benchmarks.paper import regret
+from benchmarks.paper.claims import Check, Claim, Finding, all_of, fresh_seeds, observed, positive
 from benchmarks.paper.lab import Lab, listing, overview, regret_table
+from benchmarks.paper.regret import GOOSE, ON_A_PAR, OURS, SAFEOPT_AND_ISE, THOMPSON, below
 from safebo._files import write_atomically
-from safebo.cli._results import violations
 from safebo.experiments import Results
 from safebo.plotting import plot_regret, plot_sets
 from safebo.plotting.style import save_figure
 
-SEEDS = 20
+SEEDS = fresh_seeds(20)
 TASKS = ("bumps-1d", "island-2d")
-_SAFEOPT_AND_ISE = ("oracle-safeopt", "safeopt", "heuristic-safeopt", "ise")
-_GOOSE_AND_ISE_BO = ("oracle-goose", "goose", "ise-bo")
-_TRANSDUCTIVE = ("vtl", "itl", "vtl-ts", "itl-ts")
+# The README's first command, whose figure it shows.
+DEMO_RULES, DEMO_SEEDS = ("itl", "vtl", "safeopt", "ise"), 10
 
 
-def _leads(results: Results, rivals: Sequence[str], described: str) -> Claim:
-    ours, rivals = ([rule for rule in rules if rule in results.rules] for rules in (("vtl", "itl"), rivals))
-    unclear = [
-        f"{our} is not clearly below {rival}"
-        for our in ours
-        for rival in rivals
-        if not clearly_above(results[rival].regret.mean(axis=1), results[our].regret.mean(axis=1))
-    ]
-    return Claim(
-        results.task,
-        f"ITL and VTL have lower mean regret than {described}",
-        "; ".join([listing(overview(results), "mean_regret", ours + rivals), *unclear]),
-        not unclear,
-    )
+def _sweep(lab: Lab, task: str, out: Path) -> Results:
+    """One figure could not hold all the rules, so each group of baselines has its own."""
+    figures: dict[str, dict[str, Any]] = {
+        "regret": {rule: rule for rule in (*OURS, *SAFEOPT_AND_ISE)} | regret.stageopt(task),
+        "regret-goose": {rule: rule for rule in (*OURS, *THOMPSON, *GOOSE, "ise-bo")},
+    }
+    results = lab.sweep(task, figures["regret"] | figures["regret-goose"], SEEDS)
+    for name, rules in figures.items():
+        save_figure(plot_regret(lab.sweep(task, rules, SEEDS)), out / f"{task}-{name}.png")
+    save_figure(plot_sets(results, "vtl"), out / f"{task}-sets.png")
+    return results
 
 
-def _claims(results: Results) -> list[Claim]:
-    rows = overview(results)
-    violating = [f"{rule} {violations(row)}" for rule, row in rows.items() if row["violations"]]
+def _claims(bumps: Results, island: Results) -> list[Claim]:
+    first, last = np.asarray(bumps["itl"].first_regret), {rule: bumps[rule].regret[:, -1] for rule in bumps}
+    slower, faster = below(bumps, ["itl"], ["itl-ts"]), below(island, ["itl-ts"], ["itl"])
+    on_a_par = f"or on a par (within {ON_A_PAR:.0%})"
     return [
-        _leads(results, _SAFEOPT_AND_ISE, "every form of SafeOpt, and than ISE"),
-        _leads(results, _GOOSE_AND_ISE_BO, "both forms of GoOSE, and than ISE-BO"),
+        *regret.shared_claims(bumps),
+        *regret.expansion_claims(bumps),
         Claim(
-            results.task,
-            "No rule violates the constraint",
-            ", ".join(violating) or "0 violations",
-            not violating,
+            "K.2; K.4.1, Figure 24",
+            bumps.task,
+            "Heuristic SafeOpt fails (it ends with over half of its first regret), and ITL and VTL do not",
+            f"regret from {first.mean():.3g} to: "
+            + listing(overview(bumps), "final_regret", ["heuristic-safeopt", *OURS]),
+            all_of(
+                [
+                    positive(last["heuristic-safeopt"] - first / 2),
+                    *(positive(first / 2 - last[rule]) for rule in OURS),
+                ]
+            ),
+        ),
+        Claim(
+            "K.2.4, Figure 18",
+            bumps.task,
+            f"With Thompson targets, ITL and VTL are better than ISE-BO, {on_a_par}",
+            *below(bumps, THOMPSON, ["ise-bo"], ON_A_PAR),
+        ),
+        *regret.shared_claims(island),
+        Claim(
+            "§5.1; K.2",
+            island.task,
+            "ISE, which ignores the objective, is worse than ITL and VTL",
+            *below(island, OURS, ["ise"]),
+        ),
+        Claim(
+            "K.1, K.2.4, Figure 18",
+            island.task,
+            f"With Thompson targets, ITL and VTL are better than GoOSE and ISE-BO, {on_a_par}",
+            *below(island, THOMPSON, [*GOOSE, "ise-bo"], ON_A_PAR),
+        ),
+        Claim(
+            "K.1, Figure 18",
+            f"{bumps.task}, {island.task}",
+            "Thompson targets slow ITL down where expansion is hard, and speed it up on the simpler task",
+            f"{slower[0]}; and {faster[0]}",
+            all_of([slower[1], faster[1]]),
         ),
     ]
 
 
-def _beyond_regret(lab: Lab, out: Path) -> list[Claim]:
+def _beyond_regret(lab: Lab, out: Path) -> list[Finding]:
     barrier = lab.sweep("barrier-1d", ["itl-expanders", "oracle-safeopt"], SEEDS)
     save_figure(plot_sets(barrier, "itl-expanders"), out / "barrier-1d-sets.png")
     left = overview(barrier)
-    level = overview(lab.sweep("level-set-2d", ["vtl", "itl", "random"], SEEDS // 2))
+    level = overview(lab.sweep("level-set-2d", ["vtl", "itl", "random"], SEEDS[:10]))
     return [
         Claim(
+            "K.3, Figure 22",
             "barrier-1d",
-            "ITL on expanders certifies the bump left of zero, and Lipschitz SafeOpt does not",
+            "ITL on expanders certifies the bump beyond an unsafe barrier, and Lipschitz SafeOpt does not",
             f"share certified: {listing(left, 'certified_left')}; violations: {listing(left, 'violations')}",
-            left["itl-expanders"]["certified_left"] > 0.5 and left["oracle-safeopt"]["certified_left"] == 0,
+            observed(
+                left["itl-expanders"]["certified_left"] > 0.5 and not left["oracle-safeopt"]["certified_left"]
+            ),
         ),
-        Claim(
+        Check(
             "level-set-2d",
             "Targeting a level set leaves less of it undecided than random safe sampling",
             f"share undecided: {listing(level, 'undecided')}; violations: {listing(level, 'violations')}",
             max(level["vtl"]["undecided"], level["itl"]["undecided"]) < level["random"]["undecided"],
-            own=True,
         ),
     ]
 
 
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     """Quick mode takes two rules on bumps-1d."""
-    lab = Lab(out.parent / "sweeps", quick)
-    tasks = TASKS[:1] if quick else TASKS
-    # One figure could not hold all the rules, so each group of baselines has its own.
-    figures = {
-        "regret": (*_TRANSDUCTIVE, *_SAFEOPT_AND_ISE),
-        "regret-goose": (*_TRANSDUCTIVE, *_GOOSE_AND_ISE_BO),
-    }
-    if quick:
-        figures = {"regret": ("vtl", "heuristic-safeopt")}
-    every_rule = list(dict.fromkeys(rule for rules in figures.values() for rule in rules))
-    sweeps = [lab.sweep(task, every_rule, SEEDS) for task in tasks]
-    for results in sweeps:
-        for name, rules in figures.items():
-            save_figure(
-                plot_regret(lab.sweep(results.task, rules, SEEDS)), out / f"{results.task}-{name}.png"
-            )
-        save_figure(plot_sets(results, "vtl"), out / f"{results.task}-sets.png")
-    write_atomically(out / "synthetic.md", regret_table(sweeps).encode())
-    bumps = overview(sweeps[0])
-    compared = [rule for rule in ("vtl", "itl", "heuristic-safeopt") if rule in bumps]
-    valley = Claim(
-        "bumps-1d",
-        "ITL and VTL cross the valley to the optimum, while heuristic SafeOpt stays stuck",
-        f"final regret: {listing(bumps, 'final_regret', compared)}",
-        all(bumps[rule]["final_regret"] < 0.05 for rule in ("vtl", "itl") if rule in bumps)
-        and bumps["heuristic-safeopt"]["final_regret"] > 0.4,
+    demo = Lab(out.parent / "demo", quick).sweep(
+        TASKS[0], DEMO_RULES[1:3] if quick else DEMO_RULES, DEMO_SEEDS
     )
-    return [
-        valley,
-        *(claim for results in sweeps for claim in _claims(results)),
-        *([] if quick else _beyond_regret(lab, out)),
-    ]
+    save_figure(plot_regret(demo), out / "demo-regret.png")
+    lab = Lab(out.parent / "sweeps", quick)
+    sweeps = [demo] if quick else [_sweep(lab, task, out) for task in TASKS]
+    write_atomically(out / "synthetic.md", regret_table(sweeps).encode())
+    return [] if quick else [*_claims(*sweeps), *_beyond_regret(lab, out)]

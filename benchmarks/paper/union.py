@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from benchmarks.paper.claims import Claim, clearly_above
+import numpy as np
+
+from benchmarks.paper.claims import Check, Finding, clearly_above
 from benchmarks.paper.lab import Lab, estimate, listing, markdown_table, overview
 from safebo._files import write_atomically
 from safebo.cli._results import violations
@@ -27,20 +29,19 @@ def _sweep(lab: Lab, task: str) -> Results:
     return lab.sweep(task, methods, SEEDS)
 
 
-def _claim(results: Results) -> Claim:
+def _claim(results: Results) -> Check:
     rows = overview(results)
-    sizes = {name: results[name].safe_size[:, -1] for name in rows}
-    return Claim(
+    sizes = {name: np.asarray(results[name].safe_size)[:, -1] for name in rows}
+    return Check(
         results.task,
         "The union ends with a safe set no smaller than either set's alone, and does not violate",
         f"safe points: {listing(rows, 'final_safe_size')}; violations: {listing(rows, 'violations')}",
         not any(clearly_above(size, sizes["union"]) for size in sizes.values())
         and not rows["union"]["violations"],
-        own=True,
     )
 
 
-def run(out: Path, quick: bool) -> list[Claim]:
+def run(out: Path, quick: bool) -> list[Finding]:
     """Quick mode takes the union alone, on barrier-1d."""
     lab = Lab(out.parent / "sweeps", quick)
     sweeps = [_sweep(lab, task) for task in (["barrier-1d"] if quick else RULES)]

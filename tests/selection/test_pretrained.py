@@ -8,7 +8,7 @@ from benchmarks import embed_images
 from benchmarks.embed_images import MEAN, STD
 from benchmarks.finetuning_data import Data, read_folder
 from benchmarks.finetuning_results import Curve
-from benchmarks.paper import ablations, pretrained
+from benchmarks.paper import ablations, defaults, pretrained
 
 
 @pytest.fixture
@@ -66,45 +66,49 @@ def curves(accuracy, seed=0):
     return [Curve([10], [value], [5]) for value in np.random.default_rng(seed).normal(accuracy, 0.002, 10)]
 
 
-def failing(claims):
-    return [f"{claim.experiment}: {claim.claim}" for claim in claims if not claim.holds]
+def missed(claims):
+    return [f"{claim.place}: {claim.verdict}" for claim in claims if claim.verdict != "holds"]
 
 
-def test_the_lead_in_an_imbalanced_pool_is_judged_against_the_best_baseline():
-    rules = {"itl": 0.9, "vtl": 0.9, "ctl": 0.9, "itl-top-b": 0.88, "eig": 0.7, "random": 0.8}
+def test_a_lead_is_over_every_baseline_and_grows_over_random_in_an_imbalanced_pool():
+    rules = {"itl": 0.9, "vtl": 0.9, "itl-top-b": 0.88, "eig": 0.7, "cosine": 0.75, "random": 0.8}
     balanced = {rule: curves(accuracy, seed) for seed, (rule, accuracy) in enumerate(rules.items())}
+    balanced["itl"] = [curve._replace(hits=[11]) for curve in balanced["itl"]]
     rare = balanced | {"random": curves(0.5)}
-    assert failing(pretrained.claims(balanced, rare, balanced)) == []
-    [claim] = failing(pretrained.claims(balanced, rare | {"eig": curves(0.85)}, balanced))
-    assert "lead over the best baseline is larger" in claim
+    assert missed(pretrained.claims(balanced, rare, balanced)) == []
+    assert missed(pretrained.claims(balanced, balanced, balanced)) == ["J.6, Figure 13: inconclusive"]
+    beaten = balanced | {"kmeans++": curves(0.95)}
+    assert missed(pretrained.claims(beaten, rare, balanced)) == ["§4.1, Figure 4: other protocol"] * 2
 
 
 @pytest.mark.parametrize(
-    ("variant", "accuracy", "experiment"),
+    ("variant", "accuracy", "place"),
     [
-        ("loss gradient", 0.95, "embeddings"),
-        ("unscaled loss gradient, Laplace prior", 0.91, "prior on the weights"),
-        ("ρ = 10", 0.85, "noise"),
-        ("100 of the targets", 0.95, "all 100 targets"),
-        ("targets inside the pool", 0.95, "into the pool"),
+        ("loss gradient", 0.95, "Figure 8"),
+        ("loss gradient, Laplace prior", 0.95, "Figure 9"),
+        ("ρ = 10", 0.85, "Table 2"),
+        ("100 of the targets", 0.7, "Figure 16"),
     ],
 )
-def test_each_ablation_claim_fails_when_its_variant_differs(variant, accuracy, experiment):
+def test_each_ablation_claim_fails_when_its_variant_differs(variant, accuracy, place):
     runs = {name: dict.fromkeys(ablations.RULES, curves(0.9)) for name in ablations.VARIANTS}
-    batches = {k: runs["reference"] | dict.fromkeys(ablations.TOP_B, curves(0.9 - k / 500)) for k in (2, 50)}
+    runs["1 of the targets"] = dict.fromkeys(ablations.RULES, curves(0.8))
     runs[variant] = dict.fromkeys(ablations.RULES, curves(accuracy))
-    [claim] = failing(ablations.claims(runs, batches))
-    assert experiment in claim
+    [claim] = missed(ablations.claims(runs, {"itl": curves(0.9), "all targets": curves(0.8)}))
+    assert claim.endswith(f"{place}: other protocol")
 
 
-def test_both_parts_run_on_made_up_embeddings(tmp_path, monkeypatch):
+def test_the_parts_run_on_made_up_embeddings(tmp_path, monkeypatch):
     labels = np.arange(1500) % 10
     inputs = np.eye(10)[labels] + np.random.default_rng(0).normal(0, 0.05, (1500, 10))
     data = Data(inputs.astype(np.float32), labels, list("0123456789"))
     monkeypatch.setattr(pretrained, "embedded_mnist", lambda folder: data)
     monkeypatch.setattr(pretrained, "draw", lambda *_: None)
-    for part, name in [(pretrained, "pretrained"), (ablations, "ablations")]:
+    monkeypatch.setattr(defaults, "small_mnist", lambda: data)
+    monkeypatch.setattr(defaults, "PROTOCOL", pretrained.sizes(quick=True)[0])
+    for part, name in [(pretrained, "pretrained"), (ablations, "ablations"), (defaults, "defaults")]:
         part.run(tmp_path / name, quick=True)
+    assert (tmp_path / "defaults" / "defaults.md").read_text("utf-8").count("| chosen |") == 2
     assert "| `itl` | 100.0% | 100.0% |" in (tmp_path / "pretrained" / "pretrained.md").read_text("utf-8")
     report = (tmp_path / "ablations" / "ablations.md").read_text("utf-8")
     assert all(f"| {variant} | " in report for variant in ablations.VARIANTS)
