@@ -47,11 +47,11 @@ def finetune(
     *,
     rounds: int,
     k: int = 10,
-    rule: str | _Scorer = "vtl",
+    rule: str | _Scorer = "itl",
     embedding: str | Callable[[Model, PyTree, Any], Any] = "last-layer",
     normalize: bool = False,
     labelled: Any = (),
-    condition_on_labelled: bool = True,
+    condition_on_labelled: bool = False,
     max_candidates: int | None = None,
     optimizer: optax.GradientTransformation = _ADAM,
     loss: Loss | None = None,
@@ -77,8 +77,9 @@ def finetune(
             labelled so far), or a function `(model, params, inputs)`.
         normalize: Scale each embedding to length 1, so that `noise_std` keeps its meaning as they grow.
         labelled: Pool items to train on before the first round.
-        condition_on_labelled: Condition on earlier rounds' picks. Otherwise they are only excluded, and
-            it is left to the new embeddings to show what the network has learned.
+        condition_on_labelled: Condition on earlier rounds' picks. By default they are only excluded, and
+            it is left to the new embeddings to show what the network has learned. With frozen embeddings
+            and `min_gain`, turn it on, or the gains hardly fall from one round to the next.
         max_candidates: Embed only this many unlabelled items, drawn afresh each round.
         optimizer, steps, minibatch: Each round's training, from a fresh optimizer state.
         loss: `loss(outputs, label)` for one example. By default, cross-entropy on class numbers.

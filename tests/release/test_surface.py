@@ -64,8 +64,12 @@ def test_public_names_keep_their_arguments(module):
             members = surface.members(value)
             found = breaks(old, members[member]) if member in members else ["it is gone"]
             problems += [f"{name}.{member}: {each}" for each in found]
-    # None is float64 wherever that exists.
-    assert set(problems) <= {"sweep: dtype defaults to None, not 'float64'"}
+    assert set(problems) <= {
+        "sweep: dtype defaults to None, not 'float64'",  # None is float64 wherever that exists.
+        # These two have their upgrade step in the changelog.
+        "finetune: rule defaults to 'itl', not 'vtl'",
+        "finetune: condition_on_labelled defaults to False, not True",
+    }
 
 
 def test_tasks_and_rules_keep_their_names():
