@@ -3,10 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint notebooks paper paper-quick benchmark
+.PHONY: demo test lint docs notebooks test-notebooks paper paper-quick benchmark
 
 demo: $(VENV)/.base
-	$(BIN)/safebo run bumps-1d --rules vtl,itl,heuristic-safeopt --seeds 10 --out results/demo
+	$(BIN)/safebo run bumps-1d --rules itl,vtl,safeopt,ise --out results/demo
 	$(BIN)/safebo run rig-pid --seeds 2 --set score_every=1 --out results/demo-rig
 
 test: $(VENV)/.dev
@@ -18,8 +18,17 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+	@echo "The site is build/docs/README.html"
+
 notebooks: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --nbmake --nbmake-timeout 600 notebooks
+	$(BIN)/python notebooks/renew.py
+
+# The two that are left out are slow, and only make calls that the tests make too.
+test-notebooks: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --nbmake --nbmake-timeout 600 notebooks \
+		--ignore notebooks/regret.ipynb --ignore notebooks/accelerator.ipynb
 
 paper: $(VENV)/.pretrained
 	$(BIN)/python -m benchmarks.paper --publish docs
@@ -38,10 +47,14 @@ $(VENV)/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
 	@touch $@
 
+$(VENV)/.docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[docs]"
+	@touch $@ $(VENV)/.base
+
 $(VENV)/.pretrained: $(VENV)/.dev
 	$(BIN)/pip install -q -e ".[pretrained]"
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[dev]"
-	@touch $@ $(VENV)/.base
+	@touch $@ $(VENV)/.base $(VENV)/.docs
