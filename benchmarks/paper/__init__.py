@@ -1,1 +1,1 @@
-"""The experiments of both papers. Each part has `run(out, quick) -> list[Claim]`."""
+"""The experiments of both papers. Each part has `run(out, quick) -> list[Finding]`."""

@@ -16,6 +16,7 @@ import threading
 from pathlib import Path
 
 from benchmarks.paper.claims import Check, Claim, Finding
+from safebo import __version__
 from safebo._files import write_atomically
 from safebo.cli._shared import configure_jax
 
@@ -29,14 +30,14 @@ PARTS = {
     ),
     "quadcopter": (
         "The paper's quadcopter",
-        "[The task](tasks.md) has the settings of the authors' code. Its constraint is nearly a step, and "
-        "gated runs stay far from its cliff, so zero violations there is weak evidence of safety.",
+        "[The task](tasks.md#the-quadcopter) has the settings of the authors' code. Gated runs stay far from "
+        "its cliff, so zero violations there is weak evidence of safety.",
     ),
     "boxes": ("Variants of the quadcopter, and ten dimensions", "These tasks are [our own](tasks.md)."),
     "cascade": (
         "A quadcopter under cascaded PIDs",
-        "[The task](quadcopter-cascade.md) states no prior. Flights are those at the last recommendation, "
-        "and harm is the share of trials that truly broke a limit or crashed.",
+        "[The task](quadcopter-cascade.md) states no prior. Seeds are from 600 on. Flights are those at the "
+        "last recommendation, and harm is the share of trials that truly broke a limit or crashed.",
     ),
     "guarantees": (
         "Certificates",
@@ -124,7 +125,7 @@ def _machine() -> str:
 
     return (
         f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
-        f"jax {jax.__version__} on {jax.default_backend()}"
+        f"jax {jax.__version__} on {jax.default_backend()}, safebo {__version__}"
     )
 
 

@@ -11,7 +11,7 @@ from benchmarks.paper import regret
 from benchmarks.paper.boxes import tunes_safely
 from benchmarks.paper.claims import Claim, Finding, fresh_seeds, observed
 from benchmarks.paper.lab import Lab, overview, regret_table
-from benchmarks.paper.regret import GOOSE, OURS, SAFEOPT_AND_ISE
+from benchmarks.paper.regret import GOOSE, OURS, SAFEOPT_AND_ISE, THOMPSON
 from safebo import Belief
 from safebo._files import write_atomically
 from safebo.cli._results import violations
@@ -40,8 +40,8 @@ def run(out: Path, quick: bool) -> list[Finding]:
         write_atomically(out / "quadcopter.md", regret_table([lab.sweep(TASK, ungated, SEEDS)]).encode())
         return []
     figures: dict[str, dict[str, Any]] = {
-        "regret": {rule: rule for rule in (*OURS, *SAFEOPT_AND_ISE)},
-        "regret-goose": {rule: rule for rule in (*OURS, *GOOSE)} | regret.stageopt(TASK),
+        "regret": {rule: rule for rule in (*OURS, *SAFEOPT_AND_ISE)} | regret.stageopt(TASK),
+        "regret-goose": {rule: rule for rule in (*OURS, *THOMPSON, *GOOSE, "ise-bo")},
     }
     results = lab.sweep(TASK, figures["regret"] | figures["regret-goose"] | {"eic": "eic"} | ungated, SEEDS)
     for name, rules in figures.items():

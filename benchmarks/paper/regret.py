@@ -79,6 +79,12 @@ def expansion_claims(results: Results) -> list[Claim]:
     first, last = np.asarray(goose.first_regret), np.asarray(goose.regret)[:, -1]
     return [
         Claim(
+            "K.2.4, Figure 18",
+            results.task,
+            f"With Thompson targets, ITL and VTL are better than ISE-BO, or on a par (within {ON_A_PAR:.0%})",
+            *below(results, THOMPSON, ["ise-bo"], ON_A_PAR),
+        ),
+        Claim(
             "K.2, Figure 5",
             results.task,
             "SafeOpt converges more slowly than ITL, even with the true Lipschitz constant",

@@ -53,12 +53,6 @@ def _claims(bumps: Results, island: Results) -> list[Claim]:
                 ]
             ),
         ),
-        Claim(
-            "K.2.4, Figure 18",
-            bumps.task,
-            f"With Thompson targets, ITL and VTL are better than ISE-BO, {on_a_par}",
-            *below(bumps, THOMPSON, ["ise-bo"], ON_A_PAR),
-        ),
         *regret.shared_claims(island),
         Claim(
             "§5.1; K.2",
