@@ -62,7 +62,9 @@ def shared_claims(results: Results) -> list[Claim]:
             f"ITL and VTL are better than each form of SafeOpt and ISE, or on a par (within {ON_A_PAR:.0%})",
             *below(results, OURS, SAFEOPT_AND_ISE, ON_A_PAR),
         ),
-        Claim("§5.1", results.task, "VTL is slightly ahead of ITL", *below(results, ["vtl"], ["itl"])),
+        Claim(
+            "§5.1", results.task, "As a rule, VTL is a little ahead of ITL", *below(results, ["vtl"], ["itl"])
+        ),
         Claim(
             "§5.1",
             results.task,
