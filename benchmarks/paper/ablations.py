@@ -25,7 +25,7 @@ from benchmarks.paper.lab import markdown_table
 from safebo._files import write_atomically
 
 RULES, TOP_B = ("itl", "vtl"), ("itl-top-b", "vtl-top-b")
-SEEDS, LONG_SEEDS = 20, 10
+SEEDS, LONG_SEEDS = 40, 10
 LITTLE = 0.02  # A difference in mean accuracy that counts as little
 
 Runs: TypeAlias = dict[str, Results]

@@ -9,7 +9,7 @@ from benchmarks.paper.accuracy import QUICK_RULES, ahead_of_baselines, finds_the
 from benchmarks.paper.claims import Finding, fresh_seeds
 from safebo._files import write_atomically
 
-SEEDS = fresh_seeds(10)  # As many as the paper has
+SEEDS = fresh_seeds(16)
 # In batches of one, CTL is cosine similarity, and a top-b rule is the same as its parent.
 RULES = (*QUICK_RULES, "information-density", "kmeans++", "typiclust", "probcover")
 
