@@ -111,7 +111,7 @@ def _certification_claims(table: Table, numbers: Sequence[int]) -> list[Finding]
     mean = {key: piece["labels"].mean() for key, piece in table.items()}
     seeds = len(table[numbers[0], "certified"]["labels"])
     claims: list[Finding] = []
-    for method in ("certified", "active-rank"):
+    for method in ("certified", "active-rank-proof"):
         pieces = [table[number, method] for number in numbers]
         worst = max(((p["regret"] > EPSILON) | (p["status"] != "finished")).sum() for p in pieces)
         measured = f"at most {worst} of {seeds} runs in a scenario"
