@@ -53,7 +53,9 @@ PARTS = {
     "regions": (
         "Learning a fixed region",
         "500 rounds. Random sampling has 10 seeds; the other rules are deterministic here. TruVar and local "
-        "uncertainty sampling see only the part of the region that can be read.",
+        "uncertainty sampling see only the part of the region that can be read. Entropies are taken with "
+        "a jitter of 1e-10. The paper's appendix says little in words of these runs, so the claims about "
+        "which rule ends lowest are our reading of it.",
     ),
     "suite": (
         "The suite",
