@@ -71,9 +71,9 @@ PARTS = {
     "pixels": ("Data selection: pixels", "See [selection](selection.md#pixels) for the protocol."),
     "selection": (
         "Data selection: a network trained from scratch",
-        "See [selection](selection.md#a-network-trained-from-scratch) for the protocol. In batches of one, "
-        "CTL is cosine similarity and there is no top b, so the paper's claims about those are judged on the "
-        "pretrained network, whose batches are larger.",
+        "This is the paper's MNIST experiment, [with smaller data and shorter training]"
+        "(selection.md#a-network-trained-from-scratch). In batches of one, CTL is cosine similarity and "
+        "there is no top b, so the claims about those are judged on the pretrained network.",
     ),
     "pretrained": (
         "Data selection: a pretrained network",

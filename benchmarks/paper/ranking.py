@@ -173,7 +173,10 @@ def _equal_labels_findings(number: int, own: np.ndarray, rivals: dict[str, np.nd
         claim = "With many labels, active-rank beats passive sampling"
         return [Check(name, claim, measured["passive"], lower["passive"] == Verdict.HOLDS)]
     if number <= 2:
-        claim = f"With many labels, active-rank and passive sampling have nearly equal regret (within a factor of {NEARLY})"
+        claim = (
+            "With many labels, active-rank and passive sampling have nearly equal regret "
+            f"(within a factor of {NEARLY})"
+        )
         margins = [*(NEARLY * own - rivals["passive"]).T, *(NEARLY * rivals["passive"] - own).T]
         claims = [Claim(place, name, claim, measured["passive"], all_of(map(positive, margins)))]
     else:
