@@ -176,7 +176,7 @@ def test_a_scoring_function_gets_a_subset_of_the_targets_and_can_end_the_loop():
 
 
 def test_the_laplace_prior_is_fitted_to_what_is_labelled():
-    first, second, _ = rounds(embedding="laplace", condition_on_labelled=False)
+    first, second, _ = rounds(embedding="laplace", rule="vtl")
     embed = functools.partial(laplace_embeddings, MODEL, first.params, trained_on=POOL[first.labelled])
     expected = select(embed(POOL), embed(TARGETS), 4, exclude=first.labelled)
     np.testing.assert_allclose(second.selection.gains, expected.gains)
@@ -237,8 +237,10 @@ def test_only_the_candidates_are_embedded_and_then_normalized():
         sizes.append(len(inputs))
         return 50 * inputs
 
-    steps = list(rounds(embedding=embedding, max_candidates=10, normalize=True, rule="uncertainty"))
-    assert sizes == [10, 14, 18]
+    settings = {"embedding": embedding, "max_candidates": 10, "normalize": True, "rule": "uncertainty"}
+    list(rounds(**settings))
+    steps = list(rounds(**settings, condition_on_labelled=True))
+    assert sizes == [10, 10, 10, 10, 14, 18]
     assert steps[0].selection.gains[0] == pytest.approx(1)
 
 
