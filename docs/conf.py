@@ -85,7 +85,27 @@ def _escape(app: Sphinx, what: str, name: str, value: object, options: object, l
     lines[:] = [re.sub(r"(`[^`]+`)(?=(\w?))|\|", escaped, line) for line in lines]
 
 
+def _drop_types(app: Sphinx, what: str, name: str, value: object, options: object, lines: list[str]) -> None:
+    """A field's type is in the class's signature already, where a shape such as *size is not markup."""
+    lines[:] = [line for line in lines if not line.startswith(":vartype ")]
+
+
+def _parsable(
+    app: Sphinx,
+    what: str,
+    name: str,
+    value: object,
+    options: object,
+    signature: str | None,
+    returns: str | None,
+) -> tuple[str | None, str | None]:
+    """Sphinx lays out only what parses as Python, which a default such as <factory> does not."""
+    return signature and re.sub(r"<[^<>]*>", "...", signature), returns
+
+
 def setup(app: Sphinx) -> None:
     app.add_lexer("csv", TextLexer)
     app.connect("source-read", _complete)
     app.connect("autodoc-process-docstring", _escape, priority=400)  # Before Google's sections are read.
+    app.connect("autodoc-process-docstring", _drop_types, priority=600)  # After them.
+    app.connect("autodoc-process-signature", _parsable)

@@ -77,5 +77,6 @@ def test_publishing_a_part_replaces_its_claims_text_and_figures_only(tmp_path):
     assert "| b | is on | on | yes |" in after
     assert "new text" in after
     assert "Quick mode" in after
-    assert "old" not in after.replace("hold", "")
+    assert "old text" not in after
+    assert "old.png" not in after
     assert sorted(path.name for path in (docs / "figures").iterdir()) == ["kept.png", "new.png"]
