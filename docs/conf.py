@@ -8,8 +8,10 @@ import inspect
 import re
 from pathlib import Path
 
+from numpy.typing import ArrayLike
 from pygments.lexers import TextLexer
 from sphinx.application import Sphinx
+from sphinx.util.typing import stringify_annotation
 
 import safebo
 
@@ -90,17 +92,25 @@ def _drop_types(app: Sphinx, what: str, name: str, value: object, options: objec
     lines[:] = [line for line in lines if not line.startswith(":vartype ")]
 
 
-def _parsable(
+def _readable(
     app: Sphinx,
     what: str,
     name: str,
     value: object,
     options: object,
-    signature: str | None,
+    arguments: str | None,
     returns: str | None,
 ) -> tuple[str | None, str | None]:
-    """Sphinx lays out only what parses as Python, which a default such as <factory> does not."""
-    return signature and re.sub(r"<[^<>]*>", "...", signature), returns
+    """Name NumPy's long union, and elide defaults such as <factory>, which Sphinx cannot parse."""
+    if arguments:
+        arguments = arguments.replace(stringify_annotation(ArrayLike, "smart"), "ArrayLike")
+        arguments = re.sub(r"<[^<>]*>", "...", arguments)
+    return arguments, returns
+
+
+def _skip_alias(app: Sphinx, what: str, name: str, value: object, skip: bool, options: object) -> bool:
+    """A named tuple's field has a docstring that only gives its position."""
+    return skip or str(value.__doc__).startswith("Alias for field")
 
 
 def setup(app: Sphinx) -> None:
@@ -108,4 +118,5 @@ def setup(app: Sphinx) -> None:
     app.connect("source-read", _complete)
     app.connect("autodoc-process-docstring", _escape, priority=400)  # Before Google's sections are read.
     app.connect("autodoc-process-docstring", _drop_types, priority=600)  # After them.
-    app.connect("autodoc-process-signature", _parsable)
+    app.connect("autodoc-process-signature", _readable)
+    app.connect("autodoc-skip-member", _skip_alias)
