@@ -56,15 +56,24 @@ def noisy(plant: Plant) -> Response:
     return response
 
 
+class _Lazy:
+    """A bad simulator that is built at its first call, since the model may be slow to load."""
+
+    def __init__(self, build: Callable[[Plant], Response], plant: Plant) -> None:
+        self._build, self._plant = build, plant
+
+    @functools.cached_property
+    def _response(self) -> Response:
+        return self._build(self._plant)
+
+    def __call__(self, point: Point) -> Outputs:
+        return self._response(point)
+
+
 def sources_of(plant: Plant) -> dict[str, Response]:
     """Its `model` and each bad simulator, by name; none if it has no model."""
     if plant.model is None:
         return {}
-
-    def lazily(build: Callable[[Plant], Response]) -> Response:
-        built = functools.cache(lambda: build(plant))  # Building calls the model, which may be slow to load.
-        return lambda point: built()(point)
-
     return {"model": plant.model} | {
-        each.__name__: lazily(each) for each in (mirrored, flattering, steep, noisy)
+        each.__name__: _Lazy(each, plant) for each in (mirrored, flattering, steep, noisy)
     }

@@ -54,7 +54,8 @@ class Functions:
                     f"{caller.latest} It failed {MOST_FAILURES} times in a row, so this suggestion did "
                     "without further calls."
                 )
-                self._reported.update((name, kind) for kind in caller.troubles)
+                # An unknown name may be the very reason that nothing was of use.
+                self._reported.update((name, kind) for kind in caller.troubles if kind != "unknown")
             warnings += [text for kind, text in caller.troubles.items() if (name, kind) not in self._reported]
             self._reported.update((name, kind) for kind in caller.troubles)
         return warnings

@@ -149,7 +149,8 @@ def test_the_wells_of_a_plate_share_one_temperature():
         for trial in plate:
             study.tell(trial, machine(trial.params))
     assert len({(trial.params["dose"], trial.params["salt"]) for trial in plate}) == 6
-    assert max(temperatures) > 35
+    # Only a plate's first well can change the temperature, and by no more than the reach.
+    assert (np.diff(temperatures[1:]) > 0.5).all()
     assert study.history()[0].text == "the ask of trials 0 to 5 with the same temperature"
     with pytest.raises(InputError, match="same: Unknown parameter 'temp'"):
         study.ask_batch(2, same=["temp"])

@@ -41,8 +41,8 @@ def run(study, trials, size=1, trips=lambda point: False, **options):
     return np.array(points)
 
 
-def gain(study, **limits):
-    optimum = linprog(-SLOPE, WALLS, np.full(len(WALLS), ROOM), bounds=(-0.5, 0.5), **limits)
+def gain(study, bounds=(-0.5, 0.5), **limits):
+    optimum = linprog(-SLOPE, WALLS, np.full(len(WALLS), ROOM), bounds=bounds, **limits)
     return SLOPE @ point_of(study.best().params) / -optimum.fun
 
 
