@@ -97,7 +97,7 @@ def test_it_goes_on_past_a_trip():
     points = run(study, 40, trips=lambda point: point[3] > 0.08)
     assert 0 < (points[:, 3] > 0.08).sum() <= 5
     assert point_of(study.best().params)[3] <= 0.08
-    assert gain(study) > 0.4
+    assert gain(study, [(-0.5, 0.08 if dim == 3 else 0.5) for dim in range(DIMS)]) > 0.4
 
 
 def test_it_follows_a_context():
