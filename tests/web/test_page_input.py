@@ -109,7 +109,7 @@ def test_lost_replies_store_each_action_once_and_never_say_that_it_is_not_stored
         page.keyboard.press("Enter")
         expect(page.locator("#harm")).to_contain_text("1 trial read")
         expect(page.locator("#pending")).to_be_empty()
-        page.unroute("**/api/tell")
+        page.unroute_all(behavior="wait")  # A retry may be under way, and must lose its reply first.
         expect(page.locator("#receipt")).to_have_text("Trial 0 is stored.")
 
         # The same request again is another action, even though the first never got its reply.
