@@ -38,7 +38,7 @@ KERNELS: dict[str, Callable[..., kernels.Kernel]] = {
 PerParameter = float | Mapping[str, float]
 PerElement = float | Sequence[float | None] | None
 
-MAX_OUTPUTS, MAX_OBJECTIVES = 500, 4
+MAX_OUTPUTS = 500
 PER_ELEMENT = ("at_least", "at_most", "noise_std", "scale", "mean", "noise_bound")
 """The fields that may differ between the elements of an output that has a size."""
 # TOML has no null, so a list spells a limit that one element lacks as an infinite one.

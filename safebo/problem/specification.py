@@ -8,10 +8,10 @@ import numpy as np
 
 from safebo.confidence import TheoryWidth, Width
 from safebo.errors import InputError, unknown_name
+from safebo.model import MOST_OBJECTIVES
 from safebo.problem import values
 from safebo.problem.objects import Absent, encode, encode_part
 from safebo.problem.outputs import (
-    MAX_OBJECTIVES,
     MAX_OUTPUTS,
     Constraint,
     Objective,
@@ -333,9 +333,9 @@ def _checked_objectives(stated: Any) -> list[Objective]:
     objectives = _each_a(
         Objective, "objective", [stated] if isinstance(stated, Objective) else stated, example
     )
-    if len(objectives) > MAX_OBJECTIVES:
+    if len(objectives) > MOST_OBJECTIVES:
         raise InputError(
-            f"There are {len(objectives)} objectives. Give at most {MAX_OBJECTIVES}, and make the others "
+            f"There are {len(objectives)} objectives. Give at most {MOST_OBJECTIVES}, and make the others "
             "constraints or observables."
         )
     return objectives

@@ -106,12 +106,16 @@ def _output_limits(explorer: Explorer, probes: Points) -> list[_Halfspaces]:
 
 def _wishes(explorer: Explorer, probes: Points, radius: float) -> _Halfspaces:
     """A step that slid along the very edge of a curved wish would miss it, and so aims a little inside."""
-    slack = explorer.slack(probes)
-    normals = (slack[:, :1] - slack[:, 1:]) / DIFFERENCE
-    return normals, slack[:, 0] - _INSIDE_WISH * radius * np.linalg.norm(normals, axis=1)
+    normals, room = _linearized(explorer.slack(probes))
+    return normals, room - _INSIDE_WISH * radius * np.linalg.norm(normals, axis=1)
 
 
 def _trip_limit(explorer: Explorer, probes: Points) -> _Halfspaces:
     boundaries = explorer.knowledge.boundaries
     slack = np.zeros((0, len(probes))) if boundaries is None else boundaries.slack(probes, explorer.trip_risk)
+    return _linearized(slack)
+
+
+def _linearized(slack: Float[np.ndarray, "limits probes"]) -> _Halfspaces:
+    """From how far the origin, and then a small step in each free direction, lie inside some limits."""
     return (slack[:, :1] - slack[:, 1:]) / DIFFERENCE, slack[:, 0]
